@@ -1,0 +1,1 @@
+"""A sealed network node, shared by the demo, the tests and the benchmarks."""

@@ -1,0 +1,68 @@
+"""A private Open vSwitch on the userspace datapath."""
+
+import socket
+import tempfile
+from pathlib import Path
+
+from functional.sandbox import seal
+from functional.sandbox.processes import Daemon, run
+
+# The sandbox's /run is its own, and here every OVS tool finds the sockets unaided.
+_RUN = Path("/run/openvswitch")
+_DATABASE_SOCKET = _RUN / "db.sock"
+_SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema"
+
+
+class OpenVSwitch:
+    """`ovsdb` and `vswitchd` are Daemons: stop, kill or restart either."""
+
+    connection = f"unix:{_DATABASE_SOCKET}"
+    datapath_type = "netdev"
+
+    def __init__(self):
+        seal.require()
+        self._database = Path(tempfile.mkdtemp(prefix="ovs-")) / "conf.db"
+        common = ["--pidfile", "--no-chdir", "-vsyslog:off", "-vconsole:info"]
+        self.ovsdb = Daemon(
+            "ovsdb-server",
+            ["ovsdb-server", self._database, f"--remote=p{self.connection}", *common],
+            ready=_database_listens,
+        )
+        self.vswitchd = Daemon(
+            "ovs-vswitchd",
+            ["ovs-vswitchd", self.connection, "--disable-system", *common],
+            ready=self._configuration_applied,
+        )
+
+    def start(self):
+        _RUN.mkdir(exist_ok=True)
+        run("ovsdb-tool", "create", self._database, _SCHEMA)
+        self.ovsdb.start()
+        self.vsctl("--no-wait", "init")
+        self.vswitchd.start()
+        return self
+
+    def stop(self):
+        self.vswitchd.stop()
+        self.ovsdb.stop()
+
+    def vsctl(self, *arguments):
+        database = f"--db={self.connection}"
+        return run("ovs-vsctl", database, "--timeout=30", *arguments).strip()
+
+    def add_bridge(self, name):
+        datapath = f"datapath_type={self.datapath_type}"
+        self.vsctl("--may-exist", "add-br", name, "--", "set", "Bridge", name, datapath)
+
+    def ports(self, bridge):
+        return self.vsctl("list-ports", bridge).split()
+
+    def _configuration_applied(self):
+        # `init` changes nothing, but returns only once ovs-vswitchd has caught up.
+        self.vsctl("init")
+        return True
+
+
+def _database_listens():
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(_DATABASE_SOCKET)) == 0

@@ -1,0 +1,27 @@
+"""Wait on a condition, never for a fixed time."""
+
+import time
+
+_FIRST_PAUSE = 0.01
+_LONGEST_PAUSE = 0.25
+
+
+class TimedOut(AssertionError):
+    pass
+
+
+def wait_until(predicate, what, timeout=30):
+    """Return the predicate's first true value.
+
+    `what` completes "waiting for ...". Make it a callable to describe the state
+    at the moment of giving up.
+    """
+    deadline = time.monotonic() + timeout
+    pause = _FIRST_PAUSE
+    while not (value := predicate()):
+        if time.monotonic() >= deadline:
+            description = what() if callable(what) else what
+            raise TimedOut(f"gave up after {timeout} s waiting for {description}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+    return value
