@@ -1,0 +1,1 @@
+"""Runs Neutron routers by reconciling them against the kernel."""

@@ -1,0 +1,1 @@
+"""What loads into neutron-l3-agent."""

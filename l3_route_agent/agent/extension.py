@@ -1,0 +1,99 @@
+"""The extension that neutron-l3-agent loads as ``l3_route_agent``."""
+
+from typing import Any
+
+from neutron.agent.l3 import legacy_router
+from neutron.agent.linux import interface
+from neutron_lib.agent import l3_extension
+from neutron_lib.utils import runtime
+from oslo_config import cfg
+from oslo_log import log
+from oslo_privsep import daemon
+
+from l3_route_agent import options
+from l3_route_agent.agent.node import Node, read_settings
+from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.dataplane import client, entrypoints
+from l3_route_agent.dataplane.programs import ProgramError
+from l3_route_agent.model import names
+from l3_route_agent.model.desired import rule_options
+
+LOG = log.getLogger(__name__)
+
+
+class L3RouteAgentExtension(l3_extension.L3AgentExtension):
+    node: Node | None = None
+
+    def consume_api(self, agent_api: Any) -> None:
+        self._api = agent_api
+
+    def initialize(self, connection: Any, driver_type: str) -> None:
+        conf = cfg.CONF
+        options.register(conf)
+        self._included = frozenset(conf[options.GROUP].include_routers)
+        self._excluded = frozenset(conf[options.GROUP].exclude_routers)
+        client.configure(conf.AGENT.root_helper)
+        if obstacle := _find_obstacle(conf):
+            LOG.error(
+                "l3_route_agent is off, and routers stay on the stock classes: %s "
+                "Then restart the agent.",
+                obstacle,
+            )
+            return
+        self.node = Node(conf, self._api.get_router_info)
+        self._api.register_router([], self._create_router)
+        LOG.info("l3_route_agent is programming legacy routers")
+
+    def add_router(self, context: Any, data: dict[str, Any]) -> None:
+        router = self._api.get_router_info(data["id"])
+        if isinstance(router, ReconciledRouter):
+            router.extensions_done()
+
+    update_router = add_router
+
+    def delete_router(self, context: Any, data: dict[str, Any]) -> None:
+        """The router deletes itself."""
+
+    def ha_state_change(self, context: Any, data: dict[str, Any]) -> None:
+        """HA routers are on the stock classes."""
+
+    def update_network(self, context: Any, data: dict[str, Any]) -> None:
+        """The agent turns this into an update of each router on the network."""
+
+    def _create_router(self, **kwargs: Any) -> Any:
+        if self.node is None or not self._takes(kwargs["router_id"]):
+            return legacy_router.LegacyRouter(**kwargs)
+        # Our hook must follow all others, in whatever order they were listed.
+        manager = kwargs["agent"].l3_ext_manager
+        manager.extensions = sorted(manager, key=lambda each: each.obj is self)
+        return ReconciledRouter(self.node, **kwargs)
+
+    def _takes(self, router_id: str) -> bool:
+        chosen = router_id in self._included or not self._included
+        return chosen and router_id not in self._excluded and names.is_uuid(router_id)
+
+
+def _find_obstacle(conf: Any) -> str | None:
+    """What would make routers fail on this node, and its remedy."""
+    driver = runtime.load_class_by_alias_or_classname(
+        "neutron.interface_drivers", conf.interface_driver
+    )
+    if not issubclass(driver, interface.OVSInterfaceDriver):
+        return "it plugs ports into OVS only. Set interface_driver to openvswitch."
+    # Neutron 26 loads extensions first, and the driver registers options that we read.
+    driver(conf)
+    settings = read_settings(conf)
+    try:
+        entrypoints.check_node(rule_options(settings), settings.use_ipv6)
+    except ProgramError as error:
+        return (
+            f"{error}. Install the nftables (1.0.6 or later) and iptables packages, "
+            "on a kernel with nftables NAT (5.2 or later)."
+        )
+    except (daemon.FailedToDropPrivileges, OSError) as error:
+        return (
+            f"its privileged daemon cannot run ({error}). Copy l3-route-agent.filters "
+            "into a folder that filters_path names in rootwrap.conf, put the folder of "
+            "privsep-helper in exec_dirs, and check [agent] root_helper and sudoers."
+        )
+    return None

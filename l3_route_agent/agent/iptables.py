@@ -1,0 +1,76 @@
+"""The router's iptables manager: other extensions' rules, and our few fixed ones."""
+
+import copy
+import threading
+from typing import Any
+
+from neutron.agent.linux import iptables_manager
+from neutron_lib import constants
+
+from l3_route_agent.dataplane.gates import gate_target
+from l3_route_agent.model import names, nat
+
+
+class HeldManager(iptables_manager.IptablesManager):
+    """Writes nothing until it is released.
+
+    Applying deletes every rule of the agent's that is not in memory. After a restart
+    that would be the port forwards and firewalls of extensions that have yet to run,
+    and at takeover the stock NAT, before ours is there to replace it.
+    """
+
+    def __init__(self, namespace: str, use_ipv6: bool, ingress_mark: str) -> None:
+        super().__init__(namespace=namespace, use_ipv6=use_ipv6)
+        self.held = True
+        self._lock = threading.Lock()
+        self._applied = iptables_manager.IptablesManager(
+            namespace=namespace, use_ipv6=use_ipv6
+        )
+        self._add_fixed_rules(ingress_mark)
+
+    def release(self) -> None:
+        self.held = False
+        try:
+            self._apply()
+        except Exception:
+            self.held = True
+            raise
+
+    def restore(self) -> None:
+        """Applies what was last applied: an extension may be amid a change."""
+        with self._lock:
+            self._applied.apply()
+
+    def _apply(self) -> Any:
+        if self.held:
+            return []
+        with self._lock:
+            commands = super()._apply()
+            self._applied.ipv4 = _snapshot(self.ipv4)
+            self._applied.ipv6 = _snapshot(self.ipv6)
+            return commands
+
+    def _add_fixed_rules(self, ingress_mark: str) -> None:
+        gateway = names.GATEWAY_PREFIX + "+"
+        mark = f"{ingress_mark}/{constants.ROUTER_MARK_MASK}"
+        self.ipv4["mangle"].add_rule("mark", f"-i {gateway} -j MARK --set-xmark {mark}")
+        # Traffic between subnets is translated only if it was sent to a floating IP.
+        self.ipv4["nat"].add_rule(
+            "POSTROUTING", f"! -o {gateway} -m conntrack ! --ctstate DNAT -j ACCEPT"
+        )
+        for table, chain, gate in (
+            (self.ipv4["nat"], "PREROUTING", nat.DNAT_GATE),
+            (self.ipv4["nat"], "OUTPUT", nat.DNAT_GATE),
+            # The last chain, which a packet that VPNaaS accepts never reaches.
+            (self.ipv4["nat"], "snat", nat.SNAT_GATE),
+            (self.ipv4["mangle"], "FORWARD", nat.FORWARD_GATE),
+            (self.ipv6["mangle"], "FORWARD", nat.FORWARD_GATE),
+        ):
+            table.add_rule(chain, f"-j {gate_target(gate)}")
+
+
+def _snapshot(tables: dict[str, Any]) -> dict[str, Any]:
+    snapshot = {name: copy.copy(table) for name, table in tables.items()}
+    for table in snapshot.values():
+        vars(table).update({key: copy.copy(v) for key, v in vars(table).items()})
+    return snapshot

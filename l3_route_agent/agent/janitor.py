@@ -1,0 +1,63 @@
+"""Removes what is left of routers that were deleted while the agent was stopped.
+
+The stock agent deletes their namespaces and the ports in them. It misses radvd,
+and ports whose devices had left the namespace.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from neutron.agent.linux import external_process, ip_lib, ra, utils
+from oslo_concurrency import lockutils
+from oslo_log import log
+
+from l3_route_agent.agent.timers import Timers
+from l3_route_agent.model import names
+from l3_route_agent.ovs.ports import IntegrationBridge
+
+LOG = log.getLogger(__name__)
+
+_ROUND_SECONDS = 10
+_RADVD_SUFFIX = ".radvd.conf"
+
+
+def router_lock(router_id: str) -> Any:
+    """The lock that Neutron's extensions take to change a router. Not re-entrant."""
+    return lockutils.lock(f"router-lock-ns-{names.namespace(router_id)}", do_log=False)
+
+
+class Janitor:
+    def __init__(
+        self, conf: Any, bridge: IntegrationBridge, is_hosted: Callable[[str], object]
+    ) -> None:
+        self._conf = conf
+        self._bridge = bridge
+        self._is_hosted = is_hosted
+        self._timers = Timers("Removing leftovers")
+        self._timers.call_later(_ROUND_SECONDS, self._clean)
+
+    def stop(self) -> None:
+        self._timers.stop()
+
+    def _clean(self) -> None:
+        self._timers.call_later(_ROUND_SECONDS, self._clean)
+        files = Path(self._conf.ra_confs).glob("*" + _RADVD_SUFFIX)
+        owners = {file.name.removesuffix(_RADVD_SUFFIX) for file in files}
+        owners.update(row.router_id for row in self._bridge.rows().values())
+        for router_id in owners:
+            if not self._is_hosted(router_id) and names.is_uuid(router_id):
+                with router_lock(router_id):
+                    self._clean_router(router_id)
+
+    def _clean_router(self, router_id: str) -> None:
+        namespace = names.namespace(router_id)
+        if ip_lib.network_namespace_exists(namespace) or self._is_hosted(router_id):
+            return
+        LOG.info("Router %s is gone; removing its leftovers", router_id)
+        external_process.ProcessManager(
+            self._conf, router_id, service=ra.RADVD_SERVICE_NAME, run_as_root=True
+        ).disable()
+        utils.remove_conf_files(self._conf.ra_confs, router_id)
+        rows = self._bridge.rows().values()
+        self._bridge.remove([row.name for row in rows if row.router_id == router_id])

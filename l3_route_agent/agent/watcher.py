@@ -1,0 +1,131 @@
+"""Notices when a router may have drifted, and has it compared again."""
+
+import random
+import socket
+import threading
+import time
+from collections.abc import Collection, Mapping
+from concurrent import futures
+from typing import Protocol
+
+from oslo_log import log
+
+from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.model import names
+from l3_route_agent.model.kernel import BridgePort
+from l3_route_agent.ovs.ports import IntegrationBridge
+
+LOG = log.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+# For what raises no event, such as most sysctls. Spread, so that routers take turns.
+_FULL_COMPARISON_SECONDS = (45, 55)
+_WORKERS = 4
+
+
+class Watched(Protocol):
+    ns_name: str
+
+    @property
+    def devices(self) -> Collection[str]: ...
+
+    def maintain(self, urgent: bool) -> None:
+        """Compares and repairs. ``urgent`` says that waiting out a backoff is moot."""
+
+
+class Watcher:
+    def __init__(self, bridge: IntegrationBridge) -> None:
+        self._bridge = bridge
+        self._lock = threading.Lock()
+        self._routers: dict[str, Watched] = {}
+        self._due: dict[str, float] = {}
+        self._urgent: set[str] = set()
+        self._busy: set[str] = set()
+        self._rows: Mapping[str, BridgePort] = {}
+        self._stranded: set[str] = set()
+        self._backoff = Backoff()
+        self._pool = futures.ThreadPoolExecutor(_WORKERS, "Repairing routers")
+        self._timers = Timers("Watching routers")
+        self._timers.call_later(_POLL_SECONDS, self._poll)
+
+    def watch(self, router: Watched) -> None:
+        with self._lock:
+            self._routers[router.ns_name] = router
+            self._due.setdefault(router.ns_name, _next_full_comparison())
+
+    def forget(self, router: Watched) -> None:
+        with self._lock:
+            if self._routers.get(router.ns_name) is router:
+                del self._routers[router.ns_name], self._due[router.ns_name]
+                self._urgent.discard(router.ns_name)
+
+    def revisit(self, namespace: str, delay: float = 0, urgent: bool = False) -> None:
+        with self._lock:
+            if namespace in self._due:
+                self._due[namespace] = min(
+                    self._due[namespace], time.monotonic() + delay
+                )
+                if urgent:
+                    self._urgent.add(namespace)
+
+    def stop(self) -> None:
+        self._timers.stop()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _poll(self) -> None:
+        self._timers.call_later(_POLL_SECONDS, self._poll)
+        with self._lock:
+            routers = dict(self._routers)
+        if routers and not self._backoff.remaining:
+            try:
+                for namespace in entrypoints.changed_namespaces(list(routers)):
+                    self.revisit(namespace)
+                self._notice_ports(routers.values())
+            except Exception as error:
+                delay = self._backoff.fail()
+                LOG.error("Cannot watch routers; retrying in %.0f s: %r", delay, error)
+            else:
+                self._backoff.reset()
+        self._dispatch()
+
+    def _notice_ports(self, routers: Collection[Watched]) -> None:
+        """What happens outside a router's namespace raises no event inside it."""
+        rows = self._bridge.rows()
+        changed = set()
+        if rows is not self._rows:
+            changed = {name for name, _ in rows.items() ^ self._rows.items()}
+            self._rows = rows
+        # A restarted ovs-vswitchd makes userspace ports anew, in the host's namespace.
+        stranded = {n for _, n in socket.if_nameindex() if names.is_router_device(n)}
+        appeared, self._stranded = stranded - self._stranded, stranded
+        for router in routers if changed or appeared else ():
+            devices = router.devices
+            if not appeared.isdisjoint(devices):
+                self.revisit(router.ns_name, urgent=True)
+            elif not changed.isdisjoint((*devices, *map(names.veth_peer, devices))):
+                self.revisit(router.ns_name)
+
+    def _dispatch(self) -> None:
+        now = time.monotonic()
+        with self._lock:
+            for namespace, due in self._due.items():
+                if due <= now and namespace not in self._busy:
+                    self._due[namespace] = _next_full_comparison()
+                    self._busy.add(namespace)
+                    urgent = namespace in self._urgent
+                    self._urgent.discard(namespace)
+                    self._pool.submit(self._maintain, self._routers[namespace], urgent)
+
+    def _maintain(self, router: Watched, urgent: bool) -> None:
+        try:
+            router.maintain(urgent)
+        except Exception:
+            LOG.exception("Cannot repair %s", router.ns_name)
+        finally:
+            with self._lock:
+                self._busy.discard(router.ns_name)
+
+
+def _next_full_comparison() -> float:
+    return time.monotonic() + random.uniform(*_FULL_COMPARISON_SECONDS)

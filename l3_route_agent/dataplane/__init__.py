@@ -1,0 +1,1 @@
+"""The privileged side: everything that reads or writes a namespace."""

@@ -1,0 +1,132 @@
+"""Route and address messages.
+
+pyroute2 takes a hundred times longer than the kernel over these, and they come by
+the thousand. The tests hold this codec equal to pyroute2's.
+"""
+
+import socket
+import struct
+from collections.abc import Mapping, Sequence
+
+from l3_route_agent.dataplane.netlink import attribute, attributes, number
+from l3_route_agent.model import ip
+from l3_route_agent.model.kernel import UNICAST, Address, Leg, Route
+
+ROUTE_HEADER = struct.Struct("=BBBBBBBBI")
+ADDRESS_HEADER = struct.Struct("=BBBBI")
+_NEXTHOP = struct.Struct("=HBBI")
+_U32 = struct.Struct("=I")
+
+RTA_DST, RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
+_RTA_MULTIPATH, _RTA_VIA = 9, 18
+_IFA_ADDRESS, _IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
+_IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
+_MAIN_TABLE = 254
+_SCOPE_UNIVERSE, _SCOPE_LINK = 0, 253
+_RTM_F_CLONED = 0x200
+
+
+def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
+    network, length, metric, legs, kind, protocol, source = route
+    family = ip.family(network)
+    on_link = len(legs) == 1 and not legs[0][1]
+    scope = _SCOPE_LINK if on_link else _SCOPE_UNIVERSE
+    body = ROUTE_HEADER.pack(
+        family, length, 0, 0, _MAIN_TABLE, protocol, scope, kind, 0
+    )
+    body += attribute(RTA_DST, network)
+    if metric:
+        body += attribute(_RTA_PRIORITY, _U32.pack(metric))
+    if source:
+        body += attribute(_RTA_PREFSRC, source)
+    return body + _encode_legs(legs, family, indexes)
+
+
+def _encode_legs(legs: Sequence[Leg], family: int, indexes: Mapping[str, int]) -> bytes:
+    if len(legs) == 1:
+        device, gateway, _ = legs[0]
+        out = attribute(RTA_OIF, _U32.pack(indexes[device]))
+        return out + _encode_gateway(gateway, family)
+    nexthops = b""
+    for device, gateway, weight in legs:
+        via = _encode_gateway(gateway, family)
+        nexthops += _NEXTHOP.pack(8 + len(via), 0, weight - 1, indexes[device]) + via
+    return attribute(_RTA_MULTIPATH, nexthops) if legs else b""
+
+
+def _encode_gateway(gateway: bytes, family: int) -> bytes:
+    if not gateway:
+        return b""
+    gateway_family = ip.family(gateway)
+    if gateway_family == family:
+        return attribute(_RTA_GATEWAY, gateway)
+    return attribute(_RTA_VIA, struct.pack("=H", gateway_family) + gateway)
+
+
+def decode_route(body: bytes, names: Mapping[int, str]) -> Route | None:
+    """None for what is no plain IP route of the main table."""
+    family, length, source_length, tos, table, protocol, _, kind, flags = (
+        ROUTE_HEADER.unpack_from(body)
+    )
+    if table != _MAIN_TABLE or source_length or tos or flags & _RTM_F_CLONED:
+        return None
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        return None
+    found = attributes(body, ROUTE_HEADER.size)
+    legs: tuple[Leg, ...] = ()
+    if kind == UNICAST and _RTA_MULTIPATH in found:
+        legs = _decode_nexthops(found[_RTA_MULTIPATH], names)
+    elif kind == UNICAST:
+        index = number(found[RTA_OIF]) if RTA_OIF in found else 0
+        legs = (Leg(names.get(index, ""), _decode_gateway(found)),)
+    return Route(
+        found.get(RTA_DST) or bytes(4 if family == socket.AF_INET else 16),
+        length,
+        number(found[_RTA_PRIORITY]) if _RTA_PRIORITY in found else 0,
+        legs,
+        kind,
+        protocol,
+        found.get(_RTA_PREFSRC, b""),
+    )
+
+
+def _decode_nexthops(data: bytes, names: Mapping[int, str]) -> tuple[Leg, ...]:
+    legs = []
+    offset = 0
+    while offset < len(data):
+        length, _, extra_weight, index = _NEXTHOP.unpack_from(data, offset)
+        found = attributes(data[offset + _NEXTHOP.size : offset + length])
+        legs.append(Leg(names.get(index, ""), _decode_gateway(found), extra_weight + 1))
+        offset += (length + 3) & ~3
+    return tuple(sorted(legs))
+
+
+def _decode_gateway(found: Mapping[int, bytes]) -> bytes:
+    return found.get(_RTA_GATEWAY) or found.get(_RTA_VIA, b"")[2:]
+
+
+def encode_address(entry: Address, indexes: Mapping[str, int]) -> bytes:
+    device, address, length = entry
+    family = ip.family(address)
+    # Neutron has made the address unique; detection would only delay it.
+    flags = _IFA_F_NODAD if family == socket.AF_INET6 else 0
+    body = ADDRESS_HEADER.pack(family, length, flags, _SCOPE_UNIVERSE, indexes[device])
+    body += attribute(_IFA_LOCAL, address) + attribute(_IFA_ADDRESS, address)
+    if family == socket.AF_INET and length < 31:
+        broadcast = int.from_bytes(address) | (0xFFFF_FFFF >> length)
+        body += attribute(_IFA_BROADCAST, broadcast.to_bytes(4))
+    return body
+
+
+def decode_address(
+    body: bytes, names: Mapping[int, str]
+) -> tuple[Address, bool] | None:
+    """A permanent address of a named device, and whether it is usable; else None."""
+    family, length, flags, _, index = ADDRESS_HEADER.unpack_from(body)
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        return None
+    if index not in names or not flags & _IFA_F_PERMANENT:
+        return None
+    found = attributes(body, ADDRESS_HEADER.size)
+    address = found.get(_IFA_LOCAL) or found[_IFA_ADDRESS]
+    return Address(names[index], address, length), not flags & _IFA_F_DADFAILED

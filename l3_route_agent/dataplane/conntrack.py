@@ -1,0 +1,72 @@
+"""Drops stale connections in the current namespace."""
+
+import errno
+import functools
+import socket
+import struct
+
+from l3_route_agent.dataplane import links, netlink, routing, sysctls
+from l3_route_agent.dataplane.netlink import Message, Netlink
+from l3_route_agent.model import names
+from l3_route_agent.model.kernel import Elements
+from l3_route_agent.plan.conntrack import Connection, Judge, Sweep
+
+_SUBSYSTEM = 1 << 8
+_GET, _DELETE = _SUBSYSTEM | 1, _SUBSYSTEM | 2
+_IPV4 = struct.pack("=BBH", socket.AF_INET, 0, 0)
+_ORIGINAL, _REPLY, _STATUS, _MARK, _ID, _ZONE = 1, 2, 3, 8, 12, 18
+_SEEN_REPLY = 0x2
+# A tuple begins with its nested addresses, each behind an attribute header.
+_SOURCE, _DESTINATION = slice(8, 12), slice(16, 20)
+_COUNT = "netfilter/nf_conntrack_count"
+
+
+def sweep(where: Sweep, elements: Elements) -> int:
+    """Returns how many connections it dropped."""
+    # A dump walks the table that all namespaces share, even if ours has no entry.
+    if sysctls.read([_COUNT]).get(_COUNT) == 0:
+        return 0
+    gateways = {
+        index
+        for name, index in links.router_indexes().items()
+        if name.startswith(names.GATEWAY_PREFIX)
+    }
+    with Netlink() as rtnl, Netlink(netlink.NETFILTER) as netfilter:
+
+        @functools.cache
+        def leaves_by_gateway(destination: bytes) -> bool:
+            return routing.egress_index(rtnl, destination) in gateways
+
+        local = {entry.address for entry in routing.held_addresses(rtnl)}
+        judge = Judge(where, elements, local, leaves_by_gateway)
+        deletions = []
+        for body in netfilter.stream(_GET, _IPV4):
+            found = netlink.attributes(body, len(_IPV4))
+            if judge.is_stale(_connection(found)):
+                deletions.append(_deletion(found))
+        refusals = netfilter.batch(deletions)
+    for refusal in refusals.values():
+        # One that is not found has expired meanwhile.
+        if refusal.code != errno.ENOENT:
+            raise OSError(refusal.code, f"cannot drop a connection: {refusal.text}")
+    return len(deletions) - len(refusals)
+
+
+def _connection(found: dict[int, bytes]) -> Connection:
+    original, reply = found[_ORIGINAL], found[_REPLY]
+    return Connection(
+        source=original[_SOURCE],
+        destination=original[_DESTINATION],
+        new_source=reply[_DESTINATION],
+        new_destination=reply[_SOURCE],
+        answered=bool(int.from_bytes(found[_STATUS]) & _SEEN_REPLY),
+        mark=int.from_bytes(found.get(_MARK, b"")),
+    )
+
+
+def _deletion(found: dict[int, bytes]) -> Message:
+    body = _IPV4 + netlink.attribute(_ORIGINAL | netlink.NESTED, found[_ORIGINAL])
+    # The id spares a newer connection that has the same tuple.
+    for kind in found.keys() & (_ID, _ZONE):
+        body += netlink.attribute(kind, found[kind])
+    return Message(_DELETE, 0, body)

@@ -1,0 +1,161 @@
+"""All that the agent can ask of the privileged daemon.
+
+Each takes typed data about one router: never a command, rule text or a raw message.
+Named tuples arrive as plain ones. Nothing here sleeps.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from l3_route_agent.dataplane import (
+    announcements,
+    conntrack,
+    events,
+    gates,
+    links,
+    namespaces,
+    nftables,
+    observer,
+    routing,
+    sysctls,
+)
+from l3_route_agent.dataplane.context import privileged
+from l3_route_agent.dataplane.netlink import Netlink
+from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS
+from l3_route_agent.model.kernel import Address, Elements, Leg, RuleOptions
+from l3_route_agent.plan.conntrack import Sweep
+from l3_route_agent.plan.nat import TableChange
+from l3_route_agent.plan.ports import LinkSetting
+from l3_route_agent.plan.routes import RouteChange
+
+_HASH_FIVE_TUPLES = 1
+
+_monitor = functools.cache(events.Monitor)
+
+
+@privileged.entrypoint
+def check_node(options: RuleOptions, use_ipv6: bool) -> None:
+    """Tries our rules in a spare namespace."""
+    nftables.expected_rules(RuleOptions(*options))
+    with namespaces.scratch():
+        gates.open_gates(use_ipv6)
+
+
+@privileged.entrypoint
+def observe(
+    namespace: str,
+    devices: Sequence[str],
+    sysctl_names: Sequence[str],
+    options: RuleOptions,
+    use_ipv6: bool,
+) -> tuple[Any, ...] | None:
+    found = observer.observe(
+        namespace, devices, sysctl_names, RuleOptions(*options), use_ipv6
+    )
+    if found is None:
+        return None
+    return tuple(list(part) if isinstance(part, frozenset) else part for part in found)
+
+
+@privileged.entrypoint
+def changed_namespaces(watched: Sequence[str]) -> Sequence[str]:
+    return _monitor().changed(watched)
+
+
+@privileged.entrypoint
+def create_namespace(namespace: str) -> None:
+    observer.forget(namespace)
+    with namespaces.created(namespace):
+        links.bring_up_loopback()
+        # Only here: changing it later would move live flows.
+        supported = sysctls.read(HASH_POLICY_SYSCTLS)
+        sysctls.write(dict.fromkeys(supported, _HASH_FIVE_TUPLES))
+
+
+@privileged.entrypoint
+def delete_namespace(namespace: str) -> None:
+    namespaces.delete(namespace)
+    _monitor().forget(namespace)
+    observer.forget(namespace)
+
+
+@privileged.entrypoint
+def write_sysctls(namespace: str, values: dict[str, int]) -> None:
+    with namespaces.entered(namespace):
+        sysctls.write(values)
+
+
+@contextlib.contextmanager
+def _link_editor(namespace: str) -> Iterator[links.Editor]:
+    with namespaces.entered(namespace):
+        inside = Netlink()
+    with inside, Netlink() as host:
+        yield links.Editor(namespace, inside, host)
+
+
+@privileged.entrypoint
+def replace_links(
+    namespace: str, delete: Sequence[str], veths: Sequence[str], without_offload: bool
+) -> dict[str, str]:
+    """Returns the cause for each device that failed."""
+    with _link_editor(namespace) as editor:
+        editor.each(editor.delete, delete)
+        editor.each(lambda name: editor.create_veth(name, without_offload), veths)
+        return editor.failures
+
+
+@privileged.entrypoint
+def configure_links(
+    namespace: str, move_in: Sequence[str], settings: Sequence[LinkSetting]
+) -> dict[str, str]:
+    """Returns the cause for each device that failed."""
+    with _link_editor(namespace) as editor:
+        editor.each(editor.move_in, move_in)
+        editor.each(editor.configure, map(LinkSetting._make, settings))
+        return editor.failures
+
+
+@privileged.entrypoint
+def change_table(namespace: str, change: TableChange, options: RuleOptions) -> None:
+    with namespaces.entered(namespace), observer.own_transaction(namespace):
+        nftables.write(TableChange(*change), RuleOptions(*options))
+
+
+@privileged.entrypoint
+def change_addresses(
+    namespace: str, install: bool, addresses: Sequence[Address]
+) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position."""
+    with namespaces.entered(namespace):
+        return routing.change_addresses(install, addresses)
+
+
+@privileged.entrypoint
+def change_routes(namespace: str, changes: Sequence[RouteChange]) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position."""
+    with namespaces.entered(namespace):
+        return routing.change_routes(changes)
+
+
+@privileged.entrypoint
+def try_legs(namespace: str, trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
+    with namespaces.entered(namespace):
+        return routing.try_legs(trials)
+
+
+@privileged.entrypoint
+def sweep_connections(namespace: str, sweep: Sweep, elements: Elements) -> int:
+    with namespaces.entered(namespace):
+        return conntrack.sweep(Sweep(*sweep), elements)
+
+
+@privileged.entrypoint
+def announce(namespace: str, addresses: Sequence[Address]) -> None:
+    # A router that was deleted has nothing to announce.
+    with (
+        contextlib.suppress(namespaces.NamespaceMissing),
+        namespaces.entered(namespace),
+    ):
+        announcements.announce(addresses)

@@ -1,0 +1,118 @@
+"""Tells which routers' namespaces have changed, with no thread and no parsing.
+
+Each namespace has two small sockets subscribed to the kernel's events. One that
+is readable, or has overflowed, means "compare this router again".
+"""
+
+import contextlib
+import errno
+import resource
+import select
+import socket
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyroute2.netlink import rtnl
+
+from l3_route_agent.dataplane import gates, namespaces, netlink
+
+_GROUPS = {
+    netlink.ROUTE: rtnl.RTMGRP_LINK
+    | rtnl.RTMGRP_IPV4_IFADDR
+    | rtnl.RTMGRP_IPV4_ROUTE
+    | rtnl.RTMGRP_IPV6_IFADDR
+    | rtnl.RTMGRP_IPV6_ROUTE,
+    netlink.NETFILTER: 1 << 6,  # NFNLGRP_NFTABLES
+}
+_BUFFER_BYTES = 4096
+# More than the buffer holds: a busy writer cannot keep us draining.
+_MOST_READS = 64
+
+
+@dataclass
+class _Watch:
+    identity: int | None
+    sockets: list[socket.socket]
+    legacy_shape: tuple[bytes, ...]
+
+
+class Monitor:
+    """Its sockets keep a namespace alive, so it lets go of one that lost its name."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._poller = select.epoll()
+        self._watches: dict[str, _Watch] = {}
+        self._namespace_of: dict[int, str] = {}
+        # rootwrap leaves us 1,024 descriptors.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    def changed(self, watched: Sequence[str]) -> list[str]:
+        """Those that changed since the last call, are missing, or are new to us."""
+        with self._lock:
+            for namespace in self._watches.keys() - watched:
+                self._close(namespace)
+            changed = {self._namespace_of[fd] for fd, _ in self._poller.poll(0)}
+            for namespace in changed:
+                for listener in self._watches[namespace].sockets:
+                    _drain(listener)
+            for namespace in watched:
+                try:
+                    if not self._still_holds(namespace, namespace in changed):
+                        changed.add(namespace)
+                except (namespaces.NamespaceMissing, OSError, ValueError):
+                    # The comparison meets the same fault, and reports it.
+                    changed.add(namespace)
+            return list(changed)
+
+    def forget(self, namespace: str) -> None:
+        with self._lock:
+            self._close(namespace)
+
+    def _still_holds(self, namespace: str, had_event: bool) -> bool:
+        watch = self._watches.get(namespace)
+        if watch is None or watch.identity != namespaces.identity(namespace):
+            self._close(namespace)
+            self._open(namespace)
+            return False
+        if not watch.legacy_shape and not had_event:
+            return True
+        before = watch.legacy_shape
+        with namespaces.entered(namespace):
+            watch.legacy_shape = gates.legacy_shape()
+        return watch.legacy_shape == before
+
+    def _open(self, namespace: str) -> None:
+        identity = namespaces.identity(namespace)
+        with namespaces.entered(namespace), contextlib.ExitStack() as on_error:
+            watch = _Watch(identity, [], gates.legacy_shape())
+            for protocol, groups in _GROUPS.items():
+                kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK
+                listener = socket.socket(socket.AF_NETLINK, kind, protocol)
+                watch.sockets.append(on_error.enter_context(listener))
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+                listener.bind((0, groups))
+                self._poller.register(listener, select.EPOLLIN)
+            on_error.pop_all()
+        self._watches[namespace] = watch
+        self._namespace_of.update((each.fileno(), namespace) for each in watch.sockets)
+
+    def _close(self, namespace: str) -> None:
+        if watch := self._watches.pop(namespace, None):
+            for listener in watch.sockets:
+                self._poller.unregister(listener)
+                del self._namespace_of[listener.fileno()]
+                listener.close()
+
+
+def _drain(listener: socket.socket) -> None:
+    for _ in range(_MOST_READS):
+        try:
+            listener.recv(1)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            if error.errno != errno.ENOBUFS:
+                raise

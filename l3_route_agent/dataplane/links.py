@@ -1,0 +1,200 @@
+"""Router devices: reading, making, moving and setting them."""
+
+import ctypes
+import errno
+import fcntl
+import socket
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from pyroute2.netlink import rtnl
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
+
+from l3_route_agent.dataplane import namespaces, netlink, sysctls
+from l3_route_agent.dataplane.netlink import Message, Netlink
+from l3_route_agent.model import names
+from l3_route_agent.model.kernel import Link
+from l3_route_agent.plan.ports import LinkSetting
+
+_HEADER = struct.Struct("=BxHiII")
+_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_LINKINFO = 1, 3, 4, 5, 18
+_IFLA_LINK_NETNSID, _IFLA_INFO_KIND = 37, 1
+_SIOCETHTOOL, _ETHTOOL_SRXCSUM, _ETHTOOL_STXCSUM = 0x8946, 0x15, 0x17
+_LOOPBACK_INDEX = 1
+
+
+class _Device(NamedTuple):
+    number: int
+    name: str
+    mac: bytes
+    mtu: int
+    up: bool
+    # The index of a veth's other end, if that is in another namespace.
+    peer: int | None
+
+
+def require_router_device(name: str) -> str:
+    if not isinstance(name, str) or not names.is_router_device(name):
+        raise ValueError(f"{name!r} is not a router's device")
+    return name
+
+
+def router_indexes() -> dict[str, int]:
+    """The only devices that addresses and routes may be written to."""
+    return {
+        name: index
+        for index, name in socket.if_nameindex()
+        if names.is_router_device(name)
+    }
+
+
+def exists(name: str) -> bool:
+    try:
+        socket.if_nametoindex(name)
+    except OSError:
+        return False
+    return True
+
+
+def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str]]:
+    """The router's links, and the name of every device by index."""
+    devices = list(map(_decode, inside.dump(rtnl.RTM_GETLINK, bytes(_HEADER.size))))
+    links = {}
+    for device in devices:
+        if names.is_router_device(device.name):
+            peer = _peer(device, host)
+            up = device.up and (peer is None or peer.up)
+            links[device.name] = Link(
+                device.name, device.mac, device.mtu, up, peer.mtu if peer else None
+            )
+    return links, {device.number: device.name for device in devices}
+
+
+def bring_up_loopback() -> None:
+    with Netlink() as inside:
+        inside.write(_set(_LOOPBACK_INDEX, up=True))
+
+
+class Editor:
+    """Changes one router's links. Each device fails alone, into ``failures``."""
+
+    def __init__(self, namespace: str, inside: Netlink, host: Netlink) -> None:
+        self._namespace = namespace
+        self._inside = inside
+        self._host = host
+        self.failures: dict[str, str] = {}
+
+    def each(self, step: Callable[[Any], None], items: Iterable[Any]) -> None:
+        for item in items:
+            name = require_router_device(item if isinstance(item, str) else item.name)
+            try:
+                step(item)
+            except OSError as error:
+                self.failures.setdefault(name, str(error.strerror))
+
+    def delete(self, name: str) -> None:
+        if device := _find(self._inside, name):
+            self._inside.write(_message(rtnl.RTM_DELLINK, index=device.number))
+
+    def move_in(self, name: str) -> None:
+        device = _get(self._host, name)
+        with namespaces.opened(self._namespace) as descriptor:
+            self._host.write(_set(device.number, IFLA_NET_NS_FD=descriptor))
+
+    def create_veth(self, name: str, without_offload: bool) -> None:
+        peer_name = names.veth_peer(name)
+        # Its other end is in a namespace that was deleted, but is still held open.
+        if (leftover := _find(self._host, peer_name)) and leftover.peer:
+            self._host.write(_message(rtnl.RTM_DELLINK, index=leftover.number))
+        with namespaces.opened(self._namespace) as descriptor:
+            inner = _attributes(IFLA_IFNAME=name, IFLA_NET_NS_FD=descriptor)
+            info = _attributes(
+                IFLA_INFO_KIND="veth", IFLA_INFO_DATA=_attributes(VETH_INFO_PEER=inner)
+            )
+            flags = netlink.CREATE | netlink.EXCLUSIVE
+            self._host.write(
+                _message(
+                    rtnl.RTM_NEWLINK, flags, IFLA_IFNAME=peer_name, IFLA_LINKINFO=info
+                )
+            )
+        sysctls.disable_ipv6(peer_name)
+        if without_offload:
+            # The userspace datapath does not finish checksums.
+            with namespaces.entered(self._namespace):
+                _turn_off_checksum_offload(name)
+
+    def configure(self, setting: LinkSetting) -> None:
+        device = _get(self._inside, setting.name)
+        mtu = {"IFLA_MTU": setting.mtu} if setting.mtu else {}
+        if peer := _peer(device, self._host):
+            self._host.write(_set(peer.number, up=True, **mtu))
+        if device.mac != setting.mac:
+            # Down meanwhile, so that the link-local address follows the MAC.
+            self._inside.write(
+                _set(device.number, up=False),
+                _set(device.number, IFLA_ADDRESS=setting.mac.hex(":")),
+            )
+        # Two messages: a port whose MTU is refused still comes up.
+        self._inside.write(_set(device.number, **mtu), _set(device.number, up=True))
+
+
+def _decode(body: bytes) -> _Device:
+    _, _, index, flags, _ = _HEADER.unpack_from(body)
+    found = netlink.attributes(body, _HEADER.size)
+    kind = netlink.attributes(found.get(_IFLA_LINKINFO, b"")).get(_IFLA_INFO_KIND)
+    has_peer = kind == b"veth\0" and _IFLA_LINK_NETNSID in found
+    return _Device(
+        number=index,
+        name=netlink.text(found[_IFLA_IFNAME]),
+        mac=found.get(_IFLA_ADDRESS, b""),
+        mtu=netlink.number(found[_IFLA_MTU]),
+        up=bool(flags & IFF_UP),
+        peer=netlink.number(found[_IFLA_LINK]) if has_peer else None,
+    )
+
+
+def _get(connection: Netlink, name: str) -> _Device:
+    by_name = netlink.attribute(_IFLA_IFNAME, name.encode() + b"\0")
+    return _decode(connection.get(rtnl.RTM_GETLINK, bytes(_HEADER.size) + by_name))
+
+
+def _find(connection: Netlink, name: str) -> _Device | None:
+    try:
+        return _get(connection, name)
+    except OSError as error:
+        if error.errno != errno.ENODEV:
+            raise
+        return None
+
+
+def _peer(device: _Device, host: Netlink) -> _Device | None:
+    peer = _find(host, names.veth_peer(device.name)) if device.peer else None
+    return peer if peer and peer.number == device.peer else None
+
+
+def _attributes(**values: object) -> dict[str, object]:
+    return {"attrs": list(values.items())}
+
+
+def _message(
+    kind: int, flags: int = 0, index: int = 0, up: bool | None = None, **values: object
+) -> Message:
+    message = ifinfmsg()
+    message.update(_attributes(**values), index=index)
+    if up is not None:
+        message.update(flags=IFF_UP if up else 0, change=IFF_UP)
+    message.encode()
+    return Message(kind, flags, bytes(message.data[16 : message["header"]["length"]]))
+
+
+def _set(index: int, **values: Any) -> Message:
+    return _message(rtnl.RTM_SETLINK, index=index, **values)
+
+
+def _turn_off_checksum_offload(name: str) -> None:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        for command in (_ETHTOOL_SRXCSUM, _ETHTOOL_STXCSUM):
+            value = ctypes.create_string_buffer(struct.pack("=II", command, 0))
+            request = struct.pack("16sP16x", name.encode(), ctypes.addressof(value))
+            fcntl.ioctl(handle, _SIOCETHTOOL, request)

@@ -1,0 +1,107 @@
+"""Our table in the current namespace: read over netlink, written through nft."""
+
+import errno
+import functools
+import struct
+from typing import Any
+
+from l3_route_agent.dataplane import namespaces, netlink, programs, ruleset
+from l3_route_agent.dataplane.netlink import Netlink
+from l3_route_agent.model.kernel import Elements, RuleOptions
+from l3_route_agent.plan.nat import TableChange
+
+_SUBSYSTEM = 10 << 8
+_GET_TABLE, _GET_CHAIN, _GET_RULE = _SUBSYSTEM | 1, _SUBSYSTEM | 4, _SUBSYSTEM | 7
+_GET_ELEMENTS, _GET_GENERATION = _SUBSYSTEM | 13, _SUBSYSTEM | 16
+_INET = struct.pack("=BBH", 1, 0, 0)
+_TABLE_NAME = ruleset.TABLE.encode() + b"\0"
+# In every kind of object, attribute 1 names the table.
+_TABLE = 1
+_IN_OUR_TABLE = _INET + netlink.attribute(_TABLE, _TABLE_NAME)
+_TABLE_FLAGS = 2
+_CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE = 3, 4, 5, 7
+_RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
+_SET_NAME, _ELEMENT_LIST, _ELEMENT_KEY, _ELEMENT_VALUE = 2, 3, 1, 2
+_GENERATION_ID = 1
+
+Rules = list[tuple[bytes | None, ...]]
+
+
+def generation(connection: Netlink) -> int:
+    """Grows by one with each transaction in the namespace, iptables-nft's too."""
+    reply = connection.get(_GET_GENERATION, _INET)
+    return int.from_bytes(netlink.attributes(reply, len(_INET))[_GENERATION_ID])
+
+
+def write(change: TableChange, options: RuleOptions) -> None:
+    programs.run("nft", "-f", "-", text=ruleset.render(change, options))
+
+
+def delete_table() -> None:
+    programs.run("nft", "-f", "-", text=ruleset.DELETE_TABLE)
+
+
+@functools.lru_cache(maxsize=4)
+def expected_rules(options: RuleOptions) -> Rules:
+    """Our rules as this nft and this kernel store them, tried in a spare namespace."""
+    with namespaces.scratch(), Netlink(netlink.NETFILTER) as connection:
+        write(TableChange(True, [], {}, {}), options)
+        return read_rules(connection)
+
+
+def read_rules(connection: Netlink) -> Rules:
+    """The table, chains and rules, without their handles. Empty if it is absent."""
+    rules: Rules = []
+    for query, wanted in (
+        (_GET_TABLE, (_TABLE_FLAGS,)),
+        (_GET_CHAIN, (_CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE)),
+        (_GET_RULE, (_RULE_CHAIN, _RULE_EXPRESSIONS)),
+    ):
+        for body in connection.dump(query, _IN_OUR_TABLE):
+            found = netlink.attributes(body, len(_INET))
+            if found[_TABLE] == _TABLE_NAME:
+                rules.append(tuple(map(found.get, wanted)))
+    return rules
+
+
+def read_elements(connection: Netlink) -> Elements | None:
+    """None if a set is missing, or holds what we would never put there."""
+    try:
+        return {name: _read_set(connection, name) for name in ruleset.SCHEMAS}
+    except OSError as error:
+        if error.errno != errno.ENOENT:
+            raise
+        return None
+    except _Misshapen:
+        return None
+
+
+class _Misshapen(Exception):
+    pass
+
+
+def _read_set(connection: Netlink, name: str) -> dict[Any, Any]:
+    query = _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
+    for _ in range(netlink.DUMP_ATTEMPTS):
+        stored = [
+            element
+            for body in connection.dump(_GET_ELEMENTS, query)
+            for _, element in netlink.each_attribute(
+                netlink.attributes(body, len(_INET))[_ELEMENT_LIST]
+            )
+        ]
+        # While its hash table grows, a dump repeats some elements and misses others.
+        if len(set(stored)) == len(stored):
+            schema = ruleset.SCHEMAS[name]
+            return dict(_decode(element, schema) for element in stored)
+    raise InterruptedError(errno.EINTR, f"the set {name} kept changing")
+
+
+def _decode(element: bytes, schema: ruleset.Schema) -> tuple[Any, Any]:
+    found = netlink.attributes(element)
+    try:
+        # Each is wrapped in one more attribute.
+        key = schema.decode_key(found[_ELEMENT_KEY][4:])
+        return key, schema.value and schema.value.decode(found[_ELEMENT_VALUE][4:])
+    except (LookupError, struct.error) as error:
+        raise _Misshapen from error

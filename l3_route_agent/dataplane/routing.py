@@ -1,0 +1,118 @@
+"""Addresses and routes of the current namespace, read and written in batches."""
+
+import errno
+import socket
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from pyroute2.netlink import rtnl
+
+from l3_route_agent.dataplane import codec, links, netlink
+from l3_route_agent.dataplane.netlink import Message, Netlink
+from l3_route_agent.model import ip
+from l3_route_agent.model.kernel import Address, Leg, Route
+from l3_route_agent.plan.routes import RouteChange
+
+_UPSERT = netlink.CREATE | netlink.REPLACE
+_ALREADY_GONE = (errno.ESRCH, errno.EADDRNOTAVAIL)
+_REMOVALS = (rtnl.RTM_DELADDR, rtnl.RTM_DELROUTE)
+_UNUSED_METRIC = 0xFFFF_FFFE
+
+T = TypeVar("T")
+
+
+def read_addresses(
+    connection: Netlink, names: Mapping[int, str]
+) -> dict[Address, bool]:
+    bodies = connection.dump(rtnl.RTM_GETADDR, bytes(codec.ADDRESS_HEADER.size))
+    return dict(filter(None, (codec.decode_address(body, names) for body in bodies)))
+
+
+def read_routes(connection: Netlink, names: Mapping[int, str]) -> list[Route]:
+    bodies = connection.dump(rtnl.RTM_GETROUTE, bytes(codec.ROUTE_HEADER.size))
+    return list(filter(None, (codec.decode_route(body, names) for body in bodies)))
+
+
+def held_addresses(connection: Netlink) -> dict[Address, bool]:
+    """Those on router devices."""
+    names = {index: name for name, index in links.router_indexes().items()}
+    return read_addresses(connection, names)
+
+
+def change_addresses(install: bool, addresses: Sequence[Address]) -> dict[int, str]:
+    # Replacing makes permanent an address that the kernel took from an advertisement.
+    kind, flags = (rtnl.RTM_NEWADDR, _UPSERT) if install else (rtnl.RTM_DELADDR, 0)
+
+    def encode(address: Address, indexes: Mapping[str, int]) -> Message:
+        return Message(kind, flags, codec.encode_address(address, indexes))
+
+    return _send(addresses, encode)
+
+
+def change_routes(changes: Sequence[RouteChange]) -> dict[int, str]:
+    def encode(change: RouteChange, indexes: Mapping[str, int]) -> Message:
+        install, route = change
+        body = codec.encode_route(route, indexes)
+        if install:
+            return Message(rtnl.RTM_NEWROUTE, _UPSERT, body)
+        return Message(rtnl.RTM_DELROUTE, 0, body)
+
+    return _send(changes, encode)
+
+
+def try_legs(trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
+    """Asks the kernel which legs it would refuse, for routes of an IP version.
+
+    It checks a route's nexthop before it finds that there is nothing to replace.
+    """
+
+    def encode(trial: tuple[int, Leg], indexes: Mapping[str, int]) -> Message:
+        version, leg = trial
+        nowhere = ip.host_prefix(bytes(4 if version == 4 else 16))
+        body = codec.encode_route(Route(*nowhere, _UNUSED_METRIC, (leg,)), indexes)
+        return Message(rtnl.RTM_NEWROUTE, netlink.REPLACE, body)
+
+    return _send(trials, encode, harmless=errno.ENOENT)
+
+
+def egress_index(connection: Netlink, destination: bytes) -> int | None:
+    """The device that an IPv4 destination is routed to, if any."""
+    query = codec.ROUTE_HEADER.pack(socket.AF_INET, 32, 0, 0, 0, 0, 0, 0, 0)
+    query += netlink.attribute(codec.RTA_DST, destination)
+    try:
+        reply = connection.get(rtnl.RTM_GETROUTE, query)
+    except OSError as error:
+        # No route, or an unreachable, blackhole or prohibit one.
+        if error.errno in (
+            errno.ENETUNREACH,
+            errno.EHOSTUNREACH,
+            errno.EINVAL,
+            errno.EACCES,
+        ):
+            return None
+        raise
+    found = netlink.attributes(reply, codec.ROUTE_HEADER.size)
+    return netlink.number(found[codec.RTA_OIF])
+
+
+def _send(
+    items: Iterable[T],
+    encode: Callable[[T, Mapping[str, int]], Message],
+    harmless: int = 0,
+) -> dict[int, str]:
+    """Returns the cause for each item that failed, by its position."""
+    indexes = links.router_indexes()
+    failures = {}
+    messages, positions = [], []
+    for position, item in enumerate(items):
+        try:
+            messages.append(encode(item, indexes))
+            positions.append(position)
+        except KeyError as error:
+            failures[position] = f"the router has no device {error}"
+    with Netlink() as connection:
+        for index, (code, text) in connection.batch(messages).items():
+            gone = messages[index].kind in _REMOVALS and code in _ALREADY_GONE
+            if not gone and code != harmless:
+                failures[positions[index]] = text
+    return failures

@@ -1,0 +1,158 @@
+"""Our nftables table as text. Rules never change; set elements do.
+
+Only numbers, packed addresses and checked device names become text here.
+"""
+
+import socket
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from l3_route_agent.dataplane import links, netlink
+from l3_route_agent.model import nat
+from l3_route_agent.model.kernel import RuleOptions
+from l3_route_agent.model.nat import Set
+from l3_route_agent.plan.nat import TableChange
+
+TABLE = "l3_route_agent"
+_OURS = f"inet {TABLE}"
+# Declaring it first makes the deletion succeed whether or not it exists.
+DELETE_TABLE = f"table {_OURS}\ndelete table {_OURS}\n"
+
+
+class _Type(NamedTuple):
+    name: str
+    size: int
+    show: Callable[[Any], str]
+    decode: Callable[[bytes], Any]
+
+
+_VERSIONS: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 6}
+_ADDRESS = _Type("ipv4_addr", 4, socket.inet_ntoa, bytes)
+_MARK = _Type("mark", 4, "{:#x}".format, lambda data: struct.unpack("=I", data)[0])
+_DEVICE = _Type(
+    "ifname", 16, lambda name: f'"{links.require_router_device(name)}"', netlink.text
+)
+_VERSION = _Type(
+    "nf_proto",
+    4,
+    {4: "ipv4", 6: "ipv6"}.__getitem__,
+    lambda data: _VERSIONS.get(data[0]),
+)
+
+
+class Schema(NamedTuple):
+    key: tuple[_Type, ...]
+    value: _Type | None = None
+
+    def declare(self, name: str) -> str:
+        key = " . ".join(part.name for part in self.key)
+        if self.value:
+            return f"map {name} {{ type {key} : {self.value.name}; }}"
+        return f"set {name} {{ type {key}; }}"
+
+    def show_key(self, key: Any) -> str:
+        if len(self.key) == 1:
+            return self.key[0].show(key)
+        return " . ".join(t.show(part) for t, part in zip(self.key, key, strict=True))
+
+    def show_element(self, key: Any, value: Any) -> str:
+        shown = self.show_key(key)
+        return f"{shown} : {self.value.show(value)}" if self.value else shown
+
+    def decode_key(self, data: bytes) -> Any:
+        if len(self.key) == 1:
+            return self.key[0].decode(data)
+        parts = []
+        for part in self.key:
+            parts.append(part.decode(data[: part.size]))
+            data = data[part.size :]
+        return tuple(parts)
+
+
+SCHEMAS: dict[str, Schema] = {
+    Set.FLOATING_TO_FIXED: Schema((_ADDRESS,), _ADDRESS),
+    Set.FIXED_TO_FLOATING: Schema((_ADDRESS,), _ADDRESS),
+    Set.GATEWAY_SOURCE: Schema((_VERSION,), _ADDRESS),
+    Set.HAIRPIN_SOURCE: Schema((_VERSION,), _ADDRESS),
+    Set.PORT_SCOPE: Schema((_VERSION, _DEVICE), _MARK),
+    Set.GUARDED_EXITS: Schema((_VERSION, _DEVICE)),
+    Set.ALLOWED_EXITS: Schema((_VERSION, _DEVICE, _MARK)),
+    Set.ROUTED_SCOPE: Schema((_MARK,)),
+    Set.CROSSING_FLOATING: Schema((_ADDRESS,), _MARK),
+    Set.CROSSING_FIXED: Schema((_ADDRESS,)),
+    Set.OUTER_PORTS: Schema((_DEVICE,)),
+}
+
+
+def _gate(bit: int, also_clear: int = 0) -> str:
+    keep = ~(bit | also_clear) & 0xFFFF_FFFF
+    return f"meta mark & {bit:#x} == 0 accept; meta mark set meta mark & {keep:#x}"
+
+
+def _chains(options: RuleOptions) -> str:
+    scope = f"meta mark & {nat.SCOPE_MASK:#x}"
+    flags = "fully-random" if options.random_fully else ""
+    dnat = f"{_gate(nat.DNAT_GATE)}; dnat ip to ip daddr map @floating_to_fixed"
+    # mark_scope has no gate. It runs before iptables' marking, which overrides it,
+    # and covers the moment when a starting stock agent filters but does not yet mark.
+    # A packet that iptables itself translated reaches guard_scope with the DNAT gate.
+    return f"""
+chain mark_scope {{
+    type filter hook prerouting priority -160;
+    meta mark set meta nfproto . iifname map @port_scope
+    ct direction reply ct mark != 0 meta mark set ct mark
+    meta mark set ip daddr map @crossing_floating
+}}
+chain guard_scope {{
+    type filter hook forward priority 10;
+    {_gate(nat.FORWARD_GATE, also_clear=nat.DNAT_GATE)}
+    ct direction reply accept
+    ct mark set {scope}
+    meta nfproto . oifname . {scope} @allowed_exits accept
+    ip saddr @crossing_fixed oifname @outer_ports accept
+    ct status expected accept
+    meta nfproto . oifname @guarded_exits drop
+}}
+chain translate_arriving {{
+    type nat hook prerouting priority -90;
+    {dnat}
+}}
+chain translate_local {{
+    type nat hook output priority -90;
+    {dnat}
+}}
+chain translate_leaving {{
+    type nat hook postrouting priority 110;
+    {_gate(nat.SNAT_GATE)}
+    snat ip to ip saddr map @fixed_to_floating {flags}
+    oifname "qg-*" {scope} @routed_scope accept
+    oifname "qg-*" snat ip to meta nfproto map @gateway_source {flags}
+    ct status dnat meta mark & 0xffff != {options.ingress_mark:#x} \\
+        snat ip to meta nfproto map @hairpin_source {flags}
+}}
+"""
+
+
+def render(change: TableChange, options: RuleOptions) -> str:
+    for name in (*change.flush, *change.delete, *change.add):
+        if name not in SCHEMAS:
+            raise ValueError(f"{name!r} is not one of our sets")
+    lines = []
+    if change.rebuild:
+        sets = "\n".join(schema.declare(name) for name, schema in SCHEMAS.items())
+        lines.append(f"{DELETE_TABLE}table {_OURS} {{\n{sets}{_chains(options)}}}")
+    for name in change.flush:
+        lines.append(f"flush {'map' if SCHEMAS[name].value else 'set'} {_OURS} {name}")
+    for name, keys in change.delete.items():
+        if keys:
+            lines.append(_elements("delete", name, map(SCHEMAS[name].show_key, keys)))
+    for name, elements in change.add.items():
+        if elements:
+            shown = map(SCHEMAS[name].show_element, elements, elements.values())
+            lines.append(_elements("add", name, shown))
+    return "\n".join(lines) + "\n"
+
+
+def _elements(verb: str, name: str, shown: Iterable[str]) -> str:
+    return f"{verb} element {_OURS} {name} {{ {', '.join(shown)} }}"

@@ -1,0 +1,102 @@
+"""Addresses as packed bytes: what netlink carries, and far cheaper than ipaddress."""
+
+import socket
+from collections.abc import Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Prefix(NamedTuple):
+    network: bytes
+    length: int
+
+    def __str__(self) -> str:
+        return f"{show(self.network)}/{self.length}"
+
+
+DEFAULT_V4 = Prefix(bytes(4), 0)
+DEFAULT_V6 = Prefix(bytes(16), 0)
+
+
+def version(address: bytes) -> int:
+    return 4 if len(address) == 4 else 6
+
+
+def family(address: bytes) -> int:
+    if len(address) == 4:
+        return socket.AF_INET
+    if len(address) == 16:
+        return socket.AF_INET6
+    raise ValueError(f"an IP address has 4 or 16 bytes, not {len(address)}")
+
+
+def show(address: bytes) -> str:
+    return socket.inet_ntop(family(address), address)
+
+
+def parse_address(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("is missing" if text is None else "is not text")
+    try:
+        return socket.inet_pton(
+            socket.AF_INET6 if ":" in text else socket.AF_INET, text
+        )
+    except (OSError, ValueError):
+        raise ValueError("is not an IP address") from None
+
+
+def parse_prefix(text: object) -> Prefix:
+    if not isinstance(text, str):
+        raise ValueError("is missing" if text is None else "is not text")
+    address_text, slash, digits = text.partition("/")
+    address = parse_address(address_text)
+    if not slash:
+        return host_prefix(address)
+    length = _LENGTHS.get(digits)
+    if length is None or length > len(address) * 8:
+        raise ValueError("has an impossible prefix length")
+    prefix = prefix_of(address, length)
+    if prefix.network != address:
+        raise ValueError(f"has host bits set (its network is {prefix})")
+    return prefix
+
+
+_LENGTHS = {str(length): length for length in range(129)}
+
+
+def host_prefix(address: bytes) -> Prefix:
+    return Prefix(address, len(address) * 8)
+
+
+def prefix_of(address: bytes, length: int) -> Prefix:
+    host_bits = len(address) * 8 - length
+    network = int.from_bytes(address) >> host_bits << host_bits
+    return Prefix(network.to_bytes(len(address)), length)
+
+
+def contains(prefix: Prefix, address: bytes) -> bool:
+    same_family = len(address) == len(prefix.network)
+    return same_family and prefix_of(address, prefix.length) == prefix
+
+
+def is_link_local_v6(address: bytes) -> bool:
+    return len(address) == 16 and address[0] == 0xFE and address[1] & 0xC0 == 0x80
+
+
+class PrefixTable(Generic[T]):
+    """Longest-prefix match, at one dictionary look-up per length in use."""
+
+    def __init__(self, entries: Iterable[tuple[Prefix, T]]) -> None:
+        self._values = dict(entries)
+        self._shapes = sorted(
+            {(len(network), length) for network, length in self._values}, reverse=True
+        )
+
+    def get(self, address: bytes) -> T | None:
+        for size, length in self._shapes:
+            if size == len(address):
+                value = self._values.get(prefix_of(address, length))
+                if value is not None:
+                    return value
+        return None

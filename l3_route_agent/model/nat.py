@@ -1,0 +1,96 @@
+"""The contents of our nftables sets: NAT and address scopes."""
+
+from enum import StrEnum
+
+from l3_route_agent.model import ip
+from l3_route_agent.model.kernel import Elements
+from l3_route_agent.model.payload import PayloadError
+from l3_route_agent.model.router import Router
+
+# iptables sets these mark bits, and our rules act only on packets that carry them.
+DNAT_GATE = 0x8000_0000
+SNAT_GATE = 0x4000_0000
+FORWARD_GATE = 0x2000_0000
+SCOPE_MASK = 0x1FFF_0000
+_FIRST_SCOPE_MARK = 1024 << 16
+
+
+class Set(StrEnum):
+    FLOATING_TO_FIXED = "floating_to_fixed"
+    FIXED_TO_FLOATING = "fixed_to_floating"
+    GATEWAY_SOURCE = "gateway_source"
+    HAIRPIN_SOURCE = "hairpin_source"
+    PORT_SCOPE = "port_scope"
+    GUARDED_EXITS = "guarded_exits"
+    ALLOWED_EXITS = "allowed_exits"
+    ROUTED_SCOPE = "routed_scope"
+    CROSSING_FLOATING = "crossing_floating"
+    CROSSING_FIXED = "crossing_fixed"
+    OUTER_PORTS = "outer_ports"
+
+
+# These hold an element per floating IP; the others are small.
+ADDRESS_SETS = frozenset(
+    {
+        Set.FLOATING_TO_FIXED,
+        Set.FIXED_TO_FLOATING,
+        Set.CROSSING_FLOATING,
+        Set.CROSSING_FIXED,
+    }
+)
+
+
+def nat_elements(router: Router) -> Elements:
+    elements: Elements = {name: {} for name in Set}
+    for floating_ip in router.floating_ips:
+        floating, fixed = floating_ip.address, floating_ip.fixed_address
+        elements[Set.FLOATING_TO_FIXED][floating] = fixed
+        elements[Set.FIXED_TO_FLOATING].setdefault(fixed, floating)
+    fixed_ips = router.gateway.fixed_ips if router.gateway else ()
+    if source := next((a for a, _ in fixed_ips if ip.version(a) == 4), None):
+        elements[Set.HAIRPIN_SOURCE][4] = source
+        if router.snat:
+            elements[Set.GATEWAY_SOURCE][4] = source
+    _add_scopes(router, elements)
+    return elements
+
+
+def _add_scopes(router: Router, elements: Elements) -> None:
+    marks = _scope_marks(router)
+    gateway = router.gateway
+    outer_scope = gateway.scope(4) if gateway else None
+    crossing = [f for f in router.floating_ips if f.fixed_scope != outer_scope]
+    for port in router.ports:
+        for version in {ip.version(address) for address, _ in port.fixed_ips}:
+            mark = marks[port.scope(version)]
+            elements[Set.PORT_SCOPE][version, port.device] = mark
+            if crossing and version == 4 and port.scope(4) == outer_scope:
+                elements[Set.OUTER_PORTS][port.device] = None
+            # Any scope may leave by the gateway, once SNAT hides it.
+            if not (port is gateway and version == 4 and router.snat):
+                elements[Set.GUARDED_EXITS][version, port.device] = None
+                elements[Set.ALLOWED_EXITS][version, port.device, mark] = None
+    if outer_scope and router.snat:
+        elements[Set.ROUTED_SCOPE][marks[outer_scope]] = None
+    for _, floating, fixed, scope in crossing:
+        elements[Set.CROSSING_FLOATING][floating] = marks[scope]
+        elements[Set.CROSSING_FIXED][fixed] = None
+
+
+def _scope_marks(router: Router) -> dict[str | None, int]:
+    """Numbers scopes as a newly started stock agent would.
+
+    Our verdicts never depend on a stored mark, so renumbering is free for us.
+    Stock's do, and after a hand-back it finds the connection marks that it expects.
+    """
+    gateways = [router.gateway] if router.gateway else []
+    met = [None, *(port.scope(4) for port in gateways if router.snat)]
+    met += (s for port in (*router.interfaces, *gateways) for _, s in port.scopes)
+    met += (floating_ip.fixed_scope for floating_ip in router.floating_ips)
+    marks = {
+        scope: _FIRST_SCOPE_MARK + (number << 16)
+        for number, scope in enumerate(dict.fromkeys(met))
+    }
+    if max(marks.values()) > SCOPE_MASK:
+        raise PayloadError(f"it has {len(marks):,} address scopes, too many to mark")
+    return marks

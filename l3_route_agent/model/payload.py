@@ -1,0 +1,279 @@
+"""Reads one router of a ``sync_routers`` reply.
+
+A malformed route or floating IP becomes a Problem. Anything else that is
+malformed refuses the whole payload: leaving a port out would unplug it.
+"""
+
+import re
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from l3_route_agent.model import ip, names
+from l3_route_agent.model.router import (
+    ExtraRoute,
+    FixedIp,
+    FloatingIp,
+    Port,
+    Problem,
+    Router,
+    Subnet,
+)
+
+MAX_ROUTES = 50_000
+MAX_FLOATING_IPS = 10_000
+MAX_PORTS = 1_000
+
+_MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}", re.IGNORECASE)
+_RA_MODES = (None, "slaac", "dhcpv6-stateless", "dhcpv6-stateful")
+# Neutron's placeholder for a subnet that waits for prefix delegation.
+_UNDELEGATED = ip.Prefix(bytes(16), 64)
+
+_ESCAPER = reprlib.Repr()
+_ESCAPER.maxstring = 60
+_quote = _ESCAPER.repr
+
+T = TypeVar("T")
+
+
+class PayloadError(ValueError):
+    """The payload cannot be understood, or is past a limit."""
+
+
+def parse_router(payload: object) -> Router:
+    try:
+        return _router(_mapping(payload))
+    except ValueError as error:
+        raise PayloadError(str(error)) from None
+
+
+def _router(raw: Mapping[str, Any]) -> Router:
+    raw_routes = _field(raw, "routes", _sequence)
+    raw_floating_ips = _field(raw, "_floatingips", _sequence)
+    raw_interfaces = _field(raw, "_interfaces", _sequence)
+    raw_gateway = raw.get("gw_port")
+    for count, limit, what in (
+        (len(raw_routes), MAX_ROUTES, "routes"),
+        (len(raw_floating_ips), MAX_FLOATING_IPS, "floating IPs"),
+        (len(raw_interfaces) + bool(raw_gateway), MAX_PORTS, "ports"),
+    ):
+        if count > limit:
+            raise ValueError(f"it has {count:,} {what}; the limit is {limit:,}")
+
+    gateway = _port(raw_gateway, names.GATEWAY_PREFIX) if raw_gateway else None
+    interfaces = tuple(_port(port, names.INTERNAL_PREFIX) for port in raw_interfaces)
+    if len({port.device for port in interfaces}) < len(interfaces):
+        raise ValueError("two of its interfaces would have the same device name")
+
+    problems: list[Problem] = []
+    return Router(
+        id=_field(raw, "id", _uuid),
+        gateway=gateway,
+        interfaces=interfaces,
+        snat=_field(raw, "enable_snat", _true_unless_false),
+        floating_ips=_floating_ips(raw_floating_ips, gateway, problems),
+        routes=_routes(raw_routes, problems),
+        port_forwarding_addresses=_field(raw, "port_forwardings_fip_set", _host_set),
+        reported_statuses={
+            item["id"]: item.get("status")
+            for item in raw_floating_ips
+            if isinstance(item, dict) and isinstance(item.get("id"), str)
+        },
+        problems=tuple(problems),
+    )
+
+
+def _routes(raws: Sequence[Any], problems: list[Problem]) -> tuple[ExtraRoute, ...]:
+    routes = []
+    for raw in raws:
+        try:
+            destination = _field(_mapping(raw), "destination", ip.parse_prefix)
+            nexthop = _field(raw, "nexthop", ip.parse_address)
+        except ValueError as error:
+            problems.append(Problem(f"route {_quote(raw)}", str(error)))
+        else:
+            routes.append(ExtraRoute(destination, nexthop))
+    return tuple(routes)
+
+
+def _floating_ips(
+    raws: Sequence[Any], gateway: Port | None, problems: list[Problem]
+) -> tuple[FloatingIp, ...]:
+    parsed = []
+    for raw in raws:
+        try:
+            parsed.append(
+                FloatingIp(
+                    id=_field(_mapping(raw), "id", _text),
+                    address=_field(raw, "floating_ip_address", _unicast_v4),
+                    fixed_address=_field(raw, "fixed_ip_address", _unicast_v4),
+                    fixed_scope=_field(raw, "fixed_ip_address_scope", _optional_text),
+                )
+            )
+        except ValueError as error:
+            label = raw.get("id") if isinstance(raw, dict) else raw
+            problems.append(Problem(floating_ip_subject(label), str(error)))
+
+    accepted = []
+    taken = {fixed.address for fixed in gateway.fixed_ips} if gateway else set()
+    # Sorted, so that a clash has the same winner whatever order the server used.
+    for floating_ip in sorted(parsed, key=lambda item: item.id):
+        if gateway is None:
+            cause = "the router has no gateway"
+        elif floating_ip.address in taken:
+            cause = f"the router already uses {ip.show(floating_ip.address)}"
+        else:
+            taken.add(floating_ip.address)
+            accepted.append(floating_ip)
+            continue
+        problems.append(Problem(floating_ip_subject(floating_ip.id), cause))
+    return tuple(accepted)
+
+
+def floating_ip_subject(floating_ip_id: object) -> str:
+    return f"floating IP {_quote(floating_ip_id)}"
+
+
+def _port(value: object, device_prefix: str) -> Port:
+    label = value.get("id") if isinstance(value, dict) else value
+    try:
+        raw = _mapping(value)
+        port_id = _field(raw, "id", _uuid)
+        subnets = _subnets(raw, "subnets")
+        fixed_ips = [
+            _fixed_ip(_mapping(item), subnets)
+            for item in _field(raw, "fixed_ips", _sequence)
+        ]
+        return Port(
+            id=port_id,
+            device=names.device(device_prefix, port_id),
+            mac=_field(raw, "mac_address", _mac),
+            mtu=_field(raw, "mtu", _mtu),
+            enabled=_field(raw, "admin_state_up", _true_unless_false),
+            fixed_ips=tuple(f for f in fixed_ips if ip.prefix_of(*f) != _UNDELEGATED),
+            subnets=subnets,
+            other_prefixes=tuple(s.prefix for s in _subnets(raw, "extra_subnets")),
+            scopes=_field(raw, "address_scopes", _scopes),
+        )
+    except ValueError as error:
+        raise ValueError(f"port {_quote(label)}: {error}") from None
+
+
+def _fixed_ip(raw: Mapping[str, Any], subnets: Sequence[Subnet]) -> FixedIp:
+    address = _field(raw, "ip_address", ip.parse_address)
+    length = raw.get("prefixlen")
+    if length is None:
+        lengths = (s.prefix.length for s in subnets if ip.contains(s.prefix, address))
+        length = next(lengths, len(address) * 8)
+    if type(length) is not int or not 0 <= length <= len(address) * 8:
+        raise ValueError(f"prefixlen {_quote(length)} is impossible")
+    return FixedIp(address, length)
+
+
+def _subnets(port: Mapping[str, Any], key: str) -> tuple[Subnet, ...]:
+    subnets = (
+        Subnet(
+            prefix=_field(_mapping(raw), "cidr", ip.parse_prefix),
+            gateway=_field(raw, "gateway_ip", _optional_address),
+            ra_mode=_field(raw, "ipv6_ra_mode", _ra_mode),
+            nameservers=_field(raw, "dns_nameservers", _nameservers),
+        )
+        for raw in _field(port, key, _sequence)
+    )
+    return tuple(subnet for subnet in subnets if subnet.prefix != _UNDELEGATED)
+
+
+def _field(raw: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T:
+    value = raw.get(key)
+    try:
+        return parse(value)
+    except ValueError as error:
+        if value is None:
+            raise ValueError(f"{key} is missing") from None
+        raise ValueError(f"{key} {_quote(value)} {error}") from None
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{_quote(value)} is not an object")
+    return value
+
+
+def _sequence(value: object) -> Sequence[Any]:
+    if value is None:
+        return ()
+    if not isinstance(value, list | tuple | set):
+        raise ValueError("is not a list")
+    return tuple(value)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("is not text")
+    return value
+
+
+def _optional_text(value: object) -> str | None:
+    return None if value is None else _text(value) or None
+
+
+def _uuid(value: object) -> str:
+    text = _text(value).lower()
+    if not names.is_uuid(text):
+        raise ValueError("is not a UUID")
+    return text
+
+
+def _true_unless_false(value: object) -> bool:
+    if value is not None and not isinstance(value, bool):
+        raise ValueError("is neither true nor false")
+    return value is not False
+
+
+def _mac(value: object) -> bytes:
+    text = _text(value)
+    if not _MAC.fullmatch(text):
+        raise ValueError("is not a MAC address")
+    return bytes.fromhex(re.sub("[:-]", "", text))
+
+
+def _mtu(value: object) -> int | None:
+    if value is not None and (type(value) is not int or not 0 <= value < 2**31):
+        raise ValueError("is not an MTU")
+    return value or None
+
+
+def _optional_address(value: object) -> bytes | None:
+    return ip.parse_address(value) if value else None
+
+
+def _unicast_v4(value: object) -> bytes:
+    address = ip.parse_address(value)
+    if len(address) != 4 or address[0] in (0, 127) or 224 <= address[0] < 240:
+        raise ValueError("is not a unicast IPv4 address")
+    return address
+
+
+def _host_set(value: object) -> frozenset[bytes]:
+    return frozenset(ip.parse_prefix(item).network for item in _sequence(value))
+
+
+def _nameservers(value: object) -> tuple[bytes, ...]:
+    # The API also takes a zone (fe80::1%eth0), which means nothing on the wire.
+    texts = (_text(item).partition("%")[0] for item in _sequence(value))
+    return tuple(ip.parse_address(text) for text in texts)
+
+
+def _ra_mode(value: object) -> str | None:
+    mode = _optional_text(value)
+    if mode not in _RA_MODES:
+        raise ValueError("is not a router advertisement mode")
+    return mode
+
+
+def _scopes(value: object) -> tuple[tuple[int, str | None], ...]:
+    return tuple(
+        (int(version), _optional_text(scope))
+        for version, scope in _mapping(value or {}).items()
+        if version in (4, 6, "4", "6")
+    )

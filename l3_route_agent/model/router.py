@@ -1,0 +1,86 @@
+"""A router as Neutron describes it, checked and frozen."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from l3_route_agent.model.ip import Prefix
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of l3_agent.ini that shape a router."""
+
+    use_ipv6: bool = True
+    ipv6_gateway: bytes | None = None
+    use_veth: bool = False
+    userspace_datapath: bool = False
+    random_fully: bool = True
+    ingress_mark: int = 0x2
+
+
+class Problem(NamedTuple):
+    """Why one object is not in force. Safe to log: payload text is escaped."""
+
+    subject: str
+    cause: str
+
+
+class FixedIp(NamedTuple):
+    address: bytes
+    length: int
+
+
+@dataclass(frozen=True)
+class Subnet:
+    prefix: Prefix
+    gateway: bytes | None
+    ra_mode: str | None
+    nameservers: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Port:
+    id: str
+    device: str
+    mac: bytes
+    mtu: int | None
+    enabled: bool
+    fixed_ips: tuple[FixedIp, ...]
+    subnets: tuple[Subnet, ...]
+    other_prefixes: tuple[Prefix, ...]
+    scopes: tuple[tuple[int, str | None], ...]
+
+    def scope(self, ip_version: int) -> str | None:
+        return dict(self.scopes).get(ip_version)
+
+
+class FloatingIp(NamedTuple):
+    id: str
+    address: bytes
+    fixed_address: bytes
+    fixed_scope: str | None
+
+
+class ExtraRoute(NamedTuple):
+    destination: Prefix
+    nexthop: bytes
+
+
+@dataclass(frozen=True)
+class Router:
+    id: str
+    gateway: Port | None
+    interfaces: tuple[Port, ...]
+    snat: bool
+    floating_ips: tuple[FloatingIp, ...]
+    routes: tuple[ExtraRoute, ...]
+    port_forwarding_addresses: frozenset[bytes]
+    # What the server believes of every floating IP, malformed ones included.
+    reported_statuses: dict[str, str | None]
+    problems: tuple[Problem, ...]
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        """The ports to plug. A disabled gateway is the L2 agent's to cut off."""
+        enabled = tuple(port for port in self.interfaces if port.enabled)
+        return (*enabled, self.gateway) if self.gateway else enabled

@@ -1,0 +1,31 @@
+"""The status that each floating IP has earned."""
+
+from collections.abc import Container
+
+from l3_route_agent.model import ip
+from l3_route_agent.model.router import Router
+
+ACTIVE = "ACTIVE"
+DOWN = "DOWN"
+ERROR = "ERROR"
+
+
+def floating_ip_statuses(
+    router: Router, working_devices: Container[str], refused: Container[bytes]
+) -> dict[str, str]:
+    """ACTIVE needs both the gateway and the VM's interface to carry traffic."""
+    statuses = dict.fromkeys(router.reported_statuses, ERROR)
+    outside_works = router.gateway and router.gateway.device in working_devices
+    devices = ip.PrefixTable(
+        (ip.prefix_of(*fixed), port.device)
+        for port in router.interfaces
+        for fixed in port.fixed_ips
+    )
+    for floating_ip in router.floating_ips:
+        if floating_ip.address not in refused:
+            device = devices.get(floating_ip.fixed_address)
+            inside_works = device is None or device in working_devices
+            statuses[floating_ip.id] = (
+                ACTIVE if outside_works and inside_works else DOWN
+            )
+    return statuses

@@ -1,0 +1,1 @@
+"""Router ports in Open vSwitch."""

@@ -1,0 +1,1 @@
+"""Desired and observed state in, changes out. No I/O."""

@@ -1,0 +1,140 @@
+"""Which ports to plug, mend and unplug."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from l3_route_agent.model import names
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import BridgePort, Link, Observed
+from l3_route_agent.model.router import Port
+
+
+class LinkSetting(NamedTuple):
+    """A device's wanted state. It is brought up, and an MTU of 0 is left alone."""
+
+    name: str
+    mac: bytes
+    mtu: int
+
+
+@dataclass
+class Plugging:
+    """Steps, in the order of the fields."""
+
+    # OVS makes a lost internal device again only for a new row.
+    drop_rows: list[str] = field(default_factory=list)
+    drop_links: list[str] = field(default_factory=list)
+    create_veths: list[str] = field(default_factory=list)
+    write_rows: list[BridgePort] = field(default_factory=list)
+    move_in: list[str] = field(default_factory=list)
+    configure: list[LinkSetting] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass
+class Unplugging:
+    rows: list[str]
+    links: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.rows or self.links)
+
+
+def row_name(device: str, is_veth: bool) -> str:
+    return names.veth_peer(device) if is_veth else device
+
+
+def lost_devices(
+    desired: Desired, observed: Observed, rows: Mapping[str, BridgePort]
+) -> frozenset[str]:
+    """Wanted devices that are missing, down or off the bridge."""
+    return frozenset(
+        port.device
+        for port in desired.router.ports
+        if not (link := observed.links.get(port.device))
+        or not link.up
+        or port.device in observed.stranded
+        or row_name(link.name, link.is_veth) not in rows
+    )
+
+
+def wired_devices(observed: Observed, rows: Mapping[str, BridgePort]) -> frozenset[str]:
+    return frozenset(
+        link.name
+        for link in observed.links.values()
+        if (row := rows.get(row_name(link.name, link.is_veth))) and row.wired
+    )
+
+
+def plan_plugging(
+    desired: Desired,
+    observed: Observed,
+    rows: Mapping[str, BridgePort],
+    leave_alone: frozenset[str] = frozenset(),
+) -> Plugging:
+    plugging = Plugging()
+    for port in desired.router.ports:
+        if port.device not in leave_alone:
+            _plan_port(port, desired, observed, rows, plugging)
+    return plugging
+
+
+def _plan_port(
+    port: Port,
+    desired: Desired,
+    observed: Observed,
+    rows: Mapping[str, BridgePort],
+    plugging: Plugging,
+) -> None:
+    device = port.device
+    link = observed.links.get(device)
+    stranded = device in observed.stranded
+    if link and not link.is_veth and (stranded or device not in rows):
+        # A userspace datapath leaves its old tap behind, and no longer reads it.
+        plugging.drop_links.append(device)
+        link = None
+
+    # A working port keeps its form when ovs_use_veth changes.
+    is_veth = link.is_veth if link else desired.settings.use_veth
+    row = rows.get(row_name(device, is_veth))
+    if link is None:
+        if row and not (stranded and not is_veth):
+            plugging.drop_rows.append(row.name)
+            row = None
+        if (other_form := row_name(device, not is_veth)) in rows:
+            plugging.drop_rows.append(other_form)
+        (plugging.create_veths if is_veth else plugging.move_in).append(device)
+
+    mac = port.mac.hex(":")
+    if row is None or (row.port_id, row.mac) != (port.id, mac):
+        name = row_name(device, is_veth)
+        plugging.write_rows.append(BridgePort(name, port.id, mac, desired.router.id))
+    if link is None or not _is_configured(link, port):
+        plugging.configure.append(LinkSetting(device, port.mac, port.mtu or 0))
+
+
+def _is_configured(link: Link, port: Port) -> bool:
+    mtu_holds = not port.mtu or (
+        link.mtu == port.mtu and link.peer_mtu in (None, port.mtu)
+    )
+    return link.up and link.mac == port.mac and mtu_holds
+
+
+def plan_unplugging(
+    router_id: str,
+    keep: frozenset[str],
+    links: Mapping[str, Link],
+    rows: Mapping[str, BridgePort],
+) -> Unplugging:
+    """Every port of the router but the devices to keep, with or without a device."""
+    stale = [link for link in links.values() if link.name not in keep]
+    kept_rows = keep | {names.veth_peer(device) for device in keep}
+    stale_rows = {row_name(link.name, link.is_veth) for link in stale}
+    stale_rows.update(row.name for row in rows.values() if row.router_id == router_id)
+    return Unplugging(
+        rows=sorted(name for name in stale_rows - kept_rows if name in rows),
+        links=sorted(link.name for link in stale),
+    )
