@@ -1,0 +1,107 @@
+"""Build a router on a real Neutron stack, and show packets crossing it."""
+
+import argparse
+import shlex
+import signal
+import time
+
+from functional.sandbox import config, processes, seal
+from functional.sandbox.assertions import ConnectivityAssertions
+from functional.sandbox.cloud import Cloud
+from functional.sandbox.stack import Stack, router_namespace
+from functional.sandbox.waiting import wait_until
+
+_BEHIND_APPLIANCE = "10.200.7.1"
+_EXTRA_PREFIXES = [f"10.200.{number}.0/24" for number in range(100)]
+_STARTED = time.monotonic()
+
+
+def say(line):
+    print(f"[{time.monotonic() - _STARTED:5.1f} s] {line}\n", end="", flush=True)
+
+
+def show_path(story, client, server, at, as_source):
+    ConnectivityAssertions().assertReaches(client, server, at=at, as_source=as_source)
+    say(f"  ok: {story}: calls {at}, is seen as {as_source}")
+
+
+def show_router(stack):
+    cloud = Cloud(stack)
+    say("Building a router, two subnets and two VMs through openstacksdk")
+    public = cloud.network("public", "198.18.0.0/24", external=True)
+    front = cloud.network("front", "10.0.1.0/24")
+    back = cloud.network("back", "10.0.2.0/24")
+    router = cloud.router("demo", front, back, gateway=public)
+    web, appliance = cloud.vm("web", front), cloud.vm("appliance", back)
+    outside = cloud.physical_host("outside", public, "198.18.0.1/24")
+    wait_until(
+        lambda: stack.programmed_by_extension(router.id),
+        "the extension's nftables table to appear in the router",
+    )
+
+    say("Sending UDP and TCP")
+    gateway = cloud.gateway_address(router)
+    show_path("web to appliance", web, appliance, appliance.address(), web.address())
+    show_path("web to outside, by SNAT", web, outside, outside.address(), gateway)
+
+    say("Giving web a floating IP")
+    floating_ip = cloud.floating_ip(public, web)
+    floating = floating_ip.floating_ip_address
+    show_path("outside to web", outside, web, floating, outside.address())
+    show_path("web to outside", web, outside, outside.address(), floating)
+    cloud.wait_for_status(floating_ip, "ACTIVE")
+    say("  ok: the server lists it as ACTIVE")
+
+    say(f"Adding {len(_EXTRA_PREFIXES)} extra routes through the appliance")
+    appliance.add_address(f"{_BEHIND_APPLIANCE}/32", device="lo")
+    cloud.set_routes(router, *[(each, appliance.address()) for each in _EXTRA_PREFIXES])
+    show_path("web by an extra route", web, appliance, _BEHIND_APPLIANCE, web.address())
+
+    routes = router_namespace(router.id).run("ip", "route").splitlines()
+    say(f"The router's kernel holds {len(routes)} IPv4 routes:")
+    print(*(f"    {route}" for route in [*routes[:5], "..."]), sep="\n")
+    return router, web, outside
+
+
+def explain_how_to_join(router, web, outside):
+    inside = shlex.join(["sudo", *seal.join_command()])
+    client = shlex.join(
+        [
+            str(config.PREFIX / "bin/openstack"),
+            *("--os-auth-type", "none", "--os-endpoint", config.API_URL),
+        ]
+    )
+    print(
+        f"""
+The stack stays up until you press Ctrl-C. In another terminal:
+
+    inside() {{ {inside} "$@"; }}
+    openstack() {{ inside {client} "$@"; }}
+
+    openstack router show demo
+    openstack floating ip list
+    inside ip netns exec {router_namespace(router.id)} nft list ruleset
+    inside ip netns exec {web} ping -c 3 {outside.address()}
+    inside tail {processes.LOGS}/neutron-l3-agent.log
+""",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tools/demo", description=__doc__)
+    parser.add_argument(
+        "--keep", action="store_true", help="leave the stack up until Ctrl-C"
+    )
+    keep = parser.parse_args().keep
+    say("Starting a private Neutron stack, sealed off from this machine's network")
+    stack = Stack(progress=lambda line: say(f"  {line}")).start()
+    built = show_router(stack)
+    say("Every packet went where it should.")
+    if keep:
+        explain_how_to_join(*built)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Ask the Neutron server what it would tell the L3 agent."""
+
+import functools
+
+import oslo_messaging
+from oslo_config import cfg
+
+from functional.sandbox import config, seal
+
+_L3_TOPIC = "q-l3-plugin"
+_AGENT_TOPICS = (_L3_TOPIC, "q-plugin", "q-reports-plugin")
+_CONTEXT = {"is_admin": True, "roles": ["admin"]}
+
+
+class ServerRpc:
+    def server_answers(self):
+        try:
+            for topic in _AGENT_TOPICS:
+                self._call(topic, "oslo_rpc_server_ping", timeout=0.5)
+        except oslo_messaging.MessagingTimeout:
+            return False
+        return True
+
+    def sync_routers(self, router_ids):
+        return self._call(
+            _L3_TOPIC, "sync_routers", host=seal.HOSTNAME, router_ids=router_ids
+        )
+
+    def _call(self, topic, method, timeout=60, **arguments):
+        target = oslo_messaging.Target(exchange="neutron", topic=topic, version="1.0")
+        client = oslo_messaging.get_rpc_client(self._transport, target, timeout=timeout)
+        return client.call(_CONTEXT, method, **arguments)
+
+    @functools.cached_property
+    def _transport(self):
+        options = cfg.ConfigOpts()
+        options([], default_config_files=[], default_config_dirs=[])
+        return oslo_messaging.get_rpc_transport(options, url=config.TRANSPORT_URL)

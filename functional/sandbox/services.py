@@ -1,0 +1,142 @@
+"""How each service of the stack is started, and how to tell that it is ready."""
+
+import http.client
+import socket
+import time
+
+import pymysql
+
+from functional.sandbox import config, seal
+from functional.sandbox.processes import Daemon, run
+
+_DATABASE_FILES = seal.STATE / "mariadb"
+_BROKER_FILES = seal.STATE / "rabbitmq"
+_MARIADB_OPTIONS = ("--no-defaults", f"--datadir={_DATABASE_FILES}")
+
+
+def _neutron(program, own_file, prefix=config.PREFIX):
+    return [
+        prefix / "bin" / program,
+        *("--config-file", config.COMMON_FILE, "--config-file", own_file),
+    ]
+
+
+def _listens(family, address):
+    with socket.socket(family) as client:
+        return client.connect_ex(address) == 0
+
+
+def database():
+    return Daemon(
+        "mariadb",
+        [
+            "mariadbd",
+            *_MARIADB_OPTIONS,
+            f"--socket={config.DATABASE_SOCKET}",
+            "--user=root",
+            "--skip-networking",
+            "--skip-grant-tables",
+            "--innodb-flush-log-at-trx-commit=0",
+        ],
+        ready=lambda: _listens(socket.AF_UNIX, str(config.DATABASE_SOCKET)),
+    )
+
+
+def create_database_files():
+    run("mariadb-install-db", *_MARIADB_OPTIONS, "--skip-test-db")
+
+
+def create_schema():
+    with pymysql.connect(unix_socket=str(config.DATABASE_SOCKET), user="root") as db:
+        db.cursor().execute("CREATE DATABASE neutron CHARACTER SET utf8")
+    command = _neutron("neutron-db-manage", config.SERVER_FILE)
+    run(*command, "upgrade", "heads", timeout=300)
+
+
+def broker():
+    _BROKER_FILES.mkdir()
+    (_BROKER_FILES / "plugins").write_text("[].\n")
+    # RabbitMQ 4 turns off, by default, the kind of queue that oslo.messaging uses.
+    (_BROKER_FILES / "advanced.config").write_text(
+        "[{rabbit, [{permit_deprecated_features, "
+        "#{transient_nonexcl_queues => true}}]}]."
+    )
+    return Daemon(
+        "rabbitmq",
+        ["/usr/lib/rabbitmq/bin/rabbitmq-server"],
+        environment={
+            "HOME": _BROKER_FILES,
+            "RABBITMQ_CONF_ENV_FILE": _BROKER_FILES / "none.conf",
+            "RABBITMQ_CONFIG_FILE": _BROKER_FILES / "none",
+            "RABBITMQ_ADVANCED_CONFIG_FILE": _BROKER_FILES / "advanced.config",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": _BROKER_FILES / "plugins",
+            "RABBITMQ_MNESIA_BASE": _BROKER_FILES / "mnesia",
+            "RABBITMQ_LOG_BASE": _BROKER_FILES,
+            "RABBITMQ_LOGS": "-",
+            "RABBITMQ_NODENAME": "rabbit@localhost",
+            # Erlang's idle schedulers spin, which starves the rest on few cores.
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
+                "+sbwt none +sbwtdcpu none +sbwtdio none"
+            ),
+        },
+        ready=lambda: _listens(socket.AF_INET, ("127.0.0.1", config.BROKER_PORT)),
+    )
+
+
+def _api_answers():
+    connection = http.client.HTTPConnection("127.0.0.1", config.API_PORT, timeout=120)
+    try:
+        connection.request("GET", "/v2.0/networks")
+        return connection.getresponse().status == http.HTTPStatus.OK
+    except ConnectionError:
+        return False
+    finally:
+        connection.close()
+
+
+def api():
+    return Daemon(
+        "neutron-api",
+        [
+            config.PREFIX / "bin/uwsgi",
+            *("--http-socket", f"127.0.0.1:{config.API_PORT}"),
+            *("--module", "neutron.wsgi.api:application"),
+            *("--set", f"start-time={int(time.time())}"),
+            *("--threads", 4),
+            # It closes each connection, and clients must not try to reuse one.
+            *("--add-header", "Connection: close"),
+            *("--buffer-size", 65535),
+            "--lazy-apps",
+            "--need-app",
+            "--die-on-term",
+        ],
+        environment={
+            "OS_NEUTRON_CONFIG_DIR": config.ETC,
+            "OS_NEUTRON_CONFIG_FILES": (
+                f"{config.COMMON_FILE.name};{config.SERVER_FILE.name}"
+            ),
+        },
+        ready=_api_answers,
+    )
+
+
+def rpc_server(client):
+    command = _neutron("neutron-rpc-server", config.SERVER_FILE)
+    return Daemon("neutron-rpc-server", command, ready=client.server_answers)
+
+
+def _agent(name, command, ready_line):
+    agent = Daemon(name, command, ready=lambda: ready_line in agent.log())
+    return agent
+
+
+def l2_agent():
+    name = "neutron-openvswitch-agent"
+    command = _neutron(name, config.L2_AGENT_FILE)
+    return _agent(name, command, "Agent rpc_loop - iteration:0 completed")
+
+
+def l3_agent(prefix):
+    name = "neutron-l3-agent"
+    command = _neutron(name, config.L3_AGENT_FILE, prefix)
+    return _agent(name, command, "L3 agent started")
