@@ -8,10 +8,10 @@ from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.router import Router
 
 # iptables sets these mark bits, and our rules act only on packets that carry them.
-DNAT_GATE = 0x8000_0000
-SNAT_GATE = 0x4000_0000
-FORWARD_GATE = 0x2000_0000
-SCOPE_MASK = 0x1FFF_0000
+DNAT_GATE = 0x4000_0000
+SNAT_GATE = 0x2000_0000
+FORWARD_GATE = 0x1000_0000
+SCOPE_MASK = 0x0FFF_0000
 _FIRST_SCOPE_MARK = 1024 << 16
 
 
