@@ -1,6 +1,7 @@
 """Build a router on a real Neutron stack, and show packets crossing it."""
 
 import argparse
+import logging
 import shlex
 import signal
 import time
@@ -94,6 +95,8 @@ def main():
         "--keep", action="store_true", help="leave the stack up until Ctrl-C"
     )
     keep = parser.parse_args().keep
+    # Its advice on queue types is for production brokers.
+    logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
     say("Starting a private Neutron stack, sealed off from this machine's network")
     stack = Stack(progress=lambda line: say(f"  {line}")).start()
     built = show_router(stack)

@@ -1,0 +1,1 @@
+"""Run by tools/test-packaging, once for each way of installing."""
