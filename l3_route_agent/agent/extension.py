@@ -92,8 +92,8 @@ def _find_obstacle(conf: Any) -> str | None:
         )
     except (daemon.FailedToDropPrivileges, OSError) as error:
         return (
-            f"its privileged daemon cannot run ({error}). Copy l3-route-agent.filters "
-            "into a folder that filters_path names in rootwrap.conf, put the folder of "
-            "privsep-helper in exec_dirs, and check [agent] root_helper and sudoers."
+            f"its privileged daemon cannot run ({error}). Check [agent] root_helper "
+            "and sudoers. In rootwrap.conf, exec_dirs must lead to the privsep-helper "
+            "of this Python environment, and filters_path to l3-route-agent.filters."
         )
     return None

@@ -1,0 +1,55 @@
+"""Runs the benchmarks, each contender in a sandbox of its own."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+
+
+def measure(module, *arguments):
+    sealed = [sys.executable, "-m", "functional.sandbox.seal", sys.executable]
+    command = [*sealed, "-m", f"benchmarks.{module}", *map(str, arguments)]
+    return json.loads(
+        subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    )
+
+
+def progress(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+def updates(options):
+    samples = {"stock": [], "ours": []}
+    for run in range(1, options.runs + 1):
+        # In turns, so that a busy moment does not fall on one contender alone.
+        for contender, results in samples.items():
+            progress(f"Run {run} of {options.runs}: {contender}")
+            results.append(measure("updates", contender))
+    print(f"{'Median, payload to kernel':<30}{'stock':>12}{'ours':>12}{'ratio':>9}")
+    for work in samples["ours"][0]:
+        stock, ours = (
+            statistics.median(result[work] for result in results)
+            for results in samples.values()
+        )
+        print(f"{work:<30}{stock:>10.4f} s{ours:>10.4f} s{stock / ours:>8.1f}x")
+
+
+def watching(options):
+    progress(f"Building {options.routers} routers, and leaving them idle")
+    for name, value in measure("watching", options.routers).items():
+        print(f"{name:<50}{value:>8.2f}")
+
+
+def main():
+    suites = {"updates": updates, "watching": watching}
+    parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=suites, default="updates")
+    parser.add_argument("--runs", type=int, default=3, help="for updates")
+    parser.add_argument("--routers", type=int, default=250, help="for watching")
+    options = parser.parse_args()
+    suites[options.suite](options)
+
+
+if __name__ == "__main__":
+    main()

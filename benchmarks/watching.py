@@ -1,0 +1,80 @@
+"""What drift repair costs and how soon it acts. Runs in a sandbox; prints JSON."""
+
+import json
+import random
+import sys
+import time
+
+import psutil
+
+from functional.node import agent, base, privileged_calls
+from functional.sandbox.waiting import wait_until
+from tests import payloads
+
+# Longer than a round of full comparisons.
+IDLE_SECONDS = 110
+EDITS = {
+    "a route": "ip route delete 172.16.0.0/28",
+    "an address": "ip address delete {address}/32 dev {gateway}",
+    "a NAT element": "nft flush map inet l3_route_agent floating_to_fixed",
+    "the whole ruleset": "nft flush ruleset",
+}
+
+
+def idle_router(number):
+    return payloads.router(
+        payloads.port(1000 + number, "10.1.0.1/24"),
+        gateway=payloads.port(2000 + number, "198.18.0.2/24"),
+        floating_ips=payloads.many_floating_ips(3, "198.18.0.50", "10.1.0.10"),
+        routes=payloads.many_routes(10, "10.1.0.9"),
+    )
+
+
+def processor_seconds(processes):
+    return sum(sum(process.cpu_times()[:4]) for process in processes)
+
+
+def seconds_to_repair(node, router, edit):
+    command = edit.format(
+        address="198.18.0.50", gateway=base.device_of(router["gw_port"], "qg-")
+    )
+    repairs = node.repairs
+    # Or each edit would fall at the same point between two polls.
+    time.sleep(random.uniform(0, 1))
+    began = time.perf_counter()
+    base.namespace_of(router).run(*command.split())
+    while node.repairs == repairs:
+        assert time.perf_counter() - began < 60, f"no repair after {command}"
+        time.sleep(0.005)
+    return time.perf_counter() - began
+
+
+def main(count):
+    server = agent.Server()
+    running = agent.Agent(server)
+    processes = [psutil.Process(), psutil.Process(privileged_calls.daemon_pid())]
+    routers = [idle_router(number) for number in range(count)]
+    for router in routers:
+        running.update(router)
+    wait_until(lambda: set(server.statuses.values()) == {"ACTIVE"}, "the statuses")
+    # The last announcements and link-local addresses are not idle work.
+    time.sleep(10)
+
+    before = processor_seconds(processes)
+    time.sleep(IDLE_SECONDS)
+    figures = {
+        "Idle cost, % of a core": (processor_seconds(processes) - before)
+        / IDLE_SECONDS
+        * 100,
+        "Threads in the agent and its daemon": sum(p.num_threads() for p in processes),
+    }
+    assert running.node.repairs == 0
+    for what, edit in EDITS.items():
+        samples = random.sample(routers, min(10, count))
+        slowest = max(seconds_to_repair(running.node, r, edit) for r in samples)
+        figures[f"Slowest of {len(samples)} repairs of {what}, s"] = slowest
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

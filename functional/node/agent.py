@@ -1,0 +1,162 @@
+"""A real L3 agent in this process, with real OVS, and payloads from the caller.
+
+It stands in for the server, which lets tests send what a server never would, and for
+the L2 agent, whose one job here is to put ports on their VLANs.
+"""
+
+import copy
+import functools
+import json
+import threading
+import uuid
+from unittest import mock
+
+from oslo_service import backend
+
+backend.init_backend(backend.BackendType.THREADING)
+
+from neutron.agent import l3_agent  # noqa: E402
+from neutron.agent.l3 import agent as stock_agent  # noqa: E402
+from neutron.agent.l3 import l3_agent_extensions_manager  # noqa: E402
+from neutron.common import config as common_config  # noqa: E402
+from neutron.conf.agent import common as agent_config  # noqa: E402
+from oslo_config import cfg  # noqa: E402
+
+from functional.sandbox import config, seal  # noqa: E402
+from functional.sandbox.ovs import OpenVSwitch  # noqa: E402
+from l3_route_agent import options  # noqa: E402
+
+BRIDGE = config.INTEGRATION_BRIDGE
+OURS = ("l3_route_agent",)
+STOCK = ()
+FILE_OPTIONS = [
+    f"--config-file={each}" for each in (config.COMMON_FILE, config.L3_AGENT_FILE)
+]
+_WITHOUT_A_SERVER = {
+    "DEFAULT": {
+        "transport_url": "fake:/",
+        "use_stderr": False,
+        "log_file": seal.STATE / "l3-agent.log",
+        "enable_metadata_proxy": False,
+    },
+    # Its thread would keep this process from ending.
+    "agent": {"check_child_processes_interval": 0},
+}
+
+
+@functools.cache
+def open_vswitch():
+    """Starts OVS and configures Neutron, once per process."""
+    ovs = OpenVSwitch().start()
+    ovs.add_bridge(BRIDGE)
+    config.write_ini(config.COMMON_FILE, config.common())
+    config.write_ini(
+        config.L3_AGENT_FILE, config.l3_agent(OURS, config.PREFIX), _WITHOUT_A_SERVER
+    )
+    l3_agent.register_opts(cfg.CONF)
+    l3_agent_extensions_manager.register_opts(cfg.CONF)
+    options.register(cfg.CONF)
+    common_config.init(FILE_OPTIONS)
+    agent_config.setup_logging()
+    agent_config.setup_privsep()
+    return ovs
+
+
+class Server:
+    """Answers the agent's RPC calls from `routers`. Set `failure` for an outage."""
+
+    def __init__(self):
+        self.routers = {}
+        self.statuses = {}
+        self.fetches = 0
+        self.failure = None
+
+    def get_host_ha_router_count(self, context):
+        return 0
+
+    def get_networks(self, context, filters=None, fields=None):
+        return []
+
+    def get_routers(self, context, router_ids):
+        self.fetches += 1
+        if self.failure:
+            raise self.failure
+        return [self.fetch(each) for each in router_ids if each in self.routers]
+
+    def update_floatingip_statuses(self, context, router_id, statuses):
+        if self.failure:
+            raise self.failure
+        self.statuses.update(statuses)
+
+    def fetch(self, router_id):
+        payload = json.loads(json.dumps(self.routers[router_id]))
+        for each in payload.get("_floatingips") or ():
+            if isinstance(each, dict) and each.get("id") in self.statuses:
+                each["status"] = self.statuses[each["id"]]
+        return payload
+
+
+class Agent(stock_agent.L3NATAgent):
+    def __init__(self, server, extensions=OURS):
+        self.ovs = open_vswitch()
+        self.server = server
+        self._one_update = threading.Lock()
+        cfg.CONF.set_override("extensions", list(extensions), "agent")
+        with mock.patch.object(stock_agent, "L3PluginApi", return_value=server):
+            super().__init__(cfg.CONF.host, cfg.CONF)
+            self.init_host()
+        threading.Thread(target=self._serve_queue, daemon=True).start()
+
+    @property
+    def node(self):
+        """The extension's shared parts; None if it is absent or has declined."""
+        nodes = (getattr(each.obj, "node", None) for each in self.l3_ext_manager)
+        return next(filter(None, nodes), None)
+
+    def update(self, payload, wire=True):
+        """Returns once the agent has processed it."""
+        self.server.routers[payload["id"]] = copy.deepcopy(payload)
+        self.process(self.server.fetch(payload["id"]))
+        if wire:
+            self.wire(payload)
+
+    def process(self, payload):
+        with self._one_update:
+            self._process_router_if_compatible(payload)
+
+    def remove(self, router_id):
+        self.server.routers.pop(router_id, None)
+        with self._one_update:
+            if not self._safe_router_removed(router_id):
+                raise AssertionError(f"the agent failed to delete router {router_id}")
+
+    def wire(self, payload):
+        present = set(self.ovs.ports(BRIDGE))
+        command = []
+        for port in filter(None, [*payload["_interfaces"], payload["gw_port"]]):
+            names = {prefix + port["id"][:11] for prefix in ("qr-", "qg-", "tap")}
+            for name in names & present:
+                tag = uuid.UUID(port["network_id"]).int
+                command += ["--", "set", "Port", name, f"tag={tag}"]
+                command += ["--", "clear", "Port", name, "vlan_mode", "trunks"]
+        if command:
+            self.ovs.vsctl(*command)
+
+    def halt(self):
+        """Leaves the routers as they are, like the end of an agent's process."""
+        with self._one_update:
+            self._exiting = True
+            if self.node:
+                self.node.stop()
+
+    def _start_keepalived_notifications_server(self):
+        """It is for HA routers, and never ends."""
+
+    def _serve_queue(self):
+        while not self._exiting:
+            self._process_update()
+
+    def _process_router_update(self, processor, update):
+        with self._one_update:
+            if not self._exiting:
+                super()._process_router_update(processor, update)

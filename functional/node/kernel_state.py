@@ -1,0 +1,67 @@
+"""A router's kernel state as the standard tools show it, apart from our readers."""
+
+import json
+import re
+
+from functional.node.agent import BRIDGE
+
+_SYSCTLS = r"forwarding$|accept_ra$|arp_|promote_secondaries|hash_policy|be_liberal"
+
+
+def snapshot(namespace, ovs):
+    """Comparable between two builds of the same router."""
+    sysctls = namespace.run("sysctl", "--all", "--pattern", _SYSCTLS)
+    return {
+        "links": {
+            link["ifname"]: (
+                *(link["address"], link["mtu"], "UP" in link["flags"]),
+                sorted((a["local"], a["prefixlen"]) for a in link["addr_info"]),
+            )
+            for link in namespace.ip("address")
+        },
+        "routes": routes(namespace),
+        "sysctls": sorted(sysctls.splitlines()),
+        "nftables": _sorted(_our_table(namespace)),
+        "iptables": sorted(iptables_rules(namespace) + iptables_rules(namespace, 6)),
+        "ovs": {
+            name: ovs.vsctl("get", "Interface", name, "type", "external_ids")
+            for name in ovs.ports(BRIDGE)
+            if name.startswith(("qr-", "qg-", "tap"))
+        },
+    }
+
+
+def routes(namespace):
+    return sorted(
+        line.strip()
+        for version in ("-4", "-6")
+        for line in namespace.run("ip", "-oneline", version, "route").splitlines()
+    )
+
+
+def iptables_rules(namespace, version=4):
+    saved = namespace.run("iptables-save" if version == 4 else "ip6tables-save")
+    return re.findall(r"^-A .*", saved, re.MULTILINE)
+
+
+def has_our_table(namespace):
+    return "l3_route_agent" in namespace.run("nft", "list", "tables")
+
+
+def connections(namespace):
+    return namespace.run("conntrack", "--dump").splitlines()
+
+
+def _our_table(namespace):
+    return json.loads(
+        namespace.run("nft", "-j", "list", "table", "inet", "l3_route_agent")
+    )
+
+
+def _sorted(value, key=None):
+    if isinstance(value, dict):
+        return {k: _sorted(v, k) for k, v in value.items() if k != "handle"}
+    if isinstance(value, list):
+        items = [_sorted(item) for item in value]
+        return sorted(items, key=json.dumps) if key == "elem" else items
+    return value

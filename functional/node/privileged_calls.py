@@ -1,0 +1,47 @@
+"""Watches, and can break, the agent's calls to our privileged daemon."""
+
+import os
+import signal
+import threading
+
+import fixtures
+import psutil
+
+from l3_route_agent.dataplane.context import privileged
+
+
+def daemon_pid():
+    """Ours is the privsep daemon in this sandbox that has our context."""
+    (pid,) = (
+        process.pid
+        for process in psutil.process_iter(["cmdline"])
+        if privileged.pypath in (process.info["cmdline"] or ())
+    )
+    return pid
+
+
+def kill_daemon():
+    channel = privileged.channel
+    os.kill(daemon_pid(), signal.SIGKILL)
+    channel.reader_thread.join(10)
+
+
+class PrivilegedCalls(fixtures.Fixture):
+    """`names` lists the calls that this thread makes; `before` runs ahead of each."""
+
+    def __init__(self, before=lambda number, name: None):
+        self.names = []
+        self._before = before
+
+    def _setUp(self):
+        thread = threading.current_thread()
+        channel_class = type(privileged.channel)
+        remote_call = channel_class.remote_call
+
+        def counted(channel, name, *arguments):
+            if threading.current_thread() is thread and name.startswith("l3_route_"):
+                self.names.append(name.rpartition(".")[2])
+                self._before(len(self.names), self.names[-1])
+            return remote_call(channel, name, *arguments)
+
+        self.useFixture(fixtures.MockPatchObject(channel_class, "remote_call", counted))

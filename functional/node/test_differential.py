@@ -1,0 +1,118 @@
+"""Random routers, built by stock and by us: who reaches whom, and as whom."""
+
+import collections
+import concurrent.futures
+import itertools
+import os
+
+from functional.node import agent, base
+from functional.sandbox import probes
+from functional.sandbox.waiting import wait_until
+from tests import payloads, random_routers
+
+SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "4")))
+FAR = {4: "172.16.1.9", 6: "2001:db8:f::9"}
+
+
+def comparable_router(seed):
+    """A router that the API allows, without the routes that we treat differently."""
+    history = random_routers.History(seed)
+    router = history.step()
+    while not (
+        router["gw_port"] and router["gw_port"]["fixed_ips"] and router["_floatingips"]
+    ):
+        router = history.step()
+    for port in [*router["_interfaces"], router["gw_port"]]:
+        port["admin_state_up"] = True
+    choice = history.random.choice
+    network = choice(random_routers.INSIDE)
+    router["routes"] = [
+        payloads.route(choice(["172.16.0.0/16", "0.0.0.0/0"]), f"10.{network}.0.11"),
+        payloads.route("2001:db8:f::/48", f"2001:db8:{network}::11"),
+    ]
+    return router, network
+
+
+class DifferentialTest(base.NodeTest):
+    def setUp(self):
+        super().setUp()
+        self.hosts = {
+            (network, number): self.vm(network, number)
+            for network in random_routers.INSIDE
+            for number in (10, 11)
+        }
+        self.hosts[base.OUTSIDE, 1] = self.upstream()
+
+    def point_hosts_at(self, router):
+        ports = {
+            p["network_id"]: p for p in [*router["_interfaces"], router["gw_port"]]
+        }
+        for (network, _), host in self.hosts.items():
+            port = ports.get(payloads.network_id(network), {"fixed_ips": []})
+            commands = [
+                f"route replace default via {f['ip_address']}"
+                for f in port["fixed_ips"]
+            ]
+            host.run(
+                "ip", "-batch", "-", stdin="\n".join(["neigh flush all", *commands, ""])
+            )
+
+    def survey(self, router, appliance):
+        """For each path: the source that the server saw, and whether it was heard."""
+        by_address = {host.address(): host for host in self.hosts.values()}
+        targets = [(h, h.address(v)) for h in self.hosts.values() for v in (4, 6)]
+        targets += [(appliance, address) for address in FAR.values()]
+        targets += [
+            (by_address[each["fixed_ip_address"]], each["floating_ip_address"])
+            for each in router["_floatingips"]
+        ]
+        paths = [
+            (client, server, address)
+            for client, (server, address) in itertools.product(
+                self.hosts.values(), targets
+            )
+            if client is not server or address.startswith("198.")
+        ]
+
+        def probe(path):
+            peer, answered = probes.udp_exchange(*path, timeout=2)
+            return peer and peer[0], answered
+
+        with concurrent.futures.ThreadPoolExecutor(len(paths)) as pool:
+            results = pool.map(probe, paths)
+        return {
+            (c.address(), at): r for (c, _, at), r in zip(paths, results, strict=True)
+        }
+
+    def build_with(self, extensions, router):
+        self.restart(extensions)
+        self.agent.update(router)
+        namespace = base.namespace_of(router)
+        wait_until(
+            lambda: not namespace.run("ip", "address", "show", "tentative"),
+            "IPv6 addresses",
+        )
+        self.point_hosts_at(router)
+
+    def test_the_same_hosts_reach_each_other_from_the_same_addresses(self):
+        kinds = collections.Counter()
+        for seed in SEEDS:
+            router, network = comparable_router(seed)
+            appliance = self.hosts[network, 11]
+            for address in FAR.values():
+                appliance.add_address(address, "lo")
+
+            self.build_with(agent.STOCK, router)
+            expected = self.survey(router, appliance)
+            self.agent.remove(router["id"])
+            self.build_with(agent.OURS, router)
+            self.assertEqual(expected, self.survey(router, appliance), f"seed {seed}")
+            self.agent.remove(router["id"])
+
+            for address in FAR.values():
+                appliance.remove_address(address, "lo")
+            kinds.update(
+                "cut off" if not seen else "routed" if seen == client else "translated"
+                for (client, _), (seen, _) in expected.items()
+            )
+        self.assertEqual({"cut off", "routed", "translated"}, set(kinds))

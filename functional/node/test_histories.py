@@ -1,0 +1,61 @@
+"""Any sequence of updates ends where building the last one from nothing does."""
+
+import ipaddress
+
+from functional import convergence
+from functional.node import base, kernel_state
+from tests.random_routers import History
+
+SEEDS = range(8)
+UPDATES = 7
+
+
+def _destination(route_line):
+    word = route_line.removeprefix("unreachable ").split()[0]
+    if word == "default":
+        return ipaddress.ip_network("::/0" if " pref " in route_line else "0.0.0.0/0")
+    return ipaddress.ip_network(word)
+
+
+class HistoryTest(base.NodeTest):
+    def check(self, seed):
+        history = History(seed)
+        for _ in range(UPDATES):
+            last = history.step()
+            self.agent.update(last, wire=False)
+            # One pass is enough: the watcher has had no time to help.
+            self.assertEqual([], convergence.differences(last, **self.settings), seed)
+        namespace = base.namespace_of(last)
+        updated = kernel_state.snapshot(namespace, self.ovs)
+        self.agent.remove(last["id"])
+        self.agent.update(last, wire=False)
+        fresh = kernel_state.snapshot(namespace, self.ovs)
+        self.agent.remove(last["id"])
+
+        # The one thing that history decides: a listed route that was in use and lost
+        # its port is unreachable, where one that never had a port is absent.
+        closed = {_destination(r) for r in updated["routes"] if "unreachable" in r}
+        listed = {
+            ipaddress.ip_network(route["destination"]) for route in last["routes"]
+        }
+        self.assertLessEqual(closed, listed, seed)
+        for prefix in closed:
+            working = [r for r in fresh["routes"] if _destination(r) == prefix]
+            self.assertTrue(
+                all(" dev qg-" in r and prefix.prefixlen == 0 for r in working)
+            )
+        for state in (updated, fresh):
+            state["routes"] = [
+                r for r in state["routes"] if _destination(r) not in closed
+            ]
+        self.assertEqual(fresh, updated, f"seed {seed}")
+
+    def test_with_internal_ports(self):
+        for seed in SEEDS:
+            self.check(seed)
+
+    def test_with_veth_ports(self):
+        self.configure(ovs_use_veth=True)
+        self.settings["use_veth"] = True
+        for seed in SEEDS[:3]:
+            self.check(100 + seed)

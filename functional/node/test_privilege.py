@@ -1,0 +1,103 @@
+"""The privileged daemon's own guards, called as the agent would call them."""
+
+import re
+from pathlib import Path
+
+from functional.node import base, privileged_calls
+from functional.sandbox.processes import run
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.model.kernel import Address, Leg, Route, RuleOptions
+from l3_route_agent.plan.conntrack import Sweep
+from l3_route_agent.plan.nat import TableChange
+from l3_route_agent.plan.routes import RouteChange
+from tests import payloads
+
+OPTIONS = RuleOptions(True, 2)
+# Each entry point that takes a namespace, with the rest of its arguments.
+CALLS = {
+    entrypoints.observe: ([], [], OPTIONS, True),
+    entrypoints.create_namespace: (),
+    entrypoints.delete_namespace: (),
+    entrypoints.write_sysctls: ({"ipv4/ip_forward": 1},),
+    entrypoints.replace_links: ([], [], False),
+    entrypoints.configure_links: ([], []),
+    entrypoints.change_table: (TableChange(True, [], {}, {}), OPTIONS),
+    entrypoints.change_addresses: (True, []),
+    entrypoints.change_routes: ([],),
+    entrypoints.try_legs: ([],),
+    entrypoints.sweep_connections: (Sweep(), {}),
+    entrypoints.announce: ([],),
+}
+
+
+class PrivilegeTest(base.NodeTest):
+    def assertAllRefuse(self, namespace):
+        for call, arguments in CALLS.items():
+            self.assertRaises(ValueError, call, namespace, *arguments)
+
+    def test_the_list_of_calls_is_complete(self):
+        exported = {
+            f
+            for f in vars(entrypoints).values()
+            if entrypoints.privileged.is_entrypoint(f)
+        }
+        without_namespace = {entrypoints.check_node, entrypoints.changed_namespaces}
+        self.assertEqual(exported, CALLS.keys() | without_namespace)
+
+    def test_foreign_and_malformed_namespaces_are_refused(self):
+        router_id = payloads.new_id()
+        for name in (
+            self.vm(base.A).namespace,
+            f"qdhcp-{router_id}",
+            f"qrouter-{router_id}\n",
+            f"qrouter-{router_id}/..",
+            "../../proc/self/ns/net",
+            "",
+            None,
+        ):
+            self.assertAllRefuse(name)
+
+    def test_the_hosts_namespace_is_refused_under_a_routers_name(self):
+        name = f"qrouter-{payloads.new_id()}"
+        run("ip", "netns", "attach", name, 1)
+        self.addCleanup(run, "ip", "netns", "delete", name)
+        self.assertAllRefuse(name)
+        self.assertEqual("", run("nft", "list", "tables"))
+
+    def test_arguments_cannot_reach_other_objects_or_become_syntax(self):
+        router = self.build(base.usual_router())
+        name = base.namespace_of(router).namespace
+        text = '" }; flush ruleset; #'
+
+        def add(set_name, key, value=None):
+            change = TableChange(False, [], {}, {set_name: {key: value}})
+            return entrypoints.change_table, name, change, OPTIONS
+
+        with self.assertWritesNothing(router):
+            for call in (
+                (entrypoints.write_sysctls, name, {"../kernel/hostname": 1}),
+                (entrypoints.configure_links, name, ["br-int"], []),
+                (entrypoints.replace_links, name, ["lo"], [], False),
+                (
+                    entrypoints.change_table,
+                    name,
+                    TableChange(True, [], {}, {}),
+                    (True, text),
+                ),
+                add(text, b"abcd"),
+                add("outer_ports", text),
+                add("routed_scope", text),
+                add("floating_to_fixed", b"abcd", text),
+            ):
+                self.assertRaises((ValueError, TypeError), *call)
+            route = Route(b"\xac\x10\0\0", 16, 0, (Leg("lo"),))
+            self.assertTrue(entrypoints.change_routes(name, [RouteChange(True, route)]))
+            self.assertTrue(
+                entrypoints.change_addresses(name, True, [Address("lo", b"abcd", 32)])
+            )
+
+    def test_the_daemon_keeps_three_capabilities(self):
+        status = Path(f"/proc/{privileged_calls.daemon_pid()}/status").read_text()
+        effective = int(re.search(r"CapEff:\s*(\w+)", status)[1], 16)
+        net_admin, net_raw, sys_admin = 12, 13, 21
+        self.assertEqual(1 << net_admin | 1 << net_raw | 1 << sys_admin, effective)

@@ -1,0 +1,87 @@
+"""Builds ``sync_routers`` payloads in the shape that the server sends."""
+
+import ipaddress
+import uuid
+
+
+def new_id():
+    return str(uuid.uuid4())
+
+
+def network_id(number):
+    return str(uuid.UUID(int=number))
+
+
+def subnet(cidr, gateway=None, ra_mode=None):
+    return {
+        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, cidr)),
+        "cidr": cidr,
+        "gateway_ip": gateway,
+        "dns_nameservers": [],
+        "ipv6_ra_mode": ra_mode,
+        "subnetpool_id": None,
+    }
+
+
+def port(network, *addresses, port_id=None, scopes=(None, None), extra=(), **fields):
+    """A router port. Each subnet's gateway is its first host address."""
+    port_id = port_id or new_id()
+    interfaces = [ipaddress.ip_interface(address) for address in addresses]
+    subnets = [subnet(str(i.network), str(i.network[1])) for i in interfaces]
+    return {
+        "id": port_id,
+        "network_id": network_id(network),
+        "mac_address": "fa:16:3e:" + uuid.UUID(port_id).bytes[:3].hex(":"),
+        "admin_state_up": True,
+        "mtu": 1500,
+        "fixed_ips": [
+            {
+                "subnet_id": owner["id"],
+                "ip_address": str(interface.ip),
+                "prefixlen": interface.network.prefixlen,
+            }
+            for interface, owner in zip(interfaces, subnets, strict=True)
+        ],
+        "subnets": subnets,
+        "extra_subnets": [subnet(cidr) for cidr in extra],
+        "address_scopes": {"4": scopes[0], "6": scopes[1]},
+    } | fields
+
+
+def floating_ip(address, fixed_address, scope=None):
+    return {
+        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, str(address))),
+        "floating_ip_address": address,
+        "fixed_ip_address": fixed_address,
+        "fixed_ip_address_scope": scope,
+        "status": "DOWN",
+    }
+
+
+def route(destination, nexthop):
+    return {"destination": destination, "nexthop": nexthop}
+
+
+def router(*interfaces, gateway=None, floating_ips=(), routes=(), **fields):
+    return {
+        "id": new_id(),
+        "project_id": "project",
+        "distributed": False,
+        "ha": False,
+        "enable_snat": True,
+        "external_gateway_info": gateway and {"network_id": gateway["network_id"]},
+        "gw_port": gateway,
+        "_interfaces": list(interfaces),
+        "_floatingips": list(floating_ips),
+        "routes": list(routes),
+    } | fields
+
+
+def many_routes(count, nexthop):
+    first = ipaddress.ip_address("172.16.0.0")
+    return [route(f"{first + 16 * number}/28", nexthop) for number in range(count)]
+
+
+def many_floating_ips(count, first_address, first_fixed_address):
+    outside, inside = map(ipaddress.ip_address, (first_address, first_fixed_address))
+    return [floating_ip(str(outside + n), str(inside + n)) for n in range(count)]

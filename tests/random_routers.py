@@ -1,0 +1,122 @@
+"""Seeded histories of one router, over a small world so that changes collide."""
+
+import random
+import uuid
+
+from tests import payloads
+
+OUTSIDE = 100
+INSIDE = (1, 2, 3)
+SCOPE = "7f1f1e0e-0000-4000-8000-000000000001"
+DESTINATIONS = (
+    *("0.0.0.0/0", "172.16.0.0/16", "172.16.1.0/24", "172.16.1.9/32", "10.2.0.0/24"),
+    *(
+        "198.19.0.0/24",
+        "::/0",
+        "2001:db8:f::/48",
+        "2001:db8:f::9/128",
+        "2001:db8:2::/64",
+    ),
+)
+NEXTHOPS = (
+    *(f"10.{network}.0.{host}" for network in INSIDE for host in (10, 11)),
+    *(f"2001:db8:{network}::{host}" for network in INSIDE for host in (10, 11)),
+    *("198.18.0.9", "2001:db8:100::9"),
+)
+
+
+class History:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.router_id = self._new_id()
+        self._interfaces = {network: self._interface(network) for network in INSIDE}
+        self._gateway = self._new_gateway()
+        self._routes = self._new_routes()
+        self._floating = self._new_floating()
+        self._snat = True
+
+    def step(self):
+        """Changes a few things, and returns the payload."""
+        chance = self.random.random
+        for network, old in self._interfaces.items():
+            if chance() < 0.3:
+                self._interfaces[network] = self._interface(network, old)
+        if chance() < 0.4:
+            self._gateway = self._new_gateway(self._gateway)
+        if chance() < 0.6:
+            self._routes = self._new_routes(self._routes)
+        if chance() < 0.6:
+            self._floating = self._new_floating()
+        if chance() < 0.3:
+            self._snat = not self._snat
+        return self._payload()
+
+    def _payload(self):
+        floating_ips = [
+            payloads.floating_ip(
+                address, f"10.{network}.0.{host}", port["address_scopes"]["4"]
+            )
+            for address, (network, host) in self._floating.items()
+            if self._gateway and (port := self._interfaces[network])
+        ]
+        return payloads.router(
+            *filter(None, self._interfaces.values()),
+            gateway=self._gateway,
+            floating_ips=floating_ips,
+            routes=[payloads.route(*each) for each in self._routes],
+            id=self.router_id,
+            enable_snat=self._snat,
+        )
+
+    def _new_id(self):
+        return str(uuid.UUID(int=self.random.getrandbits(128)))
+
+    def _port(self, network, old, v4, v6, **fields):
+        choice, chance = self.random.choice, self.random.random
+        if chance() < 0.15:
+            return None
+        return payloads.port(
+            network,
+            *choice([(v4, v6), (v4, v6), (v4, v6), (v4,), (v6,), ()]),
+            port_id=old["id"] if old and chance() < 0.7 else self._new_id(),
+            scopes=(choice([None, None, SCOPE]), choice([None, None, SCOPE])),
+            mtu=choice([1500, 1500, 1400]),
+            mac_address=f"fa:16:3e:00:{network:02x}:{choice([1, 1, 1, 2]):02x}",
+            **fields,
+        )
+
+    def _interface(self, network, old=None):
+        host = self.random.choice([1, 1, 1, 2])
+        v4, v6 = f"10.{network}.0.{host}/24", f"2001:db8:{network}::{host}/64"
+        return self._port(
+            network, old, v4, v6, admin_state_up=self.random.random() < 0.9
+        )
+
+    def _new_gateway(self, old=None):
+        host = self.random.choice([2, 3])
+        v4, v6 = f"198.18.0.{host}/24", f"2001:db8:100::{host}/64"
+        extra = self._some(["198.19.0.0/24", "2001:db8:101::/64"], 2)
+        port = self._port(OUTSIDE, old, v4, v6, extra=extra)
+        for subnet in port["subnets"] if port else ():
+            outlying = "198.18.9.1" if "." in subnet["cidr"] else "2001:db8:109::1"
+            usual = subnet["gateway_ip"]
+            subnet["gateway_ip"] = self.random.choice([usual, usual, None, outlying])
+        return port
+
+    def _new_routes(self, old=()):
+        pairs = [
+            (destination, nexthop)
+            for destination in DESTINATIONS
+            for nexthop in NEXTHOPS
+            if "." in destination or ":" in nexthop
+        ]
+        kept = [each for each in old if self.random.random() < 0.6]
+        return list(dict.fromkeys(kept + self._some(pairs, 8)))
+
+    def _new_floating(self):
+        addresses = self._some([f"198.18.0.{host}" for host in range(50, 55)], 4)
+        targets = [(network, host) for network in INSIDE for host in (10, 11)]
+        return dict(zip(addresses, self.random.sample(targets, 4), strict=False))
+
+    def _some(self, items, most):
+        return self.random.sample(items, self.random.randint(0, most))
