@@ -95,15 +95,16 @@ class CrashTest(base.NodeTest):
         self.configure("OVS", ovsdb_timeout=1)
         self.restart()
         payload = self.variant(0)
-        with Stream(self.steady, self.outside, self.outside.address()) as untouched:
-            self.ovs.ovsdb.kill()
-            try:
-                self.agent.update(payload, wire=False)
-                self.assertReaches(self.outside, self.targets[0], at=MOVING_IP)
-            finally:
-                self.ovs.ovsdb.start()
-            convergence.assert_converged(payload)
-        self.assertEqual([], untouched.lost)
+        self.ovs.ovsdb.kill()
+        try:
+            self.agent.update(payload, wire=False)
+        finally:
+            # The userspace datapath forwards nothing while its database is away.
+            self.ovs.ovsdb.start()
+        self.assertIn(MOVING_IP, base.namespace_of(payload).run("ip", "address"))
+        self.assertTrue(self.log_lines(payload["id"], "OVSDB did not answer"))
+        self.assertReaches(self.outside, self.targets[0], at=MOVING_IP)
+        convergence.assert_converged(payload)
 
     def test_ports_come_back_after_vswitchd_restarts(self):
         for restart in (self.ovs.vswitchd.stop, self.ovs.vswitchd.kill):

@@ -173,9 +173,9 @@ class RouterTest(base.NodeTest):
             [
                 "observe",
                 "change_table",
-                "change_addresses",
                 "change_routes",
                 "sweep_connections",
+                "change_addresses",
             ],
             calls.names,
         )

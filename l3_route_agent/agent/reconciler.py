@@ -1,6 +1,6 @@
 """One pass over one router: read the kernel, plan, and apply the difference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ from l3_route_agent.model.kernel import Address, Observed
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
-from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.ovs.ports import BridgeError, IntegrationBridge
 from l3_route_agent.plan import addresses, conntrack, nat, ports, routes, sysctls
 
 
@@ -69,14 +69,21 @@ class Reconciler:
         feasible = desired.hindered(outcome.lost, {})
 
         self._write_sysctls(desired, observed, outcome)
-        self._translate(desired, observed, outcome)
-        self._add_addresses(feasible, observed, outcome)
+        table_holds = self._translate(desired, observed, outcome)
+        self._add_addresses(desired, feasible.addresses, observed, outcome)
         self._route(feasible, observed, outcome)
-        if self._sweep and outcome.translating and not outcome.incomplete:
+        if self._sweep and table_holds and outcome.translating:
             entrypoints.sweep_connections(
                 self._namespace, self._sweep, desired.elements
             )
             self._sweep = conntrack.Sweep()
+        if outcome.translating:
+            # Until its NAT is there and old connections are gone, an alias would have
+            # the router answer for the VM.
+            mapped = (
+                a for a in feasible.aliases if a.address not in outcome.refused_floating
+            )
+            self._add_addresses(desired, mapped, observed, outcome)
 
         # Last, because a device takes its multipath routes with it.
         keep = frozenset(port.device for port in desired.router.ports)
@@ -148,9 +155,10 @@ class Reconciler:
             failures = plumbing.plug(
                 self._namespace, self._bridge, steps, desired.settings
             )
-        except Exception as error:
-            # ovsdbapp raises all kinds. The ports that exist still get their update.
-            failures = dict.fromkeys(touched or {"labels"}, repr(error))
+        except BridgeError as error:
+            # The ports that exist still get their update.
+            outcome.incomplete = True
+            failures = dict.fromkeys(touched or {"labels"}, str(error))
         outcome.problems += (Problem(f"port {n}", why) for n, why in failures.items())
         outcome.plugged = frozenset((*steps.move_in, *steps.create_veths))
         touched.difference_update(failures)
@@ -172,7 +180,8 @@ class Reconciler:
 
     def _translate(
         self, desired: Desired, observed: Observed, outcome: Outcome
-    ) -> None:
+    ) -> bool:
+        """Returns whether our table now holds what is desired."""
         intact = observed.elements is not None and observed.rules_intact
         if not (intact and observed.armed):
             self._doubt_connections(desired)
@@ -192,21 +201,20 @@ class Reconciler:
                     desired.elements[Set.FLOATING_TO_FIXED].items() - live.items()
                 )
                 outcome.refused_floating.update(address for address, _ in unmapped)
-                return
+                return False
             outcome.written.append(change)
         outcome.translating = observed.armed or self._arm()
         if outcome.translating and not observed.armed:
             outcome.written.append("the iptables rules")
+        return True
 
     def _add_addresses(
-        self, desired: Desired, observed: Observed, outcome: Outcome
+        self,
+        desired: Desired,
+        wanted: Iterable[Address],
+        observed: Observed,
+        outcome: Outcome,
     ) -> None:
-        wanted = list(desired.addresses)
-        if outcome.translating:
-            # Without its NAT, an alias would have the router answer for the VM.
-            wanted += (
-                a for a in desired.aliases if a[1] not in outcome.refused_floating
-            )
         missing = addresses.missing_addresses(wanted, observed)
         if not missing:
             return

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from neutron_lib.plugins.ml2 import ovs_constants
+from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 from ovsdbapp.schema.open_vswitch import impl_idl
 
@@ -96,10 +97,16 @@ class IntegrationBridge:
             self._connected.ovsdb_connection.stop(self._timeout)
 
     def _commit(self, commands: Sequence[Any]) -> None:
-        if commands:
+        if not commands:
+            return
+        try:
             with self._api.transaction(check_error=True, log_errors=False) as batch:
                 batch.extend(commands)
-            self._read()
+        except exceptions.TimeoutException:
+            raise BridgeError(f"OVSDB did not answer in {self._timeout} s") from None
+        except (exceptions.OvsdbAppException, RuntimeError) as error:
+            raise BridgeError(str(error)) from error
+        self._read()
 
     def _read(self) -> Mapping[str, BridgePort]:
         api = self._api
