@@ -1,0 +1,1 @@
+"""Tests through a real Neutron server, with real packets."""
