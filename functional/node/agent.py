@@ -11,6 +11,7 @@ import threading
 import uuid
 from unittest import mock
 
+import oslo_messaging
 from oslo_service import backend
 
 backend.init_backend(backend.BackendType.THREADING)
@@ -20,6 +21,8 @@ from neutron.agent.l3 import agent as stock_agent  # noqa: E402
 from neutron.agent.l3 import l3_agent_extensions_manager  # noqa: E402
 from neutron.common import config as common_config  # noqa: E402
 from neutron.conf.agent import common as agent_config  # noqa: E402
+from neutron_lib import rpc  # noqa: E402
+from neutron_lib.agent import topics  # noqa: E402
 from oslo_config import cfg  # noqa: E402
 
 from functional.sandbox import config, seal  # noqa: E402
@@ -105,6 +108,10 @@ class Agent(stock_agent.L3NATAgent):
         with mock.patch.object(stock_agent, "L3PluginApi", return_value=server):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()
+        self._listener = rpc.get_server(
+            oslo_messaging.Target(topic=topics.L3_AGENT, server=self.host), [self]
+        )
+        self._listener.start()
         threading.Thread(target=self._serve_queue, daemon=True).start()
 
     @property
@@ -148,6 +155,7 @@ class Agent(stock_agent.L3NATAgent):
             self._exiting = True
             if self.node:
                 self.node.stop()
+            self._listener.stop()
 
     def _start_keepalived_notifications_server(self):
         """It is for HA routers, and never ends."""

@@ -130,6 +130,14 @@ class CrashTest(base.NodeTest):
         self.ovs.vsctl("del-br", "br-other")
         convergence.assert_converged(stuck)
 
+    def test_a_fetch_is_retried_after_the_agent_has_given_up(self):
+        payload = self.server.routers[self.router["id"]] = self.variant(0)
+        self.server.failure = ConnectionError("the database is away")
+        self.agent.routers_updated(None, [payload["id"]])
+        wait_until(lambda: self.server.fetches > 6, "more than the agent's own tries")
+        self.server.failure = None
+        convergence.assert_converged(payload)
+
     def test_a_status_report_that_fails_after_a_restart_is_retried(self):
         (floating_ip,) = self.router["_floatingips"]
         self.assertStatus(floating_ip, "ACTIVE")

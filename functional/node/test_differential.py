@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import ipaddress
 import itertools
 import os
 
@@ -24,6 +25,10 @@ def comparable_router(seed):
         router = history.step()
     for port in [*router["_interfaces"], router["gw_port"]]:
         port["admin_state_up"] = True
+    for subnet in router["gw_port"]["subnets"]:
+        # Stock fails on a gateway outside its subnet.
+        if subnet["gateway_ip"]:
+            subnet["gateway_ip"] = str(ipaddress.ip_network(subnet["cidr"])[1])
     choice = history.random.choice
     network = choice(random_routers.INSIDE)
     router["routes"] = [

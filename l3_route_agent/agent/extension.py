@@ -40,7 +40,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
                 obstacle,
             )
             return
-        self.node = Node(conf, self._api.get_router_info)
+        self.node = Node(conf, connection, self._api.get_router_info)
         self._api.register_router([], self._create_router)
         LOG.info("l3_route_agent is programming legacy routers")
 

@@ -10,6 +10,7 @@ from oslo_utils import netutils
 
 from l3_route_agent.agent.announcer import Announcer
 from l3_route_agent.agent.janitor import Janitor
+from l3_route_agent.agent.outages import OutageRecovery
 from l3_route_agent.agent.reporter import Reporter
 from l3_route_agent.agent.watcher import Watcher
 from l3_route_agent.model import ip
@@ -30,7 +31,9 @@ def read_settings(conf: Any) -> Settings:
 
 
 class Node:
-    def __init__(self, conf: Any, is_hosted: Callable[[str], object]) -> None:
+    def __init__(
+        self, conf: Any, server_api: Any, is_hosted: Callable[[str], object]
+    ) -> None:
         if conf.OVS.ovsdb_connection.startswith("ssl:"):
             connection.configure_ssl_conn()
         self.pauses = Pauses(conf.state_path)
@@ -44,6 +47,7 @@ class Node:
         self.reporter = Reporter()
         self.watcher = Watcher(self.bridge)
         self._janitor = Janitor(conf, self.bridge, is_hosted)
+        self._recovery = OutageRecovery(conf.host, server_api)
         self._counting = threading.Lock()
         self.repairs = 0
 
@@ -56,6 +60,12 @@ class Node:
             return self.repairs
 
     def stop(self) -> None:
-        for worker in (self.watcher, self._janitor, self.announcer, self.reporter):
+        for worker in (
+            self.watcher,
+            self._janitor,
+            self._recovery,
+            self.announcer,
+            self.reporter,
+        ):
             worker.stop()
         self.bridge.close()

@@ -273,6 +273,8 @@ class ReconciledRouter(legacy_router.LegacyRouter):
             for extension in self.agent.l3_ext_manager:
                 if extension.name in _CACHING_EXTENSIONS:
                     extension.obj.delete_router(self.agent.context, self.router)
+                elif extension.name == "ndp_proxy":
+                    extension.obj.mapping.clear_by_router_id(self.router_id)
 
     def _report(self, router_id: str, statuses: dict[str, str]) -> None:
         rpc = self.agent.plugin_rpc

@@ -1,0 +1,75 @@
+"""Makes up for the updates that an outage of the broker or the server swallows.
+
+A broker that restarts drops notifications, and the agent gives up on a router after
+five failed fetches. It syncs again only if the server had declared it dead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import oslo_messaging
+from neutron_lib import context, rpc
+from neutron_lib.agent import topics
+from oslo_log import log
+
+from l3_route_agent.agent.timers import Backoff, Timers
+
+LOG = log.getLogger(__name__)
+
+_ROUND_SECONDS = 3
+_TIMEOUT_SECONDS = 5
+
+
+class OutageRecovery:
+    """Calls its own agent through the broker, on the queue that notifications use."""
+
+    def __init__(self, host: str, server_api: Any) -> None:
+        target = oslo_messaging.Target(
+            topic=topics.L3_AGENT, server=host, version="1.0"
+        )
+        self._agent = rpc.get_client(target).prepare(timeout=_TIMEOUT_SECONDS, retry=0)
+        self._context = context.get_admin_context_without_session()
+        self._has_listened = self._has_missed = False
+        self._unfetched: set[str] = set()
+        self._fetch_backoff = Backoff()
+        self._fetch = server_api.get_routers
+        server_api.get_routers = self._get_routers
+        self._timers = Timers("Checking the broker")
+        self._timers.call_later(_ROUND_SECONDS, self._check)
+
+    def stop(self) -> None:
+        self._timers.stop()
+
+    def _get_routers(self, request: Any, router_ids: Sequence[str] = ()) -> Any:
+        try:
+            routers = self._fetch(request, router_ids or None)
+        except Exception:
+            # The agent itself never gives up on a full sync, which asks for many.
+            if len(router_ids) == 1:
+                self._unfetched.update(router_ids)
+            raise
+        self._unfetched.difference_update(router_ids)
+        return routers
+
+    def _check(self) -> None:
+        try:
+            self._agent.call(self._context, "routers_updated", routers=self._due())
+            if self._has_missed:
+                LOG.info("The broker is back; asking the agent for a full sync")
+                self._agent.call(self._context, "agent_updated", payload={})
+            self._has_listened, self._has_missed = True, False
+        except oslo_messaging.MessagingException as error:
+            # Before it first answers, the agent has a full sync ahead of it anyway.
+            if self._has_listened and not self._has_missed:
+                LOG.warning("Updates may be getting lost in the broker: %s", error)
+                self._has_missed = True
+        finally:
+            self._timers.call_later(_ROUND_SECONDS, self._check)
+
+    def _due(self) -> list[str]:
+        if not self._unfetched:
+            self._fetch_backoff.reset()
+        elif not self._fetch_backoff.remaining:
+            self._fetch_backoff.fail()
+            return list(self._unfetched)
+        return []
