@@ -19,8 +19,9 @@ def comparable_router(seed):
     """A router that the API allows, without the routes that we treat differently."""
     history = random_routers.History(seed)
     router = history.step()
+    # Floating IPs need an IPv4 gateway; without one, stock translates east-west flows.
     while not (
-        router["gw_port"] and router["gw_port"]["fixed_ips"] and router["_floatingips"]
+        router["_floatingips"] and "198.18." in str(router["gw_port"]["fixed_ips"])
     ):
         router = history.step()
     for port in [*router["_interfaces"], router["gw_port"]]:
@@ -111,7 +112,13 @@ class DifferentialTest(base.NodeTest):
             expected = self.survey(router, appliance)
             self.agent.remove(router["id"])
             self.build_with(agent.OURS, router)
-            self.assertEqual(expected, self.survey(router, appliance), f"seed {seed}")
+            found = self.survey(router, appliance)
+            differences = {
+                path: {"stock": result, "ours": found[path]}
+                for path, result in expected.items()
+                if found[path] != result
+            }
+            self.assertEqual({}, differences, f"seed {seed}: {router}")
             self.agent.remove(router["id"])
 
             for address in FAR.values():
