@@ -11,6 +11,7 @@ from oslo_utils import netutils
 from l3_route_agent.agent.announcer import Announcer
 from l3_route_agent.agent.janitor import Janitor
 from l3_route_agent.agent.outages import OutageRecovery
+from l3_route_agent.agent.pushes import Pushes
 from l3_route_agent.agent.reporter import Reporter
 from l3_route_agent.agent.watcher import Watcher
 from l3_route_agent.model import ip
@@ -48,6 +49,7 @@ class Node:
         self.watcher = Watcher(self.bridge)
         self._janitor = Janitor(conf, self.bridge, is_hosted)
         self._recovery = OutageRecovery(conf.host, server_api)
+        self._pushes = Pushes(self.watcher.notice_port, self.watcher.notice_subnet)
         self._counting = threading.Lock()
         self.repairs = 0
 
@@ -61,6 +63,7 @@ class Node:
 
     def stop(self) -> None:
         for worker in (
+            self._pushes,
             self.watcher,
             self._janitor,
             self._recovery,

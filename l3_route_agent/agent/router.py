@@ -23,6 +23,7 @@ from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model import ip, status
 from l3_route_agent.model.desired import Desired, desire
 from l3_route_agent.model.payload import PayloadError, parse_router
+from l3_route_agent.model.router import Router
 
 LOG = log.getLogger(__name__)
 
@@ -143,9 +144,12 @@ class ReconciledRouter(legacy_router.LegacyRouter):
         return super().add_floating_ip(fip, *args)
 
     @property
-    def devices(self) -> Collection[str]:
-        desired = self._desired
-        return [port.device for port in desired.router.ports] if desired else ()
+    def described(self) -> Router | None:
+        return self._desired.router if self._desired else None
+
+    def refetch(self) -> None:
+        """The agent fetches the router, then updates it or deletes it."""
+        self.agent.routers_updated(self.agent.context, [self.router_id])
 
     def _add_metadata_marks(self) -> None:
         filters = (
@@ -254,8 +258,7 @@ class ReconciledRouter(legacy_router.LegacyRouter):
         if not self._backoff.remaining:
             self._backoff.fail()
             if ask_server:
-                # The agent fetches the router, then updates it or deletes it.
-                self.agent.routers_updated(self.agent.context, [self.router_id])
+                self.refetch()
         self._node.watcher.revisit(self.ns_name, self._backoff.remaining)
 
     def _rebuild(self) -> None:
@@ -268,7 +271,7 @@ class ReconciledRouter(legacy_router.LegacyRouter):
 
     def _refresh_extensions(self, plugged: Collection[str]) -> None:
         """Empties their caches, so that the update which follows does all again."""
-        gateway = self._desired and self._desired.router.gateway
+        gateway = self.described and self.described.gateway
         if gateway and gateway.device in plugged:
             for extension in self.agent.l3_ext_manager:
                 if extension.name in _CACHING_EXTENSIONS:

@@ -10,10 +10,12 @@ from typing import Protocol
 
 from oslo_log import log
 
+from l3_route_agent.agent.pushes import Fields
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import BridgePort
+from l3_route_agent.model.router import Router
 from l3_route_agent.ovs.ports import IntegrationBridge
 
 LOG = log.getLogger(__name__)
@@ -28,7 +30,10 @@ class Watched(Protocol):
     ns_name: str
 
     @property
-    def devices(self) -> Collection[str]: ...
+    def described(self) -> Router | None:
+        """The last good payload."""
+
+    def refetch(self) -> None: ...
 
     def maintain(self, urgent: bool) -> None:
         """Compares and repairs. ``urgent`` says that waiting out a backoff is moot."""
@@ -69,6 +74,26 @@ class Watcher:
                 if urgent:
                     self._urgent.add(namespace)
 
+    def notice_port(self, port: Fields) -> None:
+        """The server sends no router update when an interface is set up or down."""
+        router = self._routers.get(names.namespace(port.get("device_id") or ""))
+        if router and (described := router.described):
+            for interface in described.interfaces:
+                if (
+                    interface.id == port["id"]
+                    and interface.enabled != port["admin_state_up"]
+                ):
+                    router.refetch()
+
+    def notice_subnet(self, subnet: Fields) -> None:
+        """Nor when, for instance, an external network loses a subnet."""
+        with self._lock:
+            routers = list(self._routers.values())
+        for router in routers:
+            described = router.described
+            if described and any(subnet["id"] in p.subnet_ids for p in described.ports):
+                router.refetch()
+
     def stop(self) -> None:
         self._timers.stop()
         self._pool.shutdown(cancel_futures=True)
@@ -100,7 +125,8 @@ class Watcher:
         stranded = {n for _, n in socket.if_nameindex() if names.is_router_device(n)}
         appeared, self._stranded = stranded - self._stranded, stranded
         for router in routers if changed or appeared else ():
-            devices = router.devices
+            described = router.described
+            devices = [port.device for port in described.ports] if described else []
             if not appeared.isdisjoint(devices):
                 self.revisit(router.ns_name, urgent=True)
             elif not changed.isdisjoint((*devices, *map(names.veth_peer, devices))):

@@ -146,6 +146,12 @@ def _port(value: object, device_prefix: str) -> Port:
         ]
         return Port(
             id=port_id,
+            network_id=_field(raw, "network_id", _optional_text),
+            subnet_ids=frozenset(
+                _field(_mapping(subnet), "id", _optional_text) or ""
+                for key in ("subnets", "extra_subnets")
+                for subnet in _field(raw, key, _sequence)
+            ),
             device=names.device(device_prefix, port_id),
             mac=_field(raw, "mac_address", _mac),
             mtu=_field(raw, "mtu", _mtu),

@@ -41,6 +41,8 @@ class Subnet:
 @dataclass(frozen=True)
 class Port:
     id: str
+    network_id: str | None
+    subnet_ids: frozenset[str]
     device: str
     mac: bytes
     mtu: int | None
