@@ -115,7 +115,8 @@ class Cloud:
         port = self.api.create_port(
             network_id=network.id, project_id=PROJECT, fixed_ips=fixed_ips
         )
-        self.api.add_interface_to_router(router, port=port.id)
+        # By position: openstacksdk renamed these arguments after Neutron 26.
+        self.api.add_interface_to_router(router, None, port.id)
         return port
 
     def router_port(self, router, network):

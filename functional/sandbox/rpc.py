@@ -10,13 +10,15 @@ from functional.sandbox import config, seal
 _L3_TOPIC = "q-l3-plugin"
 _AGENT_TOPICS = (_L3_TOPIC, "q-plugin", "q-reports-plugin")
 _CONTEXT = {"is_admin": True, "roles": ["admin"]}
+# Neutron 26's idle server can take over half a second to answer.
+_PING_SECONDS = 2
 
 
 class ServerRpc:
     def server_answers(self):
         try:
             for topic in _AGENT_TOPICS:
-                self._call(topic, "oslo_rpc_server_ping", timeout=0.5)
+                self._call(topic, "oslo_rpc_server_ping", timeout=_PING_SECONDS)
         except oslo_messaging.MessagingTimeout:
             return False
         return True
@@ -33,6 +35,5 @@ class ServerRpc:
 
     @functools.cached_property
     def _transport(self):
-        options = cfg.ConfigOpts()
-        options([], default_config_files=[], default_config_dirs=[])
-        return oslo_messaging.get_rpc_transport(options, url=config.TRANSPORT_URL)
+        # In Neutron 26's time, oslo.messaging registered some options only globally.
+        return oslo_messaging.get_rpc_transport(cfg.CONF, url=config.TRANSPORT_URL)
