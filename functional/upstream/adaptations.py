@@ -13,6 +13,7 @@ from functional.sandbox.processes import run
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.upstream.harness import Sandboxed
+from l3_route_agent.agent.pushes import Pushes
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.dataplane.ruleset import TABLE
 from l3_route_agent.model.nat import Set
@@ -28,6 +29,8 @@ class WithExtension(Sandboxed):
     def setUp(self):
         self.wrap(agent.L3NATAgent, "init_extension_manager", self._load_extension)
         self.wrap(IntegrationBridge, "write", _write_and_wire)
+        # The tests keep RPC servers from starting, and stopping one waits for that.
+        self.patch(Pushes, "stop", lambda _pushes: None)
         super().setUp()
         # Tests set this mock's answer, and the extension has put a wrapper around it.
         self.mock_plugin_api = types.SimpleNamespace(
