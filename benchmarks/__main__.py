@@ -35,14 +35,23 @@ def updates(options):
         print(f"{work:<30}{stock:>10.4f} s{ours:>10.4f} s{stock / ours:>8.1f}x")
 
 
-def watching(options):
-    progress(f"Building {options.routers} routers, and leaving them idle")
-    for name, value in measure("watching", options.routers).items():
+def print_figures(figures):
+    for name, value in figures.items():
         print(f"{name:<50}{value:>8.2f}")
 
 
+def watching(options):
+    progress(f"Building {options.routers} routers, and leaving them idle")
+    print_figures(measure("watching", options.routers))
+
+
+def failover(_options):
+    progress("Killing nexthops under 10,000 routes, then probing 1,000 nexthops")
+    print_figures(measure("failover"))
+
+
 def main():
-    suites = {"updates": updates, "watching": watching}
+    suites = {"updates": updates, "watching": watching, "failover": failover}
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("suite", nargs="?", choices=suites, default="updates")
     parser.add_argument("--runs", type=int, default=3, help="for updates")

@@ -51,6 +51,9 @@ def seconds_to_repair(node, router, edit):
 
 def main(count):
     server = agent.Server()
+    agent.open_vswitch()
+    # Probes have a benchmark of their own.
+    agent.cfg.CONF.set_override("nexthop_dead_after", 0, "l3_route_agent")
     running = agent.Agent(server)
     processes = [psutil.Process(), psutil.Process(privileged_calls.daemon_pid())]
     routers = [idle_router(number) for number in range(count)]

@@ -7,10 +7,11 @@ from functional.sandbox.waiting import wait_until
 from l3_route_agent.dataplane import observer
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import desire, rule_options
+from l3_route_agent.model.health import Health
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.ports import IntegrationBridge
-from l3_route_agent.plan import addresses, nat, ports, routes, sysctls
+from l3_route_agent.plan import addresses, groups, nat, ports, routes, sysctls
 
 
 @functools.cache
@@ -42,9 +43,40 @@ def differences(payload, **settings):
             for a in addresses.stale_addresses(desired, observed, frozenset())
         ),
         *addresses.missing_addresses(desired.addresses + desired.aliases, observed),
-        *routes.plan_routes(desired, observed),
+        *_route_differences(desired, observed),
     ]
     return [str(each) for each in found if each]
+
+
+def _route_differences(desired, observed):
+    """As a restarted agent would see them: it knows nothing of health yet."""
+    selection = desired.selection
+    live = groups.live_routes(selection.ecmp, observed)
+    classic = selection.ecmp
+    if desired.settings.use_groups:
+        classic = {prefix for prefix, route in live.items() if len(route.legs) > 1}
+    ecmp = {
+        prefix: selection.routes[prefix].legs for prefix in selection.ecmp - classic
+    }
+    ids = groups.nexthop_ids(observed)
+    if missing := {leg for legs in ecmp.values() for leg in legs} - ids.keys():
+        return [f"no nexthop object for {missing}"]
+    protect_flows = bool(desired.settings.idle_seconds)
+    plan = groups.plan_groups(ecmp, live, observed, ids, protect_flows)
+    shapes = groups.shape_routes(
+        selection, plan, classic, live, lambda _: Health.UNKNOWN
+    )
+    wanted = routes.wanted_routes(desired, observed, shapes)
+    return [
+        *routes.plan_routes(desired, observed, wanted),
+        *(f"stray nexthop {n}" for n in groups.stale_objects(observed, plan, ids)),
+        *(
+            f"group {number} has a foreign member"
+            for number, group in observed.groups.items()
+            if not group.weights.keys()
+            <= {ids[leg] for leg in plan.legs_of.get(number, ())}
+        ),
+    ]
 
 
 def assert_converged(payload, timeout=30, **settings):

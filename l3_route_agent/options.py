@@ -32,6 +32,36 @@ OPTIONS = [
         help="Ids of routers to leave on the stock classes. This wins over "
         "include_routers.",
     ),
+    cfg.FloatOpt(
+        "nexthop_dead_after",
+        default=2.0,
+        min=0,
+        help="The most seconds from a nexthop's last answer until it leaves its ECMP "
+        "groups. Each nexthop is probed twice in this time. 0 turns probes off.",
+    ),
+    cfg.FloatOpt(
+        "nexthop_rejoin_after",
+        default=5.0,
+        min=0,
+        help="The seconds for which a dead nexthop must answer before it is used "
+        "again. Each further death doubles this, up to 16 times, until it has "
+        "answered 300 probes in a row.",
+    ),
+    cfg.BoolOpt(
+        "resilient_ecmp",
+        default=True,
+        help="Use resilient nexthop groups where the kernel has them (Linux 5.13). "
+        "Without them, each change of a route's nexthops moves flows on the others.",
+    ),
+    cfg.IntOpt(
+        "ecmp_idle_timer",
+        default=60,
+        min=0,
+        max=86400,
+        help="The seconds for which a bucket of flows must have been idle before a "
+        "nexthop that joins a group may take it. 0 evens the shares at once, and "
+        "moves flows.",
+    ),
 ]
 
 

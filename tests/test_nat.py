@@ -4,13 +4,13 @@ import testtools
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import desire
-from l3_route_agent.model.kernel import Observed
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
 from l3_route_agent.plan import conntrack
 from l3_route_agent.plan.nat import plan_table
 from tests import payloads
+from tests.observations import holding
 from tests.random_routers import History
 
 GATEWAY_IP, FLOATING, FORWARDED = "198.18.0.2", "198.18.0.50", "198.18.0.70"
@@ -55,7 +55,9 @@ UNTRANSLATED = {
 def dropped(sweep, desired, connections):
     local = {entry.address for entry in desired.addresses + desired.aliases}
     local.add(ip.parse_address(FORWARDED))
-    judge = conntrack.Judge(sweep, desired.elements, local, lambda to: to[0] != 10 and to not in local)
+    judge = conntrack.Judge(
+        sweep, desired.elements, local, lambda to: to[0] != 10 and to not in local
+    )
     return {name for name, each in connections.items() if judge.is_stale(each)}
 
 
@@ -107,9 +109,7 @@ class TableTest(testtools.TestCase):
             history, live = History(seed), None
             for _ in range(8):
                 desired = desire(parse_router(history.step()), Settings())
-                observed = Observed(
-                    {}, {}, frozenset(), {}, [], copy.deepcopy(live), True, True
-                )
+                observed = holding(elements=copy.deepcopy(live))
                 change = plan_table(desired, observed)
                 self.assertEqual(live == desired.elements, change is None)
                 if change:

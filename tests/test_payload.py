@@ -140,6 +140,10 @@ class PayloadTest(testtools.TestCase):
             self.assertEqual(1, len(router.routes))
             self.assertIn(cause, router.problems[0].cause)
 
+    def test_every_spelling_of_a_length_that_the_api_takes(self):
+        for length in ("16", "016", "255.255.0.0"):
+            self.assertEqual("10.1.0.0/16", str(ip.parse_prefix(f"10.1.0.0/{length}")))
+
     def test_a_clash_has_the_same_winner_in_any_order(self):
         first = payloads.floating_ip("198.18.0.9", "10.0.0.1") | {"id": "a"}
         second = payloads.floating_ip("198.18.0.9", "10.0.0.2") | {"id": "b"}

@@ -43,6 +43,17 @@ class ReporterTest(testtools.TestCase):
         self.statuses.tell({})
         self.assertSent({})
 
+    def test_a_large_report_goes_in_parts(self):
+        self.statuses.tell(dict.fromkeys(map(str, range(250)), "ACTIVE"))
+        self.assertEqual(
+            [100, 100, 50], [len(self.sent.get(timeout=10)) for _ in range(3)]
+        )
+
+    def test_a_broken_pass_vouches_only_for_what_worked(self):
+        self.statuses.hear({"a": "ACTIVE", "b": "DOWN"})
+        self.statuses.fail()
+        self.assertSent({"b": "ERROR"})
+
     def test_a_change_during_a_slow_report_follows_it(self):
         self.server_answers.clear()
         self.statuses.tell({"a": "DOWN", "b": "DOWN"})

@@ -2,11 +2,12 @@ import testtools
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import desire
-from l3_route_agent.model.kernel import PROTOCOL_KERNEL, Leg, Observed, Route
+from l3_route_agent.model.kernel import PROTOCOL_KERNEL, Leg, Route
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
-from l3_route_agent.plan.routes import plan_guards, plan_routes
+from l3_route_agent.plan.routes import plan_guards, plan_routes, wanted_routes
 from tests import payloads
+from tests.observations import holding
 from tests.random_routers import History
 
 A = payloads.port(1, "10.1.0.1/24", "2001:db8:1::1/64")
@@ -25,17 +26,8 @@ def chosen(desired, prefix):
     return str(desired.selection.routes.get(ip.parse_prefix(prefix)))
 
 
-def holding(routes, addresses=()):
-    return Observed(
-        {},
-        {},
-        frozenset(),
-        dict.fromkeys(addresses, True),
-        list(routes),
-        None,
-        True,
-        True,
-    )
+def plan(desired, observed):
+    return plan_routes(desired, observed, wanted_routes(desired, observed, {}))
 
 
 def built(desired):
@@ -63,10 +55,10 @@ class SelectionTest(testtools.TestCase):
 
     def test_legs_past_the_limit_fail_alone(self):
         desired = wanting(
-            *(f"2001:db8:f::/48 2001:db8:1::{n:x}" for n in range(2, 260))
+            *(f"2001:db8:f::/48 2001:db8:1::{n:x}" for n in range(2, 132))
         )
         route = desired.selection.routes[ip.parse_prefix("2001:db8:f::/48")]
-        self.assertEqual((256, 2), (len(route.legs), len(desired.selection.problems)))
+        self.assertEqual((128, 2), (len(route.legs), len(desired.selection.problems)))
 
     def test_a_lost_device_takes_its_legs_and_closes_what_has_no_other(self):
         desired = wanting(
@@ -82,7 +74,7 @@ class SelectionTest(testtools.TestCase):
 
     def test_an_ipv6_default_does_not_replace_a_learned_one(self):
         route = wanting("::/0 2001:db8:1::9").selection.routes[ip.DEFAULT_V6]
-        self.assertEqual(1023, route.metric)
+        self.assertEqual(1022, route.metric)
 
 
 class PlanTest(testtools.TestCase):
@@ -95,19 +87,19 @@ class PlanTest(testtools.TestCase):
 
     def test_a_route_that_was_never_usable_installs_nothing(self):
         desired = wanting("10.9.0.0/24 10.7.0.9", "0.0.0.0/0 10.7.0.9")
-        self.assertEqual([], plan_routes(desired, built(wanting())))
+        self.assertEqual([], plan(desired, built(wanting())))
 
     def test_other_owners_routes_stay(self):
         live = built(wanting())
         prefix = ip.parse_prefix("10.9.0.0/24")
         live.routes.append(Route(*prefix, 0, (Leg(DEVICE_B),), protocol=3))
         live.routes.append(Route(*prefix, 5, (Leg("vti0"),)))
-        self.assertEqual([], plan_routes(wanting(), live))
+        self.assertEqual([], plan(wanting(), live))
 
     def test_new_routes_come_before_removals_and_on_link_ones_first(self):
         live = built(wanting("10.8.0.0/15 10.1.0.9"))
         live.routes.remove(wanting().selection.routes[ip.parse_prefix("198.19.0.0/24")])
-        changes = plan_routes(wanting("10.9.0.0/24 198.19.0.9"), live)
+        changes = plan(wanting("10.9.0.0/24 198.19.0.9"), live)
         self.assertEqual(
             ["route 198.19.0.0/24", "route 10.9.0.0/24", "stray route 10.8.0.0/15"],
             [str(change).partition(" via")[0] for change in changes],
@@ -126,7 +118,7 @@ class PlanTest(testtools.TestCase):
                     r[:3]: r for r in wanted.values() if r.protocol == PROTOCOL_KERNEL
                 }
                 routed_before = {key[:2] for key in table} & wanted.keys()
-                for install, route in plan_routes(
+                for install, route in plan(
                     desired, holding(table.values(), desired.addresses)
                 ):
                     if install:
@@ -136,7 +128,7 @@ class PlanTest(testtools.TestCase):
                     self.assertLessEqual(routed_before, {key[:2] for key in table})
 
                 self.assertEqual(
-                    [], plan_routes(desired, holding(table.values(), desired.addresses))
+                    [], plan(desired, holding(table.values(), desired.addresses))
                 )
                 closed = {key[:2] for key, route in table.items() if not route.legs}
                 self.assertLessEqual(closed, desired.selection.pending.keys())

@@ -28,6 +28,7 @@ from oslo_config import cfg  # noqa: E402
 from functional.sandbox import config, seal  # noqa: E402
 from functional.sandbox.ovs import OpenVSwitch  # noqa: E402
 from l3_route_agent import options  # noqa: E402
+from l3_route_agent.agent import node  # noqa: E402
 
 BRIDGE = config.INTEGRATION_BRIDGE
 OURS = ("l3_route_agent",)
@@ -80,6 +81,11 @@ class Server:
     def get_networks(self, context, filters=None, fields=None):
         return []
 
+    def get_ports(self, filters):
+        if self.failure:
+            raise self.failure
+        return []
+
     def get_routers(self, context, router_ids):
         self.fetches += 1
         if self.failure:
@@ -105,7 +111,10 @@ class Agent(stock_agent.L3NATAgent):
         self.server = server
         self._one_update = threading.Lock()
         cfg.CONF.set_override("extensions", list(extensions), "agent")
-        with mock.patch.object(stock_agent, "L3PluginApi", return_value=server):
+        with (
+            mock.patch.object(stock_agent, "L3PluginApi", return_value=server),
+            mock.patch.object(node, "get_ports", server.get_ports),
+        ):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()
         self._listener = rpc.get_server(

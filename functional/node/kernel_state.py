@@ -5,7 +5,9 @@ import re
 
 from functional.node.agent import BRIDGE
 
-_SYSCTLS = r"forwarding$|accept_ra$|arp_|promote_secondaries|hash_policy|be_liberal"
+_SYSCTLS = (
+    r"forwarding$|accept_ra$|arp_|promote_secondaries|hash_policy|liberal|compat_mode"
+)
 
 
 def snapshot(namespace, ovs):
@@ -20,6 +22,7 @@ def snapshot(namespace, ovs):
             for link in namespace.ip("address")
         },
         "routes": routes(namespace),
+        "nexthop objects": len(namespace.ip("nexthop")),
         "sysctls": sorted(sysctls.splitlines()),
         "nftables": _sorted(_our_table(namespace)),
         "iptables": sorted(iptables_rules(namespace) + iptables_rules(namespace, 6)),
@@ -32,8 +35,17 @@ def snapshot(namespace, ovs):
 
 
 def routes(namespace):
+    """With each group's id, which is arbitrary, replaced by its nexthops."""
+    objects = {each["id"]: each for each in namespace.ip("nexthop")}
+
+    def nexthops(match):
+        members = [objects[member["id"]] for member in objects[int(match[1])]["group"]]
+        return "group " + ",".join(
+            sorted(f"{m['gateway']}%{m['dev']}" for m in members)
+        )
+
     return sorted(
-        line.strip()
+        re.sub(r"nhid (\d+)", nexthops, line.strip())
         for version in ("-4", "-6")
         for line in namespace.run("ip", "-oneline", version, "route").splitlines()
     )

@@ -47,7 +47,7 @@ class BadObjectTest(base.NodeTest):
         for words in (
             ("172.16.0.0/33", "impossible prefix length"),
             ("172.16.0.0/16 via 10.2.0.255", "refused: Nexthop has invalid gateway"),
-            ("2001:db8:f::/48 via 10.2.0.10", "refused"),
+            ("2001:db8:f::/48 via 10.2.0.10", "refused: Linux routes no IPv6"),
             ("not a route", "is not an object"),
         ):
             self.assertEqual(1, len(self.log_lines(router["id"], *words)), words)

@@ -1,8 +1,11 @@
 """Faults in the middle of an update leave other traffic alone, and are made good."""
 
+import concurrent.futures
 import contextlib
 import copy
 import itertools
+import os
+import signal
 
 from functional import convergence
 from functional.node import base, privileged_calls
@@ -10,6 +13,7 @@ from functional.node.base import FLOATING_IP, A, B
 from functional.node.privileged_calls import PrivilegedCalls
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.dataplane.context import privileged
 from tests import payloads
 
 MOVING_IP = "198.18.0.60"
@@ -89,6 +93,17 @@ class CrashTest(base.NodeTest):
             return calls.names
 
         self.at_every_phase(interrupt)
+
+    def test_the_privileged_daemon_dies_with_a_request_unread(self):
+        pid = privileged_calls.daemon_pid()
+        os.kill(pid, signal.SIGSTOP)
+        channel = privileged.channel
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            update = pool.submit(self.agent.update, self.variant(0))
+            wait_until(lambda: channel.outstanding_msgs, "a request")
+            os.kill(pid, signal.SIGKILL)
+            update.result(30)
+        self.assertReaches(self.outside, self.targets[0], at=MOVING_IP)
 
     def test_an_update_arrives_while_ovsdb_is_down(self):
         self.agent.halt()

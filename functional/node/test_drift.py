@@ -5,6 +5,7 @@ from functional.sandbox.processes import run
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import watcher
+from l3_route_agent.agent.locks import router_lock
 from tests import payloads
 
 OURS = "inet l3_route_agent"
@@ -31,6 +32,12 @@ class DriftTest(base.NodeTest):
 
 
 class RepairTest(DriftTest):
+    def run_a_clean_pass(self):
+        """Repairs with none in between are taken for a fight, and slowed down."""
+        router = self.agent.router_info[self.router["id"]]
+        with router_lock(router.router_id):
+            router._upkeep.repair(urgent=False)
+
     def test_each_hand_edit_is_undone_logged_once_and_counted(self):
         intact = kernel_state.snapshot(self.namespace, self.ovs)
         edits = [
@@ -56,11 +63,14 @@ class RepairTest(DriftTest):
             f"nft delete table {OURS}",
             "iptables -t nat -F POSTROUTING",
             "ip6tables -t mangle -F",
+            "iptables -F FORWARD",
             "nft flush ruleset",
         ]
+        self.run_a_clean_pass()
         for count, edit in enumerate(edits, 1):
             self.namespace.run(*edit.split())
             self.wait_for_repair(count)
+            self.run_a_clean_pass()
             self.assertEqual(
                 intact, kernel_state.snapshot(self.namespace, self.ovs), edit
             )

@@ -1,6 +1,7 @@
 """Any sequence of updates ends where building the last one from nothing does."""
 
 import ipaddress
+import re
 
 from functional import convergence
 from functional.node import base, kernel_state
@@ -17,7 +18,21 @@ def _destination(route_line):
     return ipaddress.ip_network(word)
 
 
+def _is_closed(route_line):
+    """A route of the next higher metric only backs a group."""
+    return "unreachable" in route_line and not re.search(
+        r"metric (1|1023|1025)\b", route_line
+    )
+
+
 class HistoryTest(base.NodeTest):
+    def setUp(self):
+        super().setUp()
+        # No host answers here, and no flow needs its bucket kept.
+        self.configure("l3_route_agent", nexthop_dead_after=0, ecmp_idle_timer=0)
+        self.settings["idle_seconds"] = 0
+        self.restart()
+
     def check(self, seed):
         history = History(seed)
         for _ in range(UPDATES):
@@ -34,7 +49,7 @@ class HistoryTest(base.NodeTest):
 
         # The one thing that history decides: a listed route that was in use and lost
         # its port is unreachable, where one that never had a port is absent.
-        closed = {_destination(r) for r in updated["routes"] if "unreachable" in r}
+        closed = {_destination(r) for r in updated["routes"] if _is_closed(r)}
         listed = {
             ipaddress.ip_network(route["destination"]) for route in last["routes"]
         }

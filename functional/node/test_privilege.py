@@ -25,6 +25,9 @@ CALLS = {
     entrypoints.change_addresses: (True, []),
     entrypoints.change_routes: ([],),
     entrypoints.try_legs: ([],),
+    entrypoints.add_nexthops: ([], False),
+    entrypoints.write_groups: ([],),
+    entrypoints.delete_nexthops: ([],),
     entrypoints.sweep_connections: (Sweep(), {}),
     entrypoints.announce: ([],),
 }
@@ -34,6 +37,8 @@ class PrivilegeTest(base.NodeTest):
     def assertAllRefuse(self, namespace):
         for call, arguments in CALLS.items():
             self.assertRaises(ValueError, call, namespace, *arguments)
+        wire = (namespace, "qr-00000000-00", 4)
+        self.assertRaises(ValueError, entrypoints.send_probes, {wire: []}, None)
 
     def test_the_list_of_calls_is_complete(self):
         exported = {
@@ -41,7 +46,12 @@ class PrivilegeTest(base.NodeTest):
             for f in vars(entrypoints).values()
             if entrypoints.privileged.is_entrypoint(f)
         }
-        without_namespace = {entrypoints.check_node, entrypoints.changed_namespaces}
+        without_namespace = {
+            entrypoints.check_node,
+            entrypoints.changed_namespaces,
+            entrypoints.send_probes,
+            entrypoints.collect_answers,
+        }
         self.assertEqual(exported, CALLS.keys() | without_namespace)
 
     def test_foreign_and_malformed_namespaces_are_refused(self):
@@ -84,6 +94,8 @@ class PrivilegeTest(base.NodeTest):
                     TableChange(True, [], {}, {}),
                     (True, text),
                 ),
+                (entrypoints.delete_nexthops, name, [1]),
+                (entrypoints.send_probes, {(name, "lo", 4): []}, None),
                 add(text, b"abcd"),
                 add("outer_ports", text),
                 add("routed_scope", text),

@@ -124,7 +124,7 @@ class TakeoverTest(base.NodeTest):
         router["_interfaces"][1]["admin_state_up"] = False
         self.agent.update(router)
         self.restart(agent.STOCK)
-        self.assertIn("172.16.0.0/16 unreachable", command.run("release"))
+        self.assertIn("routes removed: 1", command.run("release"))
         self.assertNotIn("172.16", base.namespace_of(router).run("ip", "route"))
 
     def test_options_choose_the_routers(self):

@@ -149,11 +149,8 @@ class MultipathTest(RoutesTestCase):
 
     def test_two_nexthops_make_one_route_and_share_flows(self):
         for version in VERSIONS:
-            (route,) = self.kernel_routes(self.router, PREFIX[version], version)
-            self.assertEqual(
-                {self.left.address(version), self.right.address(version)},
-                {nexthop["gateway"] for nexthop in route["nexthops"]},
-            )
+            routes = self.kernel_routes(self.router, PREFIX[version], version)
+            self.assertEqual(1, sum("nhid" in route for route in routes))
         self.assertLegs(self.left, self.right)
 
     def test_other_leg_works_after_a_nexthop_is_removed(self):

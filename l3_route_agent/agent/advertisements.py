@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
+from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.model import ip
-from l3_route_agent.model.router import Port, Router
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.router import Port, Problem, Router
 
 
 class Advertisements:
@@ -12,7 +14,14 @@ class Advertisements:
         self._radvd = radvd
         self._configured: list[dict[str, Any]] | None = None
 
-    def update(self, router: Router, plugged: Collection[str]) -> None:
+    def update(self, desired: Desired, outcome: Outcome) -> None:
+        """A failure is a problem, and the next pass tries again."""
+        try:
+            self._update(desired.router, outcome.reset_devices)
+        except (RuntimeError, OSError) as error:
+            outcome.problems.append(Problem("router advertisements", repr(error)))
+
+    def _update(self, router: Router, plugged: Collection[str]) -> None:
         ports = [
             (port, described)
             for port in router.interfaces

@@ -21,6 +21,10 @@ from l3_route_agent.model.desired import rule_options
 LOG = log.getLogger(__name__)
 
 
+class _Obstacle(Exception):
+    """What would make routers fail on this node, and its remedy."""
+
+
 class L3RouteAgentExtension(l3_extension.L3AgentExtension):
     node: Node | None = None
 
@@ -33,14 +37,20 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         self._included = frozenset(conf[options.GROUP].include_routers)
         self._excluded = frozenset(conf[options.GROUP].exclude_routers)
         client.configure(conf.AGENT.root_helper)
-        if obstacle := _find_obstacle(conf):
+        try:
+            kernel_has_groups = _check_node(conf)
+        except _Obstacle as obstacle:
             LOG.error(
                 "l3_route_agent is off, and routers stay on the stock classes: %s "
                 "Then restart the agent.",
                 obstacle,
             )
             return
-        self.node = Node(conf, connection, self._api.get_router_info)
+        if not kernel_has_groups:
+            LOG.warning(
+                "This kernel lacks resilient nexthop groups: ECMP failover moves flows"
+            )
+        self.node = Node(conf, connection, kernel_has_groups, self._api.get_router_info)
         self._api.register_router([], self._create_router)
         LOG.info("l3_route_agent is programming legacy routers")
 
@@ -62,6 +72,8 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
 
     def _create_router(self, **kwargs: Any) -> Any:
         if self.node is None or not self._takes(kwargs["router_id"]):
+            if self.node:
+                self.node.state.forget(kwargs["router_id"])
             return legacy_router.LegacyRouter(**kwargs)
         # Our hook must follow all others, in whatever order they were listed.
         manager = kwargs["agent"].l3_ext_manager
@@ -73,27 +85,26 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         return chosen and router_id not in self._excluded and names.is_uuid(router_id)
 
 
-def _find_obstacle(conf: Any) -> str | None:
-    """What would make routers fail on this node, and its remedy."""
+def _check_node(conf: Any) -> bool:
+    """Returns whether the kernel has resilient groups."""
     driver = runtime.load_class_by_alias_or_classname(
         "neutron.interface_drivers", conf.interface_driver
     )
     if not issubclass(driver, interface.OVSInterfaceDriver):
-        return "it plugs ports into OVS only. Set interface_driver to openvswitch."
+        raise _Obstacle("it plugs into OVS only. Set interface_driver to openvswitch.")
     # Neutron 26 loads extensions first, and the driver registers options that we read.
     driver(conf)
-    settings = read_settings(conf)
+    settings = read_settings(conf, kernel_has_groups=False)
     try:
-        entrypoints.check_node(rule_options(settings), settings.use_ipv6)
+        return entrypoints.check_node(rule_options(settings), settings.use_ipv6)
     except ProgramError as error:
-        return (
+        raise _Obstacle(
             f"{error}. Install the nftables (1.0.6 or later) and iptables packages, "
             "on a kernel with nftables NAT (5.2 or later)."
-        )
+        ) from error
     except (daemon.FailedToDropPrivileges, OSError) as error:
-        return (
+        raise _Obstacle(
             f"its privileged daemon cannot run ({error}). Check [agent] root_helper "
             "and sudoers. In rootwrap.conf, exec_dirs must lead to the privsep-helper "
             "of this Python environment, and filters_path to l3-route-agent.filters."
-        )
-    return None
+        ) from error

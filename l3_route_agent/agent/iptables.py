@@ -26,6 +26,8 @@ class HeldManager(iptables_manager.IptablesManager):
         self._applied = iptables_manager.IptablesManager(
             namespace=namespace, use_ipv6=use_ipv6
         )
+        self._trusted_digest = self._last_restored = b""
+        self._applied_since_check = False
         self._add_fixed_rules(ingress_mark)
 
     def release(self) -> None:
@@ -41,11 +43,25 @@ class HeldManager(iptables_manager.IptablesManager):
         with self._lock:
             self._applied.apply()
 
+    def restore_if_changed(self, digest: bytes) -> bool:
+        """Returns whether somebody else had changed the rules."""
+        with self._lock:
+            if digest == self._trusted_digest:
+                return False
+            ours, self._applied_since_check = self._applied_since_check, False
+            wrote = bool(self._applied.apply())
+            # A rule that iptables-save spells differently is rewritten every time.
+            futile = wrote and digest == self._last_restored
+            self._last_restored = digest if wrote else b""
+            self._trusted_digest = b"" if wrote and not futile else digest
+            return wrote and not (futile or ours)
+
     def _apply(self) -> Any:
         if self.held:
             return []
         with self._lock:
             commands = super()._apply()
+            self._applied_since_check = True
             self._applied.ipv4 = _snapshot(self.ipv4)
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from neutron.agent.linux import external_process, ip_lib, ra, utils
-from oslo_concurrency import lockutils
 from oslo_log import log
 
+from l3_route_agent.agent.locks import router_lock
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import names
 from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
 
@@ -22,17 +23,17 @@ _ROUND_SECONDS = 10
 _RADVD_SUFFIX = ".radvd.conf"
 
 
-def router_lock(router_id: str) -> Any:
-    """The lock that Neutron's extensions take to change a router. Not re-entrant."""
-    return lockutils.lock(f"router-lock-ns-{names.namespace(router_id)}", do_log=False)
-
-
 class Janitor:
     def __init__(
-        self, conf: Any, bridge: IntegrationBridge, is_hosted: Callable[[str], object]
+        self,
+        conf: Any,
+        bridge: IntegrationBridge,
+        state: State,
+        is_hosted: Callable[[str], object],
     ) -> None:
         self._conf = conf
         self._bridge = bridge
+        self._state = state
         self._is_hosted = is_hosted
         self._timers = Timers("Removing leftovers")
         self._timers.call_later(_ROUND_SECONDS, self._clean)
@@ -45,6 +46,7 @@ class Janitor:
         files = Path(self._conf.ra_confs).glob("*" + _RADVD_SUFFIX)
         owners = {file.name.removesuffix(_RADVD_SUFFIX) for file in files}
         owners.update(row.router_id for row in self._bridge.rows().values())
+        owners.update(self._state.records.list())
         for router_id in owners:
             if not self._is_hosted(router_id) and names.is_uuid(router_id):
                 with router_lock(router_id):
@@ -59,5 +61,6 @@ class Janitor:
             self._conf, router_id, service=ra.RADVD_SERVICE_NAME, run_as_root=True
         ).disable()
         utils.remove_conf_files(self._conf.ra_confs, router_id)
+        self._state.forget(router_id)
         rows = self._bridge.rows().values()
         self._bridge.remove([row.name for row in rows if row.router_id == router_id])

@@ -1,5 +1,7 @@
 """Carries out port plans, which alternate between OVSDB and the kernel."""
 
+from collections.abc import Container
+
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import desire
@@ -36,11 +38,14 @@ def unplug(namespace: str, bridge: IntegrationBridge, steps: Unplugging) -> None
 
 
 def remove_router(
-    router_id: str, bridge: IntegrationBridge, settings: Settings
+    router_id: str,
+    port_ids: Container[str],
+    bridge: IntegrationBridge,
+    settings: Settings,
 ) -> None:
     namespace = names.namespace(router_id)
     observed = client.observe(desire(parse_router({"id": router_id}), settings))
     links = observed.links if observed else {}
-    steps = plan_unplugging(router_id, frozenset(), links, bridge.rows())
+    steps = plan_unplugging(router_id, frozenset(), links, bridge.rows(), port_ids)
     unplug(namespace, bridge, steps)
     entrypoints.delete_namespace(namespace)

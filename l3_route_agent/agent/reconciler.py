@@ -1,38 +1,31 @@
 """One pass over one router: read the kernel, plan, and apply the difference."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass, field
 
 from l3_route_agent.agent import plumbing
+from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.routing import Routing
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
-from l3_route_agent.model import ip, names, status
-from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS, Desired, rule_options
+from l3_route_agent.model import names, status
+from l3_route_agent.model.desired import (
+    FIVE_TUPLE_HASH,
+    HASH_POLICY_SYSCTLS,
+    Desired,
+    rule_options,
+)
 from l3_route_agent.model.kernel import Address, Observed
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
 from l3_route_agent.ovs.ports import BridgeError, IntegrationBridge
-from l3_route_agent.plan import addresses, conntrack, nat, ports, routes, sysctls
+from l3_route_agent.plan import addresses, conntrack, groups, nat, ports, sysctls
 
-
-@dataclass
-class Outcome:
-    # What was changed in the kernel or OVS; each prints as a short phrase.
-    written: list[object] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    # Something failed that may work if tried again soon.
-    incomplete: bool = False
-    plugged: frozenset[str] = frozenset()
-    lost: frozenset[str] = frozenset()
-    # Our table is loaded, and iptables hands packets to it.
-    translating: bool = False
-    refused_floating: set[bytes] = field(default_factory=set)
-    removed_aliases: bool = False
-    statuses: dict[str, str] | None = None
-    to_announce: frozenset[Address] = frozenset()
+# Longer than a payload that was fetched before a loan is likely to wait in the queue.
+_LOAN_GRACE_SECONDS = 30
 
 
 class Reconciler:
@@ -42,36 +35,66 @@ class Reconciler:
     """
 
     def __init__(
-        self, router_id: str, bridge: IntegrationBridge, arm: Callable[[], bool]
+        self,
+        router_id: str,
+        bridge: IntegrationBridge,
+        arm: Callable[[], bool],
+        current_health: Callable[[], groups.HealthOf],
     ) -> None:
         """``arm`` makes iptables set our gates, or returns False if it is too soon."""
         self._namespace = names.namespace(router_id)
         self._bridge = bridge
         self._arm = arm
         self.created_namespace = False
-        # Aliases that other extensions added since the last payload was fetched.
-        self.lent: frozenset[bytes] = frozenset()
+        self.routing = Routing(self._namespace, current_health)
+        # Devices that were reset since the other extensions were last told.
+        self.reset_devices: set[str] = set()
+        # Aliases that other extensions added and no payload lists yet, with when.
+        self._loans: dict[bytes, float] = {}
+        self._removed_aliases = False
         self._hash_policy: dict[str, int] | None = None
         self._sweep = conntrack.Sweep()
         self._unannounced: set[Address] = set()
         self._wired: frozenset[str] | None = None
+
+    def lend(self, address: bytes) -> None:
+        self._loans[address] = time.monotonic()
+
+    def review_loans(self, listed: frozenset[bytes]) -> None:
+        """From here on a new payload speaks for them, unless it may predate one."""
+        recent = time.monotonic() - _LOAN_GRACE_SECONDS
+        self._loans = {
+            a: at for a, at in self._loans.items() if at > recent and a not in listed
+        }
+
+    def convert(self) -> None:
+        """Gives up what was kept at takeover so that no flow would move."""
+        self.routing.convert()
+        if self._hash_policy:
+            self._hash_policy = dict.fromkeys(self._hash_policy, FIVE_TUPLE_HASH)
 
     def reconcile(self, desired: Desired, confirmed: bool) -> Outcome:
         """Plugs or raises a port only if the server has just ``confirmed`` the router.
 
         Raises NamespaceMissing if a namespace that we had seen is gone.
         """
-        outcome = Outcome()
+        outcome = Outcome(steered_before=self.routing.steering.writes)
         observed = self._start(desired, confirmed)
         observed = self._prepare(desired, observed, confirmed, outcome)
         rows = self._bridge.rows()
         outcome.lost = ports.lost_devices(desired, observed, rows)
+        outcome.wired = ports.wired_devices(observed, rows)
+        outcome.iptables_digest = observed.iptables_digest
         feasible = desired.hindered(outcome.lost, {})
 
         self._write_sysctls(desired, observed, outcome)
         table_holds = self._translate(desired, observed, outcome)
-        self._add_addresses(desired, feasible.addresses, observed, outcome)
-        self._route(feasible, observed, outcome)
+        # A new router must not forward before it has its firewall, scopes and SNAT.
+        if outcome.translating or observed.addresses or not self.created_namespace:
+            self._add_addresses(desired, feasible.addresses, observed, outcome)
+            self.routing.converge(
+                desired, observed, lambda: self._observe(desired), outcome
+            )
         if self._sweep and table_holds and outcome.translating:
             entrypoints.sweep_connections(
                 self._namespace, self._sweep, desired.elements
@@ -86,14 +109,8 @@ class Reconciler:
             self._add_addresses(desired, mapped, observed, outcome)
 
         # Last, because a device takes its multipath routes with it.
-        keep = frozenset(port.device for port in desired.router.ports)
-        if stale := ports.plan_unplugging(
-            desired.router.id, keep, observed.links, rows
-        ):
-            plumbing.unplug(self._namespace, self._bridge, stale)
-            outcome.written += (f"stray port {n}" for n in stale.links or stale.rows)
-
-        self._conclude(feasible, ports.wired_devices(observed, rows), outcome)
+        self._unplug(desired, observed, outcome)
+        self._conclude(feasible, outcome)
         return outcome
 
     def _observe(self, desired: Desired) -> Observed:
@@ -118,8 +135,6 @@ class Reconciler:
                 if name in HASH_POLICY_SYSCTLS
             }
             self._doubt_connections(desired)
-        if self.lent:
-            self.lent &= {entry.address for entry in observed.addresses}
         return observed
 
     def _doubt_connections(self, desired: Desired) -> None:
@@ -129,14 +144,13 @@ class Reconciler:
         self, desired: Desired, observed: Observed, confirmed: bool, outcome: Outcome
     ) -> Observed:
         """The steps that make the kernel drop other objects: it is read again after."""
-        stale = addresses.stale_addresses(desired, observed, self.lent)
+        stale = addresses.stale_addresses(desired, observed, frozenset(self._loans))
         rows = self._bridge.rows()
         lost = ports.lost_devices(desired, observed, rows)
         leave_alone = frozenset() if confirmed else lost
         plugging = ports.plan_plugging(desired, observed, rows, leave_alone)
-        guards = routes.plan_guards(desired, observed)
 
-        self._change_routes(guards, outcome)
+        guards = self.routing.close_pending(desired, observed)
         if stale:
             self._sweep = self._sweep.merged(conntrack.sweep_for_removal(stale))
             refused = entrypoints.change_addresses(self._namespace, False, stale)
@@ -144,13 +158,15 @@ class Reconciler:
                 Problem(f"stray {stale[i]}", refused[i]) for i in refused
             )
             outcome.written += (f"stray {a}" for a in _accepted(stale, refused))
-            outcome.removed_aliases = any(entry.length == 32 for entry in stale)
+            self._removed_aliases |= any(entry.length == 32 for entry in stale)
         if plugging:
             self._plug(desired, plugging, outcome)
         return self._observe(desired) if guards or stale or plugging else observed
 
     def _plug(self, desired: Desired, steps: ports.Plugging, outcome: Outcome) -> None:
         touched = {setting.name for setting in steps.configure}
+        self.reset_devices |= touched
+        self._announce_devices(desired, touched)
         try:
             failures = plumbing.plug(
                 self._namespace, self._bridge, steps, desired.settings
@@ -160,10 +176,22 @@ class Reconciler:
             outcome.incomplete = True
             failures = dict.fromkeys(touched or {"labels"}, str(error))
         outcome.problems += (Problem(f"port {n}", why) for n, why in failures.items())
-        outcome.plugged = frozenset((*steps.move_in, *steps.create_veths))
-        touched.difference_update(failures)
-        outcome.written += (f"port {name}" for name in touched)
-        self._announce_devices(desired, touched)
+        outcome.reset_devices = frozenset(touched.difference(failures))
+        outcome.written += (f"port {name}" for name in outcome.reset_devices)
+
+    def _unplug(self, desired: Desired, observed: Observed, outcome: Outcome) -> None:
+        keep = frozenset(port.device for port in desired.router.ports)
+        rows = self._bridge.rows()
+        if stale := ports.plan_unplugging(
+            desired.router.id, keep, observed.links, rows
+        ):
+            subject = "stray port " + ", ".join(stale.links or stale.rows)
+            try:
+                plumbing.unplug(self._namespace, self._bridge, stale)
+                outcome.written.append(subject)
+            except BridgeError as error:
+                outcome.problems.append(Problem(subject, str(error)))
+                outcome.incomplete = True
 
     def _announce_devices(self, desired: Desired, devices: AbstractSet[str]) -> None:
         if devices:
@@ -233,42 +261,16 @@ class Reconciler:
                 subject = floating_ip_subject(owners[entry.address])
             outcome.problems.append(Problem(subject, f"refused: {cause}"))
 
-    def _route(self, desired: Desired, observed: Observed, outcome: Outcome) -> None:
-        refused = self._change_routes(routes.plan_routes(desired, observed), outcome)
-        trials = list(
-            {
-                (ip.version(change.route.network), leg)
-                for change, _ in refused
-                for leg in change.route.legs
-                if leg.gateway
-            }
-        )
-        if trials and (bad := entrypoints.try_legs(self._namespace, trials)):
-            # A nexthop that the kernel refuses must not take its ECMP group along.
-            refusals = {(trials[i][0], trials[i][1].gateway): bad[i] for i in bad}
-            desired = desired.hindered(outcome.lost, refusals)
-            changes = routes.plan_routes(desired, self._observe(desired))
-            refused = self._change_routes(changes, outcome)
-        outcome.problems += desired.selection.problems
-        outcome.problems += (Problem(str(c), f"refused: {why}") for c, why in refused)
-
-    def _change_routes(
-        self, changes: list[routes.RouteChange], outcome: Outcome
-    ) -> list[tuple[routes.RouteChange, str]]:
-        if not changes:
-            return []
-        refused = entrypoints.change_routes(self._namespace, changes)
-        outcome.written += _accepted(changes, refused)
-        return [(changes[position], cause) for position, cause in refused.items()]
-
-    def _conclude(
-        self, desired: Desired, wired: frozenset[str], outcome: Outcome
-    ) -> None:
-        router = desired.router
+    def _conclude(self, desired: Desired, outcome: Outcome) -> None:
+        router, wired = desired.router, outcome.wired
         outcome.problems += router.problems
         if outcome.translating or outcome.refused_floating:
             outcome.statuses = status.floating_ip_statuses(
                 router, wired - outcome.lost, outcome.refused_floating
+            )
+            outcome.removed_aliases, self._removed_aliases = (
+                self._removed_aliases,
+                False,
             )
         if self._wired is None:
             # The agent before us may have stopped short of announcing these.

@@ -1,5 +1,6 @@
 """Tells the server the status of floating IPs, off the update path."""
 
+import itertools
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -7,8 +8,12 @@ from dataclasses import dataclass, field
 from oslo_log import log
 
 from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.model.status import ACTIVE, DOWN, ERROR
 
 LOG = log.getLogger(__name__)
+
+# The server updates them one by one, while other routers' reports wait.
+_MOST_PER_CALL = 100
 
 Send = Callable[[str, dict[str, str]], object]
 
@@ -19,6 +24,8 @@ class _Report:
     statuses: dict[str, str] = field(default_factory=dict)
     backoff: Backoff = field(default_factory=Backoff)
     outdated: bool = False
+    # The router is gone from here: a late DOWN would overwrite its new node's ACTIVE.
+    parting: bool = False
 
 
 class Reporter:
@@ -35,6 +42,7 @@ class Reporter:
         router_id: str,
         statuses: Mapping[str, str],
         departed: Collection[str] = (),
+        parting: bool = False,
     ) -> None:
         """Departed ones are left out, since another router may have them by now.
 
@@ -45,7 +53,7 @@ class Reporter:
                 self._reports[router_id] = _Report(send)
                 self._timers.call_later(0, lambda: self._send(router_id))
             report = self._reports[router_id]
-            report.outdated = True
+            report.outdated, report.parting = True, parting
             report.statuses.update(statuses)
             for floating_ip_id in departed:
                 report.statuses.pop(floating_ip_id, None)
@@ -61,24 +69,29 @@ class Reporter:
         with self._changed:
             report = self._reports[router_id]
             report.outdated = False
-            statuses = dict(report.statuses)
+            statuses = dict(itertools.islice(report.statuses.items(), _MOST_PER_CALL))
         try:
             report.send(router_id, statuses)
         except Exception as error:
-            delay = report.backoff.fail()
             LOG.warning(
-                "Router %s: cannot report floating IP statuses; retrying in %.0f s: %r",
-                *(router_id, delay, error),
+                "Router %s: cannot report floating IP statuses: %r", router_id, error
             )
-            self._timers.call_later(delay, lambda: self._send(router_id))
+            with self._changed:
+                self._continue(
+                    router_id, None if report.parting else report.backoff.fail()
+                )
             return
         with self._changed:
-            if report.outdated:
-                report.statuses = dict(report.statuses.items() - statuses.items())
-                self._timers.call_later(0, lambda: self._send(router_id))
-            else:
-                del self._reports[router_id]
-                self._changed.notify_all()
+            for floating_ip_id, _ in statuses.items() & report.statuses.items():
+                del report.statuses[floating_ip_id]
+            self._continue(router_id, 0 if report.outdated or report.statuses else None)
+
+    def _continue(self, router_id: str, delay: float | None) -> None:
+        if delay is None:
+            del self._reports[router_id]
+            self._changed.notify_all()
+        else:
+            self._timers.call_later(delay, lambda: self._send(router_id))
 
 
 class RouterStatuses:
@@ -89,9 +102,11 @@ class RouterStatuses:
         self._send = send
         self._router_id = router_id
         self._told: dict[str, str | None] | None = None
+        self._current: Collection[str] = ()
 
     def hear(self, believed: Mapping[str, str | None]) -> None:
         """A payload that disagrees may be stale or right; either way, tell again."""
+        self._current = believed.keys()
         if self._told is None:
             self._told = dict(believed)
         for floating_ip_id, _ in self._told.items() - believed.items():
@@ -99,6 +114,18 @@ class RouterStatuses:
 
     def distrust(self) -> None:
         self._told = dict.fromkeys(self._told or ())
+
+    def fail(self) -> None:
+        """After a pass that broke off, only what worked before can be vouched for."""
+        told = self._told or {}
+        self.tell(
+            {i: ACTIVE if told.get(i) == ACTIVE else ERROR for i in self._current}
+        )
+
+    def part(self) -> None:
+        if self._told:
+            down = dict.fromkeys(self._current, DOWN)
+            self._reporter.report(self._send, self._router_id, down, parting=True)
 
     def tell(self, statuses: Mapping[str, str], even_if_same: bool = False) -> None:
         told = self._told or {}

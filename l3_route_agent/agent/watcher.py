@@ -10,6 +10,7 @@ from typing import Protocol
 
 from oslo_log import log
 
+from l3_route_agent.agent import locks
 from l3_route_agent.agent.pushes import Fields
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane import entrypoints
@@ -17,6 +18,7 @@ from l3_route_agent.model import names
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.router import Router
 from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
 
@@ -40,7 +42,8 @@ class Watched(Protocol):
 
 
 class Watcher:
-    def __init__(self, bridge: IntegrationBridge) -> None:
+    def __init__(self, bridge: IntegrationBridge, state: State) -> None:
+        self._state = state
         self._bridge = bridge
         self._lock = threading.Lock()
         self._routers: dict[str, Watched] = {}
@@ -49,7 +52,10 @@ class Watcher:
         self._busy: set[str] = set()
         self._rows: Mapping[str, BridgePort] = {}
         self._stranded: set[str] = set()
-        self._backoff = Backoff()
+        self._sources = [
+            (self._notice_events, Backoff()),
+            (self._notice_ports, Backoff()),
+        ]
         self._pool = futures.ThreadPoolExecutor(_WORKERS, "Repairing routers")
         self._timers = Timers("Watching routers")
         self._timers.call_later(_POLL_SECONDS, self._poll)
@@ -73,6 +79,10 @@ class Watcher:
                 )
                 if urgent:
                     self._urgent.add(namespace)
+
+    def revisit_at_once(self, namespace: str) -> None:
+        self.revisit(namespace)
+        self._timers.call_later(0, self._dispatch)
 
     def notice_port(self, port: Fields) -> None:
         """The server sends no router update when an interface is set up or down."""
@@ -102,17 +112,25 @@ class Watcher:
         self._timers.call_later(_POLL_SECONDS, self._poll)
         with self._lock:
             routers = dict(self._routers)
-        if routers and not self._backoff.remaining:
-            try:
-                for namespace in entrypoints.changed_namespaces(list(routers)):
-                    self.revisit(namespace)
-                self._notice_ports(routers.values())
-            except Exception as error:
-                delay = self._backoff.fail()
-                LOG.error("Cannot watch routers; retrying in %.0f s: %r", delay, error)
-            else:
-                self._backoff.reset()
+        for notice, backoff in self._sources:
+            if routers and not backoff.remaining:
+                try:
+                    notice(routers.values())
+                    backoff.reset()
+                except Exception as error:
+                    delay = backoff.fail()
+                    LOG.error(
+                        "Cannot watch routers; retrying in %.0f s: %r", delay, error
+                    )
         self._dispatch()
+
+    def _notice_events(self, routers: Collection[Watched]) -> None:
+        changed = entrypoints.changed_namespaces([router.ns_name for router in routers])
+        for namespace in (
+            *changed,
+            *map(names.namespace, self._state.to_convert.list()),
+        ):
+            self.revisit(namespace)
 
     def _notice_ports(self, routers: Collection[Watched]) -> None:
         """What happens outside a router's namespace raises no event inside it."""
@@ -146,6 +164,9 @@ class Watcher:
     def _maintain(self, router: Watched, urgent: bool) -> None:
         try:
             router.maintain(urgent)
+        except locks.Busy:
+            # An extension may hold the lock through a whole RPC timeout.
+            self.revisit(router.ns_name, urgent=urgent)
         except Exception:
             LOG.exception("Cannot repair %s", router.ns_name)
         finally:

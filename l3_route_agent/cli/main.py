@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import os
+import socket
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +40,7 @@ class Application(app.App):
     def read_configuration(self) -> cfg.ConfigOpts:
         conf = cfg.ConfigOpts()
         conf.register_opt(cfg.StrOpt("state_path", default="/var/lib/neutron"))
+        conf.register_opt(cfg.StrOpt("host", default=socket.gethostname()))
         files = self.options.config_file or filter(os.path.exists, _DEFAULT_FILES)
         conf([], default_config_files=list(files), default_config_dirs=[])
         return conf

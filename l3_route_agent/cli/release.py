@@ -16,8 +16,20 @@ from l3_route_agent.dataplane import handback
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names
+from l3_route_agent.model.desired import desire
+from l3_route_agent.model.ip import Prefix
+from l3_route_agent.model.kernel import Route
+from l3_route_agent.model.payload import parse_router
+from l3_route_agent.model.router import Settings
 
-_FAILURES = (handback.Refused, NamespaceMissing, ProgramError, OSError, ValueError)
+_FAILURES = (
+    handback.Refused,
+    CommandError,
+    NamespaceMissing,
+    ProgramError,
+    OSError,
+    ValueError,
+)
 
 
 class Release(command.Command):
@@ -41,15 +53,19 @@ class Release(command.Command):
         return 0 if all(released) else 1
 
     def _release(self, router_id: str) -> bool:
+        def ask_wanted() -> dict[Prefix, Route]:
+            # Imported here: the messaging libraries are slow to load.
+            from l3_route_agent.cli.server import fetch_router
+
+            payload = fetch_router(self.app.read_configuration(), router_id)
+            return desire(parse_router(payload), Settings()).selection.routes
+
         try:
-            removed = handback.release(
-                names.namespace(router_id), netutils.is_ipv6_enabled()
-            )
+            namespace = names.namespace(router_id)
+            done = handback.release(namespace, netutils.is_ipv6_enabled(), ask_wanted)
         except _FAILURES as error:
             print(f"Router {router_id} is not released: {error}", file=self.app.stderr)
             return False
-        result = (
-            f"removed {', '.join(removed)}" if removed else "nothing of ours is left"
-        )
+        result = "; ".join(done) or "nothing of ours is left"
         print(f"Router {router_id}: {result}", file=self.app.stdout)
         return True

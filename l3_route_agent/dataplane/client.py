@@ -7,7 +7,7 @@ from oslo_config import cfg
 from l3_route_agent.dataplane import context, entrypoints
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS, Desired, rule_options
-from l3_route_agent.model.kernel import Address, Leg, Link, Observed, Route
+from l3_route_agent.model.kernel import Address, Group, Leg, Link, Observed, Route
 
 
 def configure(root_helper: str) -> None:
@@ -34,8 +34,7 @@ def observe(desired: Desired) -> Observed | None:
         links={name: Link(*link) for name, link in plain.links.items()},
         stranded=frozenset(plain.stranded),
         addresses={Address(*key): usable for key, usable in plain.addresses.items()},
-        routes=[
-            Route(network, length, metric, typed_legs[legs], kind, protocol, source)
-            for network, length, metric, legs, kind, protocol, source in plain.routes
-        ],
+        routes=[Route._make((*r[:3], typed_legs[r[3]], *r[4:])) for r in plain.routes],
+        nexthops={number: leg and Leg(*leg) for number, leg in plain.nexthops.items()},
+        groups={number: Group(*group) for number, group in plain.groups.items()},
     )

@@ -18,7 +18,7 @@ _NEXTHOP = struct.Struct("=HBBI")
 _U32 = struct.Struct("=I")
 
 RTA_DST, RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
-_RTA_MULTIPATH, _RTA_VIA = 9, 18
+_RTA_MULTIPATH, _RTA_VIA, _RTA_NH_ID = 9, 18, 30
 _IFA_ADDRESS, _IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
 _IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
 _MAIN_TABLE = 254
@@ -27,7 +27,7 @@ _RTM_F_CLONED = 0x200
 
 
 def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
-    network, length, metric, legs, kind, protocol, source = route
+    network, length, metric, legs, kind, protocol, source, group = route
     family = ip.family(network)
     on_link = len(legs) == 1 and not legs[0][1]
     scope = _SCOPE_LINK if on_link else _SCOPE_UNIVERSE
@@ -39,6 +39,8 @@ def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
         body += attribute(_RTA_PRIORITY, _U32.pack(metric))
     if source:
         body += attribute(_RTA_PREFSRC, source)
+    if group:
+        body += attribute(_RTA_NH_ID, _U32.pack(group))
     return body + _encode_legs(legs, family, indexes)
 
 
@@ -74,7 +76,10 @@ def decode_route(body: bytes, names: Mapping[int, str]) -> Route | None:
         return None
     found = attributes(body, ROUTE_HEADER.size)
     legs: tuple[Leg, ...] = ()
-    if kind == UNICAST and _RTA_MULTIPATH in found:
+    group = 0
+    if _RTA_NH_ID in found:
+        group = number(found[_RTA_NH_ID])
+    elif kind == UNICAST and _RTA_MULTIPATH in found:
         legs = _decode_nexthops(found[_RTA_MULTIPATH], names)
     elif kind == UNICAST:
         index = number(found[RTA_OIF]) if RTA_OIF in found else 0
@@ -87,6 +92,7 @@ def decode_route(body: bytes, names: Mapping[int, str]) -> Route | None:
         kind,
         protocol,
         found.get(_RTA_PREFSRC, b""),
+        group,
     )
 
 

@@ -16,31 +16,39 @@ from l3_route_agent.dataplane import (
     gates,
     links,
     namespaces,
+    nexthops,
     nftables,
     observer,
+    probes,
     routing,
     sysctls,
 )
 from l3_route_agent.dataplane.context import privileged
 from l3_route_agent.dataplane.netlink import Netlink
-from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS
-from l3_route_agent.model.kernel import Address, Elements, Leg, RuleOptions
+from l3_route_agent.model.desired import FIVE_TUPLE_HASH, HASH_POLICY_SYSCTLS
+from l3_route_agent.model.kernel import (
+    Address,
+    Elements,
+    GroupSetting,
+    Leg,
+    RuleOptions,
+)
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.ports import LinkSetting
 from l3_route_agent.plan.routes import RouteChange
 
-_HASH_FIVE_TUPLES = 1
-
 _monitor = functools.cache(events.Monitor)
+_probes = probes.Exchange()
 
 
 @privileged.entrypoint
-def check_node(options: RuleOptions, use_ipv6: bool) -> None:
-    """Tries our rules in a spare namespace."""
+def check_node(options: RuleOptions, use_ipv6: bool) -> bool:
+    """Tries our rules in a spare namespace. Returns whether groups work too."""
     nftables.expected_rules(RuleOptions(*options))
     with namespaces.scratch():
-        gates.open_gates(use_ipv6)
+        gates.read(use_ipv6)
+    return nexthops.supported()
 
 
 @privileged.entrypoint
@@ -71,13 +79,14 @@ def create_namespace(namespace: str) -> None:
         links.bring_up_loopback()
         # Only here: changing it later would move live flows.
         supported = sysctls.read(HASH_POLICY_SYSCTLS)
-        sysctls.write(dict.fromkeys(supported, _HASH_FIVE_TUPLES))
+        sysctls.write(dict.fromkeys(supported, FIVE_TUPLE_HASH))
 
 
 @privileged.entrypoint
 def delete_namespace(namespace: str) -> None:
     namespaces.delete(namespace)
     _monitor().forget(namespace)
+    _probes.forget(namespace)
     observer.forget(namespace)
 
 
@@ -119,8 +128,9 @@ def configure_links(
 
 @privileged.entrypoint
 def change_table(namespace: str, change: TableChange, options: RuleOptions) -> None:
-    with namespaces.entered(namespace), observer.own_transaction(namespace):
+    with namespaces.entered(namespace):
         nftables.write(TableChange(*change), RuleOptions(*options))
+    observer.note_own_transaction(namespace)
 
 
 @privileged.entrypoint
@@ -143,6 +153,38 @@ def change_routes(namespace: str, changes: Sequence[RouteChange]) -> dict[int, s
 def try_legs(namespace: str, trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
     with namespaces.entered(namespace):
         return routing.try_legs(trials)
+
+
+@privileged.entrypoint
+def add_nexthops(
+    namespace: str, wanted: Sequence[tuple[int, Leg]], dry_run: bool
+) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position."""
+    with namespaces.entered(namespace):
+        return nexthops.add(wanted, dry_run)
+
+
+@privileged.entrypoint
+def write_groups(namespace: str, settings: Sequence[GroupSetting]) -> dict[int, str]:
+    """Returns the cause for each that was refused, by id."""
+    with namespaces.entered(namespace):
+        return nexthops.write_groups(settings)
+
+
+@privileged.entrypoint
+def delete_nexthops(namespace: str, numbers: Sequence[int]) -> None:
+    with namespaces.entered(namespace):
+        nexthops.delete(numbers)
+
+
+@privileged.entrypoint
+def send_probes(wanted: probes.Probes, keep: Sequence[probes.Wire] | None) -> None:
+    _probes.send(wanted, keep)
+
+
+@privileged.entrypoint
+def collect_answers() -> probes.Answers:
+    return _probes.collect()
 
 
 @privileged.entrypoint

@@ -22,7 +22,8 @@ _GROUPS = {
     | rtnl.RTMGRP_IPV4_IFADDR
     | rtnl.RTMGRP_IPV4_ROUTE
     | rtnl.RTMGRP_IPV6_IFADDR
-    | rtnl.RTMGRP_IPV6_ROUTE,
+    | rtnl.RTMGRP_IPV6_ROUTE
+    | 1 << 31,  # RTNLGRP_NEXTHOP
     netlink.NETFILTER: 1 << 6,  # NFNLGRP_NFTABLES
 }
 _BUFFER_BYTES = 4096
@@ -34,6 +35,7 @@ _MOST_READS = 64
 class _Watch:
     identity: int | None
     sockets: list[socket.socket]
+    legacy: gates.LegacyTables
     legacy_shape: tuple[bytes, ...]
 
 
@@ -45,6 +47,7 @@ class Monitor:
         self._poller = select.epoll()
         self._watches: dict[str, _Watch] = {}
         self._namespace_of: dict[int, str] = {}
+        self._calls = 0
         # rootwrap leaves us 1,024 descriptors.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -58,9 +61,12 @@ class Monitor:
             for namespace in changed:
                 for listener in self._watches[namespace].sockets:
                     _drain(listener)
-            for namespace in watched:
+            self._calls += 1
+            for turn, namespace in enumerate(watched, self._calls):
                 try:
-                    if not self._still_holds(namespace, namespace in changed):
+                    if not self._still_holds(
+                        namespace, namespace in changed, turn % 2 == 0
+                    ):
                         changed.add(namespace)
                 except (namespaces.NamespaceMissing, OSError, ValueError):
                     # The comparison meets the same fault, and reports it.
@@ -71,23 +77,28 @@ class Monitor:
         with self._lock:
             self._close(namespace)
 
-    def _still_holds(self, namespace: str, had_event: bool) -> bool:
+    def _still_holds(self, namespace: str, had_event: bool, its_turn: bool) -> bool:
         watch = self._watches.get(namespace)
         if watch is None or watch.identity != namespaces.identity(namespace):
             self._close(namespace)
             self._open(namespace)
             return False
-        if not watch.legacy_shape and not had_event:
+        if had_event:
+            # Legacy tables come into being on their first use.
+            with namespaces.entered(namespace):
+                tables = gates.LegacyTables()
+            watch.legacy.close()
+            watch.legacy = tables
+        elif not (its_turn and watch.legacy_shape):
             return True
-        before = watch.legacy_shape
-        with namespaces.entered(namespace):
-            watch.legacy_shape = gates.legacy_shape()
+        before, watch.legacy_shape = watch.legacy_shape, watch.legacy.shape()
         return watch.legacy_shape == before
 
     def _open(self, namespace: str) -> None:
         identity = namespaces.identity(namespace)
         with namespaces.entered(namespace), contextlib.ExitStack() as on_error:
-            watch = _Watch(identity, [], gates.legacy_shape())
+            legacy = on_error.enter_context(contextlib.closing(gates.LegacyTables()))
+            watch = _Watch(identity, [], legacy, legacy.shape())
             for protocol, groups in _GROUPS.items():
                 kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK
                 listener = socket.socket(socket.AF_NETLINK, kind, protocol)
@@ -101,6 +112,7 @@ class Monitor:
 
     def _close(self, namespace: str) -> None:
         if watch := self._watches.pop(namespace, None):
+            watch.legacy.close()
             for listener in watch.sockets:
                 self._poller.unregister(listener)
                 del self._namespace_of[listener.fileno()]

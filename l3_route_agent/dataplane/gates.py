@@ -1,10 +1,12 @@
 """Whether iptables, in the current namespace, sets the marks that arm our table."""
 
 import ctypes
+import hashlib
 import re
 import socket
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from l3_route_agent.dataplane import libc, programs
 from l3_route_agent.model import nat
@@ -17,7 +19,7 @@ _GATES_V4 = _GATES_V6 | {
 }
 _JUMP = re.compile(r"-A (\S+) (?:.* )?-j (.+)")
 _IPT_SO_GET_INFO = 64
-_LEGACY_INFO = struct.Struct("32s13I")
+_LegacyInfo = ctypes.c_char * struct.calcsize("32s13I")
 
 
 def gate_target(bit: int) -> str:
@@ -25,12 +27,22 @@ def gate_target(bit: int) -> str:
     return f"MARK --set-xmark {bit:#x}/{bit:#x}"
 
 
-def open_gates(use_ipv6: bool) -> list[bool]:
-    """For each gate, whether a built-in chain leads to the rule that sets it."""
-    found = _reachable(programs.run("iptables-save"), _GATES_V4)
+class Gates(NamedTuple):
+    # For each gate, whether a built-in chain leads to the rule that sets it.
+    open: list[bool]
+    # Of all iptables' rules.
+    digest: bytes
+
+
+def read(use_ipv6: bool) -> Gates:
+    saved = programs.run("iptables-save")
+    found = _reachable(saved, _GATES_V4)
     if use_ipv6:
-        found += _reachable(programs.run("ip6tables-save"), _GATES_V6)
-    return found
+        saved_v6 = programs.run("ip6tables-save")
+        found += _reachable(saved_v6, _GATES_V6)
+        saved += saved_v6
+    rules = [line for line in saved.splitlines() if line.startswith(("*", "-A"))]
+    return Gates(found, hashlib.sha256("\n".join(rules).encode()).digest())
 
 
 def _reachable(saved: str, gates: dict[tuple[str, str], int]) -> list[bool]:
@@ -51,25 +63,40 @@ def _reachable(saved: str, gates: dict[tuple[str, str], int]) -> list[bool]:
     return [leads_to(*start, gate_target(bit)) for start, bit in gates.items()]
 
 
-def legacy_shape() -> tuple[bytes, ...]:
-    """The sizes of the legacy backend's tables, which has no events and no counter."""
-    shape = []
-    for listing, family, level in (
-        ("ip_tables_names", socket.AF_INET, socket.IPPROTO_IP),
-        ("ip6_tables_names", socket.AF_INET6, socket.IPPROTO_IPV6),
-    ):
-        path = Path("/proc/thread-self/net", listing)
-        # Asking about a table that is not listed would create it.
-        for table in path.read_bytes().split() if path.exists() else ():
-            shape.append(_legacy_info(family, level, table))
-    return tuple(shape)
+class LegacyTables:
+    """The legacy backend has no events and no counter, but its tables have sizes.
 
+    This goes on reading the namespace that it was made in, and keeps it alive.
+    """
 
-def _legacy_info(family: int, level: int, table: bytes) -> bytes:
-    # socket.getsockopt cannot pass the table's name in.
-    info = ctypes.create_string_buffer(table, _LEGACY_INFO.size)
-    size = ctypes.c_uint(_LEGACY_INFO.size)
-    with socket.socket(family, socket.SOCK_DGRAM) as handle:
-        arguments = handle.fileno(), level, _IPT_SO_GET_INFO, info, ctypes.byref(size)
-        libc.check(libc.library.getsockopt(*arguments), "read an iptables table")
-    return info.raw
+    def __init__(self) -> None:
+        self._handles: list[tuple[socket.socket, int, list[bytes]]] = []
+        for listing, family, level in (
+            ("ip_tables_names", socket.AF_INET, socket.IPPROTO_IP),
+            ("ip6_tables_names", socket.AF_INET6, socket.IPPROTO_IPV6),
+        ):
+            path = Path("/proc/thread-self/net", listing)
+            # Asking about a table that is not listed would create it.
+            if path.exists() and (tables := path.read_bytes().split()):
+                self._handles.append(
+                    (socket.socket(family, socket.SOCK_DGRAM), level, tables)
+                )
+
+    def shape(self) -> tuple[bytes, ...]:
+        # socket.getsockopt cannot pass the table's name in.
+        shape = []
+        for handle, level, tables in self._handles:
+            for table in tables:
+                info = _LegacyInfo()
+                info.value = table
+                size = ctypes.byref(ctypes.c_uint(len(info)))
+                result = libc.library.getsockopt(
+                    handle.fileno(), level, _IPT_SO_GET_INFO, info, size
+                )
+                libc.check(result, "read an iptables table")
+                shape.append(info.raw)
+        return tuple(shape)
+
+    def close(self) -> None:
+        for handle, _, _ in self._handles:
+            handle.close()

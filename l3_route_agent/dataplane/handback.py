@@ -1,39 +1,64 @@
 """Removes what is ours from a namespace that the stock classes have again."""
 
+from collections.abc import Callable, Mapping
+
 from l3_route_agent.dataplane import (
     gates,
     links,
     namespaces,
     netlink,
+    nexthops,
     nftables,
     routing,
+    sysctls,
 )
 from l3_route_agent.dataplane.netlink import Netlink
-from l3_route_agent.plan.routes import plan_handback
+from l3_route_agent.model.desired import COMPAT_MODE_SYSCTL
+from l3_route_agent.model.ip import Prefix
+from l3_route_agent.model.kernel import Route
+from l3_route_agent.plan.handback import plan_handback, special_routes
 
 
 class Refused(Exception):
     pass
 
 
-def release(namespace: str, use_ipv6: bool) -> list[str]:
-    """Returns what it removed."""
+def release(
+    namespace: str, use_ipv6: bool, ask_wanted: Callable[[], Mapping[Prefix, Route]]
+) -> list[str]:
+    """Returns what it did. ``ask_wanted`` is called only if the kernel cannot tell."""
+    with namespaces.entered(namespace), Netlink() as rtnl:
+        if any(gates.read(use_ipv6).open):
+            raise Refused(
+                "its traffic still goes through our rules. Restart the agent without "
+                "the extension, or with the router excluded, and let it sync first"
+            )
+        special = special_routes(routing.read_routes(rtnl, links.router_names()))
+    # Stock may not have reached such a route yet, or it was deleted meanwhile.
+    wanted = ask_wanted() if any(route.legs or route.group for route in special) else {}
+
     with (
         namespaces.entered(namespace),
         Netlink() as rtnl,
         Netlink(netlink.NETFILTER) as netfilter,
     ):
-        if any(gates.open_gates(use_ipv6)):
-            raise Refused(
-                "its traffic still goes through our rules. Restart the agent without "
-                "the extension, or with the router excluded, and let it sync first"
-            )
-        names = {index: name for name, index in links.router_indexes().items()}
-        changes = plan_handback(routing.read_routes(rtnl, names))
+        names = links.router_names()
+        singles, groups = nexthops.read(rtnl, names)
+        changes = plan_handback(
+            routing.read_routes(rtnl, names), wanted, singles, groups
+        )
         for position, cause in routing.change_routes(changes).items():
-            raise Refused(f"cannot remove the {changes[position].route}: {cause}")
-        removed = [str(change.route) for change in changes]
+            raise Refused(f"cannot change the {changes[position].route}: {cause}")
+        installed = sum(change.install for change in changes)
+        done = [f"routes made ordinary: {installed}"] if installed else []
+        if len(changes) > installed:
+            done.append(f"routes removed: {len(changes) - installed}")
+        if singles or groups:
+            nexthops.delete([*groups, *singles])
+            done.append(f"nexthop objects removed: {len(singles) + len(groups)}")
+        if sysctls.read([COMPAT_MODE_SYSCTL]).get(COMPAT_MODE_SYSCTL) == 0:
+            sysctls.write({COMPAT_MODE_SYSCTL: 1})
         if nftables.read_rules(netfilter):
             nftables.delete_table()
-            removed.append("the nftables table")
-        return removed
+            done.append("removed the nftables table")
+        return done

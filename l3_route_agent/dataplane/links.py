@@ -49,6 +49,10 @@ def router_indexes() -> dict[str, int]:
     }
 
 
+def router_names() -> dict[int, str]:
+    return {index: name for name, index in router_indexes().items()}
+
+
 def exists(name: str) -> bool:
     try:
         socket.if_nametoindex(name)

@@ -15,11 +15,11 @@ CREATE: int = constants.NLM_F_CREATE
 REPLACE: int = constants.NLM_F_REPLACE
 EXCLUSIVE: int = constants.NLM_F_EXCL
 NESTED: int = constants.NLA_F_NESTED
+SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 
 _SOL_NETLINK = 270
 _NETLINK_CAP_ACK = 10
 _NETLINK_EXT_ACK = 11
-_SO_RCVBUFFORCE = 33
 _DUMP_INTERRUPTED = 0x10
 _ERROR_TEXT = 1
 _ATTRIBUTE_TYPE_MASK = 0x3FFF
@@ -78,7 +78,7 @@ class Netlink:
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_CAP_ACK, 1)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_EXT_ACK, 1)
         self._socket.setsockopt(
-            socket.SOL_SOCKET, _SO_RCVBUFFORCE, _RECEIVE_BUFFER_BYTES
+            socket.SOL_SOCKET, SO_RCVBUFFORCE, _RECEIVE_BUFFER_BYTES
         )
 
     def __enter__(self) -> Self:

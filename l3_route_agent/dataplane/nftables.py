@@ -49,6 +49,13 @@ def expected_rules(options: RuleOptions) -> Rules:
         return read_rules(connection)
 
 
+def are_ours(rules: Rules, options: RuleOptions) -> bool:
+    if rules and rules != expected_rules(options):
+        # An upgraded nft may store the same text differently.
+        expected_rules.cache_clear()
+    return rules == expected_rules(options)
+
+
 def read_rules(connection: Netlink) -> Rules:
     """The table, chains and rules, without their handles. Empty if it is absent."""
     rules: Rules = []

@@ -1,7 +1,7 @@
 """Reads all that the kernel holds for one router."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from l3_route_agent.dataplane import (
@@ -9,6 +9,7 @@ from l3_route_agent.dataplane import (
     links,
     namespaces,
     netlink,
+    nexthops,
     nftables,
     routing,
     sysctls,
@@ -27,7 +28,7 @@ class _Version(NamedTuple):
 
 
 # Finding the gates takes two processes, so the answer stands while its version does.
-_armed: dict[str, tuple[_Version, bool]] = {}
+_gates: dict[str, tuple[_Version, gates.Gates]] = {}
 
 
 def observe(
@@ -38,7 +39,6 @@ def observe(
     use_ipv6: bool,
 ) -> Observed | None:
     """None if the namespace does not exist."""
-    expected_rules = nftables.expected_rules(options)
     stranded = frozenset(
         filter(links.exists, map(links.require_router_device, devices))
     )
@@ -55,6 +55,8 @@ def observe(
             elements: Elements | None = None
             if rules:
                 elements = nftables.read_elements(netfilter)
+            found_gates = _read_gates(namespace, netfilter, use_ipv6)
+            singles, groups = nexthops.read(inside, device_names)
             return Observed(
                 sysctls=sysctls.read(sysctl_names),
                 links=found_links,
@@ -62,35 +64,34 @@ def observe(
                 addresses=routing.read_addresses(inside, own),
                 routes=routing.read_routes(inside, device_names),
                 elements=elements,
-                rules_intact=rules == expected_rules,
-                armed=_is_armed(namespace, netfilter, use_ipv6),
+                rules_intact=nftables.are_ours(rules, options),
+                armed=all(found_gates.open),
+                iptables_digest=found_gates.digest,
+                nexthops=singles,
+                groups=groups,
             )
     except namespaces.NamespaceMissing:
         return None
 
 
 def forget(namespace: str) -> None:
-    _armed.pop(namespace, None)
+    _gates.pop(namespace, None)
 
 
-@contextlib.contextmanager
-def own_transaction(namespace: str) -> Iterator[None]:
-    """Around one write to our table, which leaves the gates as they were."""
-    yield
-    if known := _armed.get(namespace):
-        version, armed = known
-        _armed[namespace] = version._replace(generation=version.generation + 1), armed
+def note_own_transaction(namespace: str) -> None:
+    """A write to our table leaves iptables as it was."""
+    if known := _gates.get(namespace):
+        version, found = known
+        _gates[namespace] = version._replace(generation=version.generation + 1), found
 
 
-def _is_armed(namespace: str, netfilter: Netlink, use_ipv6: bool) -> bool:
-    version = _Version(
-        namespaces.identity(namespace),
-        nftables.generation(netfilter),
-        gates.legacy_shape(),
-    )
-    known_version, armed = _armed.get(namespace, (None, False))
-    if known_version != version:
+def _read_gates(namespace: str, netfilter: Netlink, use_ipv6: bool) -> gates.Gates:
+    with contextlib.closing(gates.LegacyTables()) as legacy:
+        generation = nftables.generation(netfilter)
+        version = _Version(namespaces.identity(namespace), generation, legacy.shape())
+    known = _gates.get(namespace)
+    if known is None or known[0] != version:
         untouched = version.generation == 1 and not version.legacy_shape
-        armed = not untouched and all(gates.open_gates(use_ipv6))
-        _armed[namespace] = version, armed
-    return armed
+        found = gates.Gates([False], b"") if untouched else gates.read(use_ipv6)
+        known = _gates[namespace] = version, found
+    return known[1]

@@ -35,8 +35,7 @@ def read_routes(connection: Netlink, names: Mapping[int, str]) -> list[Route]:
 
 def held_addresses(connection: Netlink) -> dict[Address, bool]:
     """Those on router devices."""
-    names = {index: name for name, index in links.router_indexes().items()}
-    return read_addresses(connection, names)
+    return read_addresses(connection, links.router_names())
 
 
 def change_addresses(install: bool, addresses: Sequence[Address]) -> dict[int, str]:
@@ -46,7 +45,7 @@ def change_addresses(install: bool, addresses: Sequence[Address]) -> dict[int, s
     def encode(address: Address, indexes: Mapping[str, int]) -> Message:
         return Message(kind, flags, codec.encode_address(address, indexes))
 
-    return _send(addresses, encode)
+    return send(addresses, encode)
 
 
 def change_routes(changes: Sequence[RouteChange]) -> dict[int, str]:
@@ -57,7 +56,7 @@ def change_routes(changes: Sequence[RouteChange]) -> dict[int, str]:
             return Message(rtnl.RTM_NEWROUTE, _UPSERT, body)
         return Message(rtnl.RTM_DELROUTE, 0, body)
 
-    return _send(changes, encode)
+    return send(changes, encode)
 
 
 def try_legs(trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
@@ -72,7 +71,7 @@ def try_legs(trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
         body = codec.encode_route(Route(*nowhere, _UNUSED_METRIC, (leg,)), indexes)
         return Message(rtnl.RTM_NEWROUTE, netlink.REPLACE, body)
 
-    return _send(trials, encode, harmless=errno.ENOENT)
+    return send(trials, encode, harmless=errno.ENOENT)
 
 
 def egress_index(connection: Netlink, destination: bytes) -> int | None:
@@ -95,12 +94,16 @@ def egress_index(connection: Netlink, destination: bytes) -> int | None:
     return netlink.number(found[codec.RTA_OIF])
 
 
-def _send(
+def send(
     items: Iterable[T],
     encode: Callable[[T, Mapping[str, int]], Message],
     harmless: int = 0,
+    causes: Mapping[int, str] | None = None,
 ) -> dict[int, str]:
-    """Returns the cause for each item that failed, by its position."""
+    """Returns the cause for each item that failed, by its position.
+
+    ``causes`` has our own words for some error codes.
+    """
     indexes = links.router_indexes()
     failures = {}
     messages, positions = [], []
@@ -114,5 +117,5 @@ def _send(
         for index, (code, text) in connection.batch(messages).items():
             gone = messages[index].kind in _REMOVALS and code in _ALREADY_GONE
             if not gone and code != harmless:
-                failures[positions[index]] = text
+                failures[positions[index]] = (causes or {}).get(code, text)
     return failures

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 _ALLOWED = re.compile(
     r"netfilter/nf_conntrack_(tcp_be_liberal|count)"
-    r"|ipv4/ip_forward"
+    r"|ipv4/(ip_forward|nexthop_compat_mode)"
     r"|ipv[46]/fib_multipath_hash_policy"
     r"|ipv4/conf/all/(arp_ignore|arp_announce|promote_secondaries)"
     r"|ipv6/conf/(all|qg-[0-9a-f-]{11})/(forwarding|accept_ra)"

@@ -11,6 +11,8 @@ HASH_POLICY_SYSCTLS = (
     "ipv4/fib_multipath_hash_policy",
     "ipv6/fib_multipath_hash_policy",
 )
+FIVE_TUPLE_HASH = 1
+COMPAT_MODE_SYSCTL = "ipv4/nexthop_compat_mode"
 _SYSCTLS = {
     "netfilter/nf_conntrack_tcp_be_liberal": 1,
     "ipv4/ip_forward": 1,
@@ -55,10 +57,13 @@ def rule_options(settings: Settings) -> RuleOptions:
 
 def desire(router: Router, settings: Settings) -> Desired:
     gateway_device = router.gateway.device if router.gateway else ""
+    selection = routes.select_routes(router, settings, frozenset(), {})
+    # With it on, each change of a group raises an event for every route that uses it.
+    compat_mode = int(not (selection.ecmp and settings.use_groups))
     return Desired(
         router=router,
         settings=settings,
-        sysctls=_sysctls(router, settings),
+        sysctls=_sysctls(router, settings) | {COMPAT_MODE_SYSCTL: compat_mode},
         addresses=tuple(
             Address(port.device, *fixed)
             for port in router.ports
@@ -68,7 +73,7 @@ def desire(router: Router, settings: Settings) -> Desired:
             Address(gateway_device, floating_ip.address, 32)
             for floating_ip in router.floating_ips
         ),
-        selection=routes.select_routes(router, settings, frozenset(), {}),
+        selection=selection,
         elements=nat.nat_elements(router),
     )
 

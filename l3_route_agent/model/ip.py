@@ -53,7 +53,7 @@ def parse_prefix(text: object) -> Prefix:
     address = parse_address(address_text)
     if not slash:
         return host_prefix(address)
-    length = _LENGTHS.get(digits)
+    length = _LENGTHS.get(digits.lstrip("0") or digits[:1])
     if length is None or length > len(address) * 8:
         raise ValueError("has an impossible prefix length")
     prefix = prefix_of(address, length)
@@ -62,7 +62,10 @@ def parse_prefix(text: object) -> Prefix:
     return prefix
 
 
-_LENGTHS = {str(length): length for length in range(129)}
+# The API also takes a netmask.
+_LENGTHS = {str(length): length for length in range(129)} | {
+    show((2**32 - 2 ** (32 - length)).to_bytes(4)): length for length in range(1, 33)
+}
 
 
 def host_prefix(address: bytes) -> Prefix:

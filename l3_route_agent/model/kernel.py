@@ -11,6 +11,11 @@ PROTOCOL_KERNEL = 2
 PROTOCOL_STATIC = 4
 UNICAST = 1
 UNREACHABLE = 7
+# Nexthop objects with other ids are not ours. Each single one has a twin, at the
+# same place in the next range of this size.
+NEXTHOP_IDS = range(1_300_000_000, 1_310_000_000)
+# In each resilient group. With more, a twin would get one.
+BUCKETS = 128
 
 # Set name -> key -> value, which is None in a plain set.
 Elements = dict[str, dict[Any, Any]]
@@ -56,11 +61,39 @@ class Route(NamedTuple):
     kind: int = UNICAST
     protocol: int = PROTOCOL_STATIC
     source: bytes = b""
+    # The id of the nexthop group that it uses in place of legs.
+    group: int = 0
+
+    @property
+    def is_on_link(self) -> bool:
+        return bool(self.legs) and not self.legs[0].gateway
 
     def __str__(self) -> str:
         ways = [ip.show(gateway) if gateway else dev for dev, gateway, _ in self.legs]
         how = f"via {', '.join(ways)}" if ways else "unreachable"
+        if self.group:
+            how = f"via group {self.group}"
         return f"route {ip.Prefix(self.network, self.length)} {how}"
+
+
+class Group(NamedTuple):
+    """A resilient nexthop group. Its members are named by their ids."""
+
+    weights: dict[int, int]
+    idle_seconds: int
+    # Each bucket's member.
+    layout: tuple[int, ...]
+    # Some bucket was used, or moved, within the idle time.
+    busy: bool
+
+
+class GroupSetting(NamedTuple):
+    number: int
+    weights: dict[int, int]
+    idle_seconds: int
+    create: bool = False
+    # For a new group: the members that its buckets begin with.
+    layout: tuple[int, ...] = ()
 
 
 class RuleOptions(NamedTuple):
@@ -78,7 +111,7 @@ class BridgePort(NamedTuple):
     mac: str
     # Empty on a port that the stock agent plugged.
     router_id: str
-    # The L2 agent has taken it off the dead VLAN.
+    # It works in OVS, and the L2 agent has taken it off the dead VLAN.
     wired: bool = False
 
 
@@ -97,3 +130,8 @@ class Observed(NamedTuple):
     rules_intact: bool
     # iptables sets the marks without which our rules do nothing.
     armed: bool
+    # Differs whenever iptables' rules do.
+    iptables_digest: bytes
+    # Ours, by id. None is for what we would never make.
+    nexthops: dict[int, Leg | None]
+    groups: dict[int, Group]

@@ -65,21 +65,23 @@ def _router(raw: Mapping[str, Any]) -> Router:
     if len({port.device for port in interfaces}) < len(interfaces):
         raise ValueError("two of its interfaces would have the same device name")
 
-    problems: list[Problem] = []
+    malformed: list[Problem] = []
+    unusable: list[Problem] = []
     return Router(
         id=_field(raw, "id", _uuid),
         gateway=gateway,
         interfaces=interfaces,
         snat=_field(raw, "enable_snat", _true_unless_false),
-        floating_ips=_floating_ips(raw_floating_ips, gateway, problems),
-        routes=_routes(raw_routes, problems),
+        floating_ips=_floating_ips(raw_floating_ips, gateway, unusable),
+        routes=_routes(raw_routes, malformed),
         port_forwarding_addresses=_field(raw, "port_forwardings_fip_set", _host_set),
         reported_statuses={
             item["id"]: item.get("status")
             for item in raw_floating_ips
             if isinstance(item, dict) and isinstance(item.get("id"), str)
         },
-        problems=tuple(problems),
+        malformed_routes=tuple(malformed),
+        unusable_floating_ips=tuple(unusable),
     )
 
 

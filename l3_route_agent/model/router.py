@@ -8,7 +8,7 @@ from l3_route_agent.model.ip import Prefix
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of l3_agent.ini that shape a router."""
+    """The options of l3_agent.ini, and the kernel's abilities, that shape a router."""
 
     use_ipv6: bool = True
     ipv6_gateway: bytes | None = None
@@ -16,6 +16,8 @@ class Settings:
     userspace_datapath: bool = False
     random_fully: bool = True
     ingress_mark: int = 0x2
+    use_groups: bool = True
+    idle_seconds: int = 60
 
 
 class Problem(NamedTuple):
@@ -79,7 +81,12 @@ class Router:
     port_forwarding_addresses: frozenset[bytes]
     # What the server believes of every floating IP, malformed ones included.
     reported_statuses: dict[str, str | None]
-    problems: tuple[Problem, ...]
+    malformed_routes: tuple[Problem, ...]
+    unusable_floating_ips: tuple[Problem, ...]
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.malformed_routes + self.unusable_floating_ips
 
     @property
     def ports(self) -> tuple[Port, ...]:

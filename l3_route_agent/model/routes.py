@@ -1,30 +1,59 @@
 """Route selection: from every candidate, the one route per prefix to install."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.ip import Prefix
-from l3_route_agent.model.kernel import PROTOCOL_KERNEL, UNREACHABLE, Leg, Route
-from l3_route_agent.model.router import Port, Problem, Router, Settings
+from l3_route_agent.model.kernel import (
+    BUCKETS,
+    PROTOCOL_KERNEL,
+    UNREACHABLE,
+    Leg,
+    Route,
+)
+from l3_route_agent.model.router import ExtraRoute, Port, Problem, Router, Settings
 
-MAX_LEGS = 256
+MAX_LEGS = BUCKETS
 
 _CONNECTED_METRIC_V6 = 256
 STATIC_METRIC_V6 = 1024
-# Wins over a default learned from advertisements without replacing it.
-OVERRIDE_METRIC_V6 = 1023
+# With the route that backs it, wins over a learned default without replacing it.
+OVERRIDE_METRIC_V6 = 1022
 
-# (IP version of the destination, nexthop) -> the kernel's message
-Refusals = Mapping[tuple[int, bytes], str]
+# Nexthop -> the kernel's message
+Refusals = Mapping[bytes, str]
+
+
+class State(StrEnum):
+    ACTIVE = "active"
+    STANDBY = "standby"
+    SHADOWED = "shadowed"
+    PENDING = "pending"
+    NEXTHOP_DOWN = "nexthop down"
+    REFUSED = "refused"
 
 
 @dataclass(frozen=True)
 class Selection:
-    routes: dict[Prefix, Route]
+    refusals: Refusals
+    # The way to each nexthop that is on one of the router's subnets.
+    legs: dict[bytes, Leg]
+    routes: dict[Prefix, Route] = field(default_factory=dict)
+    # The prefixes whose route has several legs.
+    ecmp: set[Prefix] = field(default_factory=set)
     # Prefixes whose nexthops are all on no port: unreachable, if they were in use.
-    pending: dict[Prefix, set[bytes]]
-    problems: list[Problem]
+    pending: dict[Prefix, set[bytes]] = field(default_factory=dict)
+    # Why each extra route that is no candidate is not.
+    verdicts: dict[ExtraRoute, tuple[State, str]] = field(default_factory=dict)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [
+            Problem(f"route {prefix} via {ip.show(nexthop)}", f"{state}: {reason}")
+            for (prefix, nexthop), (state, reason) in self.verdicts.items()
+        ]
 
 
 def default_gateways(port: Port, settings: Settings) -> dict[int, bytes]:
@@ -47,6 +76,11 @@ def static_metric(prefix: Prefix) -> int:
     return 0 if len(prefix.network) == 4 else STATIC_METRIC_V6
 
 
+def extra_metric(prefix: Prefix, router: Router, settings: Settings) -> int:
+    overrides = prefix == ip.DEFAULT_V6 and learns_default_v6(router, settings)
+    return OVERRIDE_METRIC_V6 if overrides else static_metric(prefix)
+
+
 def unreachable(prefix: Prefix, metric: int) -> Route:
     return Route(prefix.network, prefix.length, metric, (), UNREACHABLE)
 
@@ -63,27 +97,26 @@ def select_routes(
     meant for an appliance does not leave by the default route.
     """
     direct = _direct_routes(router)
-    selection = Selection({}, {}, [])
+    selection = Selection(refusals, _find_legs(router, direct))
     routes = selection.routes
     routes.update(
         (prefix, route)
         for prefix, route in (direct | _default_routes(router, settings)).items()
         if route.legs[0].device not in lost_devices
     )
-    for prefix, legs in _resolve(router, direct, refusals, selection).items():
+    for prefix, legs in _candidates(router, direct, selection).items():
         selection.pending.pop(prefix, None)
-        metric = static_metric(prefix)
-        if prefix == ip.DEFAULT_V6 and learns_default_v6(router, settings):
-            metric = OVERRIDE_METRIC_V6
         if len(legs) > 1:
             legs = sorted(set(legs))
-            selection.problems.extend(
-                Problem(_subject(prefix, leg.gateway), f"over {MAX_LEGS} nexthops")
-                for leg in legs[MAX_LEGS:]
-            )
+            for leg in legs[MAX_LEGS:]:
+                verdict = State.REFUSED, f"the prefix has over {MAX_LEGS} nexthops"
+                selection.verdicts[ExtraRoute(prefix, leg.gateway)] = verdict
             del legs[MAX_LEGS:]
         if lost_devices:
             legs = [leg for leg in legs if leg.device not in lost_devices]
+        if len(legs) > 1:
+            selection.ecmp.add(prefix)
+        metric = extra_metric(prefix, router, settings)
         routes[prefix] = (
             Route(prefix.network, prefix.length, metric, tuple(legs))
             if legs
@@ -92,40 +125,47 @@ def select_routes(
     return selection
 
 
-def _resolve(
-    router: Router,
-    direct: Mapping[Prefix, Route],
-    refusals: Refusals,
-    selection: Selection,
-) -> dict[Prefix, list[Leg]]:
-    """Finds each extra route's port, and notes why the others are not usable."""
+def _own_addresses(router: Router) -> set[bytes]:
+    return {fixed.address for port in router.ports for fixed in port.fixed_ips}
+
+
+def _find_legs(router: Router, direct: Mapping[Prefix, Route]) -> dict[bytes, Leg]:
     devices = ip.PrefixTable((p, route.legs[0].device) for p, route in direct.items())
-    own = {fixed.address for port in router.ports for fixed in port.fixed_ips}
-    leg_of = {
+    nexthops = {route.nexthop for route in router.routes} - _own_addresses(router)
+    return {
         nexthop: Leg(device, nexthop)
-        for nexthop in {route.nexthop for route in router.routes} - own
+        for nexthop in nexthops
         if (device := devices.get(nexthop))
     }
+
+
+def _candidates(
+    router: Router, direct: Mapping[Prefix, Route], selection: Selection
+) -> dict[Prefix, list[Leg]]:
+    """The usable extra routes. The others get their verdicts."""
+    own, legs, refusals = _own_addresses(router), selection.legs, selection.refusals
     usable: dict[Prefix, list[Leg]] = {}
-    for prefix, nexthop in router.routes:
+    for route in router.routes:
+        prefix, nexthop = route
         if prefix in direct:
-            cause = f"shadowed: the prefix is on {direct[prefix].legs[0].device}"
+            verdict = (
+                State.SHADOWED,
+                f"the prefix is on {direct[prefix].legs[0].device}",
+            )
         elif nexthop in own:
-            cause = "the nexthop is the router's own address"
-        elif nexthop not in leg_of:
-            cause = "pending: no port of the router is on the nexthop's subnet"
+            verdict = State.REFUSED, "the nexthop is the router's own address"
+        elif len(nexthop) < len(prefix.network):
+            verdict = State.REFUSED, "Linux routes no IPv6 through an IPv4 nexthop"
+        elif nexthop not in legs:
+            verdict = State.PENDING, "no port of the router is on the nexthop's subnet"
             selection.pending.setdefault(prefix, set()).add(nexthop)
-        elif refusals and (ip.version(prefix.network), nexthop) in refusals:
-            cause = "refused: " + refusals[ip.version(prefix.network), nexthop]
+        elif nexthop in refusals:
+            verdict = State.REFUSED, refusals[nexthop]
         else:
-            usable.setdefault(prefix, []).append(leg_of[nexthop])
+            usable.setdefault(prefix, []).append(legs[nexthop])
             continue
-        selection.problems.append(Problem(_subject(prefix, nexthop), cause))
+        selection.verdicts[route] = verdict
     return usable
-
-
-def _subject(prefix: Prefix, nexthop: bytes) -> str:
-    return f"route {prefix} via {ip.show(nexthop)}"
 
 
 def _direct_routes(router: Router) -> dict[Prefix, Route]:

@@ -118,13 +118,14 @@ class IntegrationBridge:
             for port in bridge.ports:
                 name = port.name
                 if name.startswith(_PREFIXES):
-                    labels = port.interfaces[0].external_ids
+                    interface = port.interfaces[0]
+                    labels = interface.external_ids
                     rows[name] = BridgePort(
                         name=name,
                         port_id=labels.get("iface-id", ""),
                         mac=labels.get("attached-mac", "").lower(),
                         router_id=labels.get(ROUTER_KEY, ""),
-                        wired=port.tag != [_DEAD_VLAN],
+                        wired=port.tag != [_DEAD_VLAN] and interface.ofport != [-1],
                     )
             self._rows = api.idl.change_seqno, rows
         return rows

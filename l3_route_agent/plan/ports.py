@@ -1,6 +1,6 @@
 """Which ports to plug, mend and unplug."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -128,12 +128,20 @@ def plan_unplugging(
     keep: frozenset[str],
     links: Mapping[str, Link],
     rows: Mapping[str, BridgePort],
+    port_ids: Container[str] = (),
 ) -> Unplugging:
-    """Every port of the router but the devices to keep, with or without a device."""
+    """Every port of the router but the devices to keep, with or without a device.
+
+    ``port_ids`` finds those that stock plugged, which lack our label.
+    """
     stale = [link for link in links.values() if link.name not in keep]
     kept_rows = keep | {names.veth_peer(device) for device in keep}
     stale_rows = {row_name(link.name, link.is_veth) for link in stale}
-    stale_rows.update(row.name for row in rows.values() if row.router_id == router_id)
+    stale_rows.update(
+        row.name
+        for row in rows.values()
+        if row.router_id == router_id or row.port_id in port_ids
+    )
     return Unplugging(
         rows=sorted(name for name in stale_rows - kept_rows if name in rows),
         links=sorted(link.name for link in stale),

@@ -1,10 +1,12 @@
 """Which routes to install and remove, in an order that never opens a gap."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import (
+    NEXTHOP_IDS,
     PROTOCOL_KERNEL,
     PROTOCOL_STATIC,
     UNICAST,
@@ -12,12 +14,7 @@ from l3_route_agent.model.kernel import (
     Observed,
     Route,
 )
-from l3_route_agent.model.routes import (
-    OVERRIDE_METRIC_V6,
-    Selection,
-    static_metric,
-    unreachable,
-)
+from l3_route_agent.model.routes import extra_metric, unreachable
 
 
 class RouteChange(NamedTuple):
@@ -32,6 +29,8 @@ def is_ours(route: Route) -> bool:
     """Static routes over router ports are ours, whichever agent made them."""
     if route.protocol != PROTOCOL_STATIC:
         return False
+    if route.group:
+        return route.group in NEXTHOP_IDS
     return route.kind == UNREACHABLE or (
         route.kind == UNICAST
         and all(names.is_router_device(leg.device) for leg in route.legs)
@@ -40,19 +39,25 @@ def is_ours(route: Route) -> bool:
 
 def plan_guards(desired: Desired, observed: Observed) -> list[RouteChange]:
     """Closes prefixes that are about to lose their port, before they lose it."""
-    return [
-        RouteChange(True, guard)
-        for guard, live in _guards(desired.selection, observed.routes).values()
-        if guard != live
-    ]
+    guards = set(_guards(desired, observed).values())
+    return [RouteChange(True, guard) for guard in guards.difference(observed.routes)]
 
 
-def plan_routes(desired: Desired, observed: Observed) -> list[RouteChange]:
-    guards = _guards(desired.selection, observed.routes)
-    wanted = desired.selection.routes | {p: guard for p, (guard, _) in guards.items()}
+def wanted_routes(
+    desired: Desired, observed: Observed, shapes: Mapping[ip.Prefix, tuple[Route, ...]]
+) -> list[Route]:
+    """``shapes`` has what stands in the kernel for prefixes with several legs."""
+    chosen = desired.selection.routes | _guards(desired, observed)
+    plain = [route for prefix, route in chosen.items() if prefix not in shapes]
+    return plain + [route for routes in shapes.values() for route in routes]
+
+
+def plan_routes(
+    desired: Desired, observed: Observed, wanted: list[Route]
+) -> list[RouteChange]:
     live = set(observed.routes)
-    missing = [route for route in wanted.values() if route not in live]
-    strays = live.difference(wanted.values())
+    missing = [route for route in wanted if route not in live]
+    strays = live.difference(wanted)
     if any(route.protocol == PROTOCOL_KERNEL for route in missing):
         missing = _without_kernels_work(missing, desired, observed)
 
@@ -73,24 +78,11 @@ def plan_routes(desired: Desired, observed: Observed) -> list[RouteChange]:
                 early.append(route)
 
     # A gateway must be on-link before a route can use it.
-    missing.sort(key=lambda route: not route.legs or bool(route.legs[0].gateway))
+    missing.sort(key=lambda route: not route.is_on_link)
     return [
         *(RouteChange(False, route) for route in early),
         *(RouteChange(True, route) for route in missing),
         *(RouteChange(False, route) for route in late),
-    ]
-
-
-def plan_handback(live_routes: list[Route]) -> list[RouteChange]:
-    """Removes the routes of ours that the stock classes neither make nor delete."""
-    return [
-        RouteChange(False, route)
-        for route in live_routes
-        if is_ours(route)
-        and (
-            route.kind == UNREACHABLE
-            or route[:3] == (*ip.DEFAULT_V6, OVERRIDE_METRIC_V6)
-        )
     ]
 
 
@@ -116,19 +108,19 @@ def _without_kernels_work(
     ]
 
 
-def _guards(
-    selection: Selection, live_routes: list[Route]
-) -> dict[ip.Prefix, tuple[Route, Route]]:
-    """For each pending prefix that was in use: its guard, and the live route."""
+def _guards(desired: Desired, observed: Observed) -> dict[ip.Prefix, Route]:
+    """An unreachable route for each pending prefix that was in use."""
     guards = {}
-    for route in live_routes if selection.pending else ():
+    pending = desired.selection.pending
+    for route in observed.routes if pending else ():
         prefix = ip.Prefix(route.network, route.length)
-        nexthops = selection.pending.get(prefix)
+        nexthops = pending.get(prefix)
+        # With legs, it may be the gateway's default rather than the pending route.
         if (
             nexthops
-            and route.metric <= static_metric(prefix)
             and is_ours(route)
             and (not route.legs or any(leg.gateway in nexthops for leg in route.legs))
         ):
-            guards[prefix] = unreachable(prefix, route.metric), route
+            metric = extra_metric(prefix, desired.router, desired.settings)
+            guards[prefix] = unreachable(prefix, metric)
     return guards

@@ -1,0 +1,125 @@
+"""How fast a dead nexthop leaves, and what probing costs. Runs in a sandbox."""
+
+import json
+import random
+import statistics
+import time
+
+import psutil
+
+from benchmarks.watching import processor_seconds
+from functional.node import agent, appliances, base, privileged_calls
+from functional.sandbox.flows import Flows
+from functional.sandbox.hosts import Host
+from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent.steering import Steering
+from l3_route_agent.model.health import Health
+from tests import payloads
+
+ROUTES, NEXTHOPS, FLOWS, DEATHS = 10_000, 1_000, 512, 7
+SERVICE = "172.16.0.1"
+PROBING_SECONDS = 30
+
+
+class TimedSteering:
+    """Notes when a verdict reached the failover path, and when the kernel had it."""
+
+    def __init__(self):
+        self.writes = []
+        steer = Steering.steer
+
+        def timed(steering):
+            writes, began = steering.writes, time.perf_counter()
+            refused = steer(steering)
+            if steering.writes != writes:
+                self.writes.append((began, time.perf_counter()))
+            return refused
+
+        Steering.steer = timed
+
+
+def host(ovs, network, address):
+    gateway = f"10.{network}.0.1"
+    return Host(ovs, agent.BRIDGE, addresses=[address], gateways=[gateway], tag=network)
+
+
+def all_up(running, router, count):
+    health = running.node.prober.health(base.namespace_of(router).namespace)
+    return list(health.values()).count(Health.UP) == count
+
+
+def new_router():
+    return payloads.router(
+        payloads.port(1, "10.1.0.1/16"), payloads.port(2, "10.2.0.1/16")
+    )
+
+
+def failover(running):
+    steering = TimedSteering()
+    client = host(running.ovs, 1, "10.1.0.10/16")
+    legs = [host(running.ovs, 2, f"10.2.0.{11 + n}/16") for n in range(4)]
+    router = new_router()
+    for leg in legs:
+        leg.add_address(SERVICE, "lo")
+        router["routes"] += payloads.many_routes(ROUTES, leg.address())
+    running.update(router)
+    flows = Flows(client, legs, SERVICE, FLOWS)
+    detection, switch, moved, surviving = [], [], 0, 0
+    for number in range(DEATHS):
+        victim = legs[number % len(legs)]
+        wait_until(lambda: all_up(running, router, len(legs)), "all legs", 120)
+        # The passes that follow a change take a while at this size.
+        time.sleep(random.uniform(4, 5))
+        before = wait_until(
+            lambda: all(owners := flows.survey()) and owners, "all flows"
+        )
+        steering.writes.clear()
+        killed = time.perf_counter()
+        appliances.kill(victim)
+        ((detected, switched),) = wait_until(lambda: steering.writes, "a failover")
+        after = wait_until(
+            lambda: all(owners := flows.survey()) and owners, "all flows"
+        )
+        detection.append(detected - killed)
+        switch.append(switched - detected)
+        survivors = [n for n, owner in enumerate(before) if owner is not victim]
+        surviving += len(survivors)
+        moved += sum(after[n] is not before[n] for n in survivors)
+        appliances.revive(victim)
+    flows.close()
+    running.remove(router["id"])
+    return {
+        "Detection, median, s": statistics.median(detection),
+        f"Detection, slowest of {DEATHS}, s": max(detection),
+        f"Failover of {ROUTES:,} routes, median, ms": statistics.median(switch) * 1e3,
+        f"Failover of {ROUTES:,} routes, slowest, ms": max(switch) * 1e3,
+        f"Surviving flows that moved, % of {surviving:,}": moved / surviving * 100,
+    }
+
+
+def probing(running):
+    answering = host(running.ovs, 2, "10.2.0.10/16")
+    addresses = [f"10.2.{1 + n // 250}.{1 + n % 250}" for n in range(NEXTHOPS)]
+    answering.run(
+        "ip",
+        "-batch",
+        "-",
+        stdin="".join(f"address add {a}/16 dev eth0\n" for a in addresses),
+    )
+    router = new_router()
+    routes = zip(payloads.many_routes(NEXTHOPS, None), addresses, strict=True)
+    router["routes"] = [route | {"nexthop": address} for route, address in routes]
+    running.update(router)
+    wait_until(lambda: all_up(running, router, NEXTHOPS), "all nexthops to answer", 120)
+    time.sleep(5)
+    processes = [psutil.Process(), psutil.Process(privileged_calls.daemon_pid())]
+    before = processor_seconds(processes)
+    time.sleep(PROBING_SECONDS)
+    used = processor_seconds(processes) - before
+    assert all_up(running, router, NEXTHOPS)
+    return {f"Probing {NEXTHOPS:,} nexthops, % of a core": used / PROBING_SECONDS * 100}
+
+
+if __name__ == "__main__":
+    under_test = agent.Agent(agent.Server())
+    print(json.dumps(failover(under_test) | probing(under_test)))

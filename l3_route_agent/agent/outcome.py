@@ -1,0 +1,31 @@
+"""What one pass found and did."""
+
+from dataclasses import dataclass, field
+
+from l3_route_agent.model.kernel import Address
+from l3_route_agent.model.route_states import Installed
+from l3_route_agent.model.router import Problem
+
+
+@dataclass
+class Outcome:
+    # How many group changes had been made when the pass began.
+    steered_before: int = 0
+    # What was put right in the kernel or OVS; each prints as a short phrase.
+    written: list[object] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    # Something failed that may work if tried again soon.
+    incomplete: bool = False
+    revisit_after: float | None = None
+    # Devices that were plugged, raised or changed, and may have lost what was on them.
+    reset_devices: frozenset[str] = frozenset()
+    lost: frozenset[str] = frozenset()
+    wired: frozenset[str] = frozenset()
+    installed: Installed | None = None
+    # Our table is loaded, and iptables hands packets to it.
+    translating: bool = False
+    iptables_digest: bytes = b""
+    refused_floating: set[bytes] = field(default_factory=set)
+    removed_aliases: bool = False
+    statuses: dict[str, str] | None = None
+    to_announce: frozenset[Address] = frozenset()

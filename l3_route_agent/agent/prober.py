@@ -1,0 +1,144 @@
+"""Probes every nexthop of the node, in rounds, on one thread."""
+
+import heapq
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from oslo_log import log
+
+from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.probes import Answers, Wire
+from l3_route_agent.model import health, ip
+from l3_route_agent.model.health import Health, Tracker
+from l3_route_agent.model.kernel import Leg
+
+LOG = log.getLogger(__name__)
+
+# Half of what a tap device queues. The rest wait their turn, which is no miss.
+MOST_PROBES_PER_ROUND = 500
+# A round this much longer than planned means a starved node, whose switch may be too.
+_LATE = 2.5
+
+OnChange = Callable[[Mapping[Leg, Health]], None]
+
+
+class _Target(NamedTuple):
+    tracker: Tracker
+    wire: Wire
+    leg: Leg
+    source: bytes
+
+
+class Prober:
+    def __init__(self, dead_after: float, rejoin_after: float) -> None:
+        """With ``dead_after`` at 0, nothing is probed."""
+        self._round_seconds = dead_after / health.ROUNDS_TO_DETECT
+        self._hold = (
+            health.answers_in(rejoin_after / self._round_seconds) if dead_after else 0
+        )
+        self._lock = threading.Lock()
+        self._targets: dict[str, dict[Leg, _Target]] = {}
+        self._listeners: dict[str, OnChange] = {}
+        self._wires_changed = False
+        self._round = 0
+        self._sent: list[_Target] = []
+        self._sent_at = 0.0
+        self._backoff = Backoff()
+        self._timers = Timers("Probing nexthops")
+        if dead_after:
+            self._timers.call_later(self._round_seconds, self._run_round)
+
+    def watch(
+        self, namespace: str, sources: Mapping[Leg, bytes], on_change: OnChange
+    ) -> None:
+        """Probes each leg from its source address. ``on_change`` must not block."""
+        if not self._round_seconds:
+            return
+        with self._lock:
+            before = self._targets.pop(namespace, {})
+            self._listeners.pop(namespace, None)
+            self._wires_changed |= before.keys() != sources.keys()
+            if sources:
+                self._listeners[namespace] = on_change
+                self._targets[namespace] = {
+                    leg: _Target(
+                        before[leg].tracker if leg in before else Tracker(self._hold),
+                        (namespace, leg.device, ip.version(source)),
+                        leg,
+                        source,
+                    )
+                    for leg, source in sources.items()
+                }
+
+    def health(self, namespace: str) -> dict[Leg, Health]:
+        """Legs that are not probed are left out."""
+        targets = self._targets.get(namespace, {})
+        return {leg: target.tracker.health for leg, target in targets.items()}
+
+    def stop(self) -> None:
+        self._timers.stop()
+
+    def _run_round(self) -> None:
+        delay = self._round_seconds
+        began = time.monotonic()
+        try:
+            self._collect()
+            self._send()
+            self._backoff.reset()
+        except Exception as error:
+            self._sent, self._wires_changed = [], True
+            delay = self._backoff.fail()
+            LOG.error("Cannot probe nexthops; retrying in %.0f s: %r", delay, error)
+        # However long this round took, its probes get most of one to be answered.
+        spent = min(time.monotonic() - began, self._round_seconds / 4)
+        self._timers.call_later(delay - spent, self._run_round)
+
+    def _collect(self) -> None:
+        self._round += 1
+        sent, self._sent = self._sent, []
+        if not sent:
+            return
+        answers: Answers = entrypoints.collect_answers()
+        late = time.monotonic() - self._sent_at > _LATE * self._round_seconds
+        changes: dict[str, dict[Leg, Health]] = {}
+        for tracker, wire, leg, _ in sent:
+            heard = answers.get(wire)
+            if heard is None:
+                tracker.postpone(self._round)
+                continue
+            answer = heard.get(leg.gateway)
+            if answer is None and late:
+                continue
+            before = tracker.health
+            tracker.conclude(self._round, answer)
+            if tracker.health is not before:
+                changes.setdefault(wire[0], {})[leg] = tracker.health
+        for namespace, changed in changes.items():
+            if listener := self._listeners.get(namespace):
+                listener(changed)
+
+    def _send(self) -> None:
+        with self._lock:
+            routers = list(self._targets.values())
+            wires_changed, self._wires_changed = self._wires_changed, False
+        now = self._round
+        due = [
+            t for targets in routers for t in targets.values() if t.tracker.due <= now
+        ]
+        if len(due) > MOST_PROBES_PER_ROUND:
+            due = heapq.nsmallest(MOST_PROBES_PER_ROUND, due, lambda t: t.tracker.due)
+        probes: dict[Wire, list[tuple[bytes, bytes, bytes]]] = {}
+        for tracker, wire, leg, source in due:
+            probes.setdefault(wire, []).append(
+                (source, leg.gateway, tracker.destination)
+            )
+        if probes or wires_changed:
+            keep = None
+            if wires_changed:
+                keep = list({t.wire for targets in routers for t in targets.values()})
+            self._sent_at = time.monotonic()
+            entrypoints.send_probes(probes, keep)
+            self._sent = due

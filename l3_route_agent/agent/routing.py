@@ -1,0 +1,244 @@
+"""The part of a pass that writes routes, and the nexthop objects under them."""
+
+import collections
+import time
+from collections.abc import Callable, Mapping
+
+from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.steering import Steered, Steering
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.nexthops import NO_CARRIER
+from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.ip import Prefix
+from l3_route_agent.model.kernel import BUCKETS, GroupSetting, Leg, Observed, Route
+from l3_route_agent.model.route_states import Installed, Use
+from l3_route_agent.model.router import Problem
+from l3_route_agent.model.routes import Selection
+from l3_route_agent.plan import groups, routes
+from l3_route_agent.plan.routes import RouteChange
+
+Refused = list[tuple[RouteChange, str]]
+
+
+class _NexthopsRefused(Exception):
+    """The selection must be made again without them."""
+
+    def __init__(self, causes: Mapping[bytes, str]) -> None:
+        self.causes = causes
+
+
+class Routing:
+    def __init__(
+        self, namespace: str, current_health: Callable[[], groups.HealthOf]
+    ) -> None:
+        self._namespace = namespace
+        self._current_health = current_health
+        self.steering = Steering(namespace, current_health)
+        # Multipath routes that were live when we began: a group would move their flows.
+        self._classic: set[Prefix] | None = None
+        self._left_in_kernel: set[Route] = set()
+
+    def convert(self) -> None:
+        self._classic = set()
+
+    def close_pending(self, desired: Desired, observed: Observed) -> bool:
+        """Returns whether it wrote anything."""
+        guards = routes.plan_guards(desired, observed)
+        self._write(guards)
+        return bool(guards)
+
+    def converge(
+        self,
+        desired: Desired,
+        observed: Observed,
+        observe_again: Callable[[], Observed],
+        outcome: Outcome,
+    ) -> None:
+        refusals: dict[bytes, str] = {}
+        while True:
+            feasible = desired.hindered(outcome.lost, refusals)
+            try:
+                self._converge(feasible, observed, outcome)
+                return
+            except _NexthopsRefused as refused:
+                # Each round has fewer nexthops, so this ends.
+                refusals.update(refused.causes)
+                observed = observe_again()
+
+    def _converge(self, desired: Desired, observed: Observed, outcome: Outcome) -> None:
+        selection, settings = desired.selection, desired.settings
+        live = groups.live_routes(selection.ecmp, observed)
+        if self._classic is None:
+            self._classic = {p for p, route in live.items() if len(route.legs) > 1}
+        if not outcome.lost:
+            self._classic &= selection.ecmp
+        classic = self._classic if settings.use_groups else selection.ecmp
+
+        ecmp = {p: selection.routes[p].legs for p in selection.ecmp - classic}
+        ids = self._make_nexthops(set(ecmp.values()), desired, observed)
+        usable = {
+            legs: tuple(x for x in legs if x in ids) for legs in set(ecmp.values())
+        }
+        ecmp = {prefix: usable[legs] for prefix, legs in ecmp.items() if usable[legs]}
+        plan = groups.plan_groups(
+            ecmp, live, observed, ids, bool(settings.idle_seconds)
+        )
+        steered = self._make_groups(plan, observed, ids, settings.idle_seconds)
+
+        shapes = groups.shape_routes(
+            selection, plan, classic, live, self._current_health()
+        )
+        wanted = routes.wanted_routes(desired, observed, shapes)
+        changes = routes.plan_routes(desired, observed, wanted)
+        # A live group changes after its old prefixes leave, and before new ones come.
+        arriving = [
+            c for c in changes if c.install and c.route.group in observed.groups
+        ]
+        if arriving:
+            waiting = set(arriving)
+            refused = self._write(
+                [c for c in changes if c.install and c not in waiting]
+            )
+            arriving += (c for c in changes if not c.install)
+        else:
+            refused = self._write(changes)
+        self._steer(steered, ids, desired, observed, outcome)
+        refused += self._write(arriving)
+        self._blame_nexthops(refused, selection)
+        if stale := groups.stale_objects(observed, plan, ids):
+            entrypoints.delete_nexthops(self._namespace, stale)
+
+        # A change that our own reasons ask for, such as health, is no drift.
+        failed = {change for change, _ in refused}
+        outcome.written += (
+            c
+            for c in changes
+            if c.install == (c.route in self._left_in_kernel) and c not in failed
+        )
+        self._left_in_kernel = set(wanted)
+        outcome.problems += selection.problems
+        outcome.problems += (Problem(str(c), f"refused: {why}") for c, why in refused)
+        outcome.installed = Installed(
+            selection=selection,
+            uses=self._uses(plan, shapes, observed, ids),
+            refused={Prefix(*c.route[:2]): why for c, why in refused if c.install},
+            working_devices=outcome.wired - outcome.lost,
+        )
+        settling = [group.settles_at for group in steered.values() if group.settling]
+        if settling:
+            outcome.revisit_after = min(settling) - time.monotonic()
+
+    def _make_nexthops(
+        self, leg_sets: set[groups.Legs], desired: Desired, observed: Observed
+    ) -> dict[Leg, int]:
+        """A leg whose port has no carrier gets no id."""
+        ids = groups.nexthop_ids(observed)
+        missing = sorted({leg for legs in leg_sets for leg in legs} - ids.keys())
+        if not missing:
+            return ids
+        on_link = [r for r in desired.selection.routes.values() if r.is_on_link]
+        self._write(
+            [c for c in routes.plan_routes(desired, observed, on_link) if c.install]
+        )
+        new = list(zip(groups.free_ids(observed), missing, strict=False))
+        # First a dry run: objects made beside a refused one might be needless.
+        for dry_run in (True, False):
+            causes = entrypoints.add_nexthops(self._namespace, new, dry_run)
+            bad = {
+                new[i][1].gateway: why for i, why in causes.items() if why != NO_CARRIER
+            }
+            if bad:
+                raise _NexthopsRefused(bad)
+            new = [each for position, each in enumerate(new) if position not in causes]
+        return ids | {leg: number for number, leg in new}
+
+    def _make_groups(
+        self,
+        plan: groups.GroupPlan,
+        observed: Observed,
+        ids: dict[Leg, int],
+        idle_seconds: int,
+    ) -> dict[int, Steered]:
+        steered, settings = {}, []
+        health_of = self._current_health()
+        for number, legs in plan.legs_of.items():
+            if found := observed.groups.get(number):
+                steered[number] = Steered(legs, found.weights, found.idle_seconds)
+                continue
+            layout = plan.layouts.get(number, ())
+            settles_at = time.monotonic() + idle_seconds if layout else 0.0
+            group = Steered(legs, collections.Counter(layout), idle_seconds, settles_at)
+            group.weights = group.wanted_weights(ids, health_of)
+            steered[number] = group
+            settings.append(
+                GroupSetting(number, group.weights, idle_seconds, True, layout)
+            )
+        if settings:
+            for cause in entrypoints.write_groups(self._namespace, settings).values():
+                raise OSError(f"cannot make a nexthop group: {cause}")
+        return steered
+
+    def _steer(
+        self,
+        steered: dict[int, Steered],
+        ids: dict[Leg, int],
+        desired: Desired,
+        observed: Observed,
+        outcome: Outcome,
+    ) -> None:
+        vanished = self.steering.groups.keys() - observed.groups.keys()
+        idle_seconds = desired.settings.idle_seconds
+        if (
+            self.steering.adopt(steered, ids, idle_seconds, outcome.steered_before)
+            or vanished
+        ):
+            outcome.written.append("nexthop groups")
+        for number, cause in self.steering.steer().items():
+            # Going on would delete nexthops that the group still needs.
+            raise OSError(f"cannot change nexthop group {number}: {cause}")
+
+    def _blame_nexthops(self, refused: Refused, selection: Selection) -> None:
+        """A nexthop that the kernel refuses must not take the other legs along."""
+        trials = list(
+            {
+                (ip.version(change.route.network), leg)
+                for change, _ in refused
+                for leg in change.route.legs
+                if change.install and leg.gateway in selection.legs
+            }
+        )
+        if trials and (causes := entrypoints.try_legs(self._namespace, trials)):
+            bad = {trials[i][1].gateway: cause for i, cause in causes.items()}
+            if not bad.keys() <= selection.refusals.keys():
+                raise _NexthopsRefused(bad)
+
+    def _write(self, changes: list[RouteChange]) -> Refused:
+        if not changes:
+            return []
+        causes = entrypoints.change_routes(self._namespace, changes)
+        return [(changes[position], cause) for position, cause in causes.items()]
+
+    def _uses(
+        self,
+        plan: groups.GroupPlan,
+        shapes: Mapping[Prefix, tuple[Route, ...]],
+        observed: Observed,
+        ids: dict[Leg, int],
+    ) -> dict[Prefix, Use]:
+        """Shares are as they were read; a write brings on another pass."""
+        by_group = {}
+        for number, group in self.steering.groups.items():
+            found = observed.groups.get(number)
+            counts = collections.Counter(found.layout if found else ())
+            shares = {
+                leg: counts[ids[leg]] / BUCKETS if found else 1 / len(group.weights)
+                for leg in group.legs
+                if ids[leg] in group.weights
+            }
+            by_group[number] = Use(shares, resilient=True, settling=group.settling)
+        return {
+            prefix: by_group.get(plan.group_of.get(prefix, 0))
+            or Use({leg: 1 / len(route.legs) for leg in route.legs}, resilient=False)
+            for prefix, (route, *_) in shapes.items()
+        }

@@ -1,0 +1,106 @@
+"""Decides from probe answers whether a nexthop is alive.
+
+It counts rounds, never seconds: an agent that does not run misses no answer.
+"""
+
+from enum import StrEnum
+
+# A healthy nexthop is probed once in five rounds. After a miss come a broadcast, in
+# case the address has moved, and two more probes: nine rounds at most.
+ROUNDS_TO_DETECT = 10
+_REST_ROUNDS = 5
+_MISSES_TO_DIE = 3
+_PROBES_BETWEEN_SEARCHES = 3
+# One answer may be a responder's, to a broadcast of the kernel's.
+_ANSWERS_TO_REVIVE = 2
+_MOST_DOUBLINGS = 4
+_ANSWERS_TO_FORGIVE = 300
+
+
+class Health(StrEnum):
+    UNPROBED = "unprobed"
+    UNKNOWN = "unknown"
+    UP = "up"
+    DOWN = "down"
+    # It answers again, but not yet for long enough.
+    RECOVERING = "recovering"
+
+
+def answers_in(rounds: float) -> int:
+    return max(_ANSWERS_TO_REVIVE, round(rounds / _REST_ROUNDS))
+
+
+class Tracker:
+    """One nexthop. In each round it gets a unicast probe, a broadcast, or nothing.
+
+    An answer to a broadcast only tells the MAC, since OVS answers for dead VMs.
+    """
+
+    __slots__ = (
+        "_answers",
+        "_deaths",
+        "_hold",
+        "_mac",
+        "_misses",
+        "_searching",
+        "due",
+        "health",
+    )
+
+    def __init__(self, hold: int) -> None:
+        """``hold`` is how many answers in a row bring it back after its first death."""
+        self.health = Health.UNKNOWN
+        self.due = 0
+        self._hold = hold
+        self._mac = b""
+        self._searching = True
+        self._misses = self._answers = self._deaths = 0
+
+    @property
+    def destination(self) -> bytes:
+        """The MAC to send the next probe to; empty for a broadcast."""
+        return b"" if self._searching else self._mac
+
+    def conclude(self, now: int, answer: bytes | None) -> None:
+        """Takes the outcome of the last round's probe: None, or the answer's MAC."""
+        if self._searching:
+            self._mac = answer or self._mac
+            if self._mac:
+                self._searching, self.due = False, now
+            else:
+                self._miss(now)
+        elif answer is None:
+            self._miss(now)
+        else:
+            self._answer(now)
+
+    def postpone(self, now: int) -> None:
+        """The probe could not be sent, which says nothing of the nexthop."""
+        self.due = now + _REST_ROUNDS - 1
+
+    def _miss(self, now: int) -> None:
+        self._misses += 1
+        self._answers = 0
+        if self.health is Health.RECOVERING or self._misses >= _MISSES_TO_DIE:
+            self._deaths += self.health is Health.UP
+            self.health = Health.DOWN
+        self._searching = not self._mac or self._misses % _PROBES_BETWEEN_SEARCHES == 1
+        self.due = now
+        if self.health is Health.DOWN:
+            # Every host on the network hears a broadcast.
+            rests = 1 if self._mac else _PROBES_BETWEEN_SEARCHES
+            self.due += rests * _REST_ROUNDS - 1
+
+    def _answer(self, now: int) -> None:
+        self._misses = 0
+        self._answers += 1
+        self.due = now + _REST_ROUNDS - 1
+        hold = _ANSWERS_TO_REVIVE
+        if self._deaths:
+            hold = self._hold << min(self._deaths - 1, _MOST_DOUBLINGS)
+        if self.health is Health.UNKNOWN or self._answers >= hold:
+            self.health = Health.UP
+        elif self.health is Health.DOWN and self._answers >= _ANSWERS_TO_REVIVE:
+            self.health = Health.RECOVERING
+        if self.health is Health.UP and self._answers >= _ANSWERS_TO_FORGIVE:
+            self._deaths = 0
