@@ -6,14 +6,14 @@ import shlex
 import signal
 import time
 
-from functional.sandbox import config, processes, seal
+from functional.sandbox import command, config, processes, seal
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.stack import Stack, router_namespace
 from functional.sandbox.waiting import wait_until
 
 _BEHIND_APPLIANCE = "10.200.7.1"
-_EXTRA_PREFIXES = [f"10.200.{number}.0/24" for number in range(100)]
+_EXTRA_PREFIXES = [f"10.200.{number}.0/24" for number in range(5, 8)]
 _STARTED = time.monotonic()
 
 
@@ -24,6 +24,18 @@ def say(line):
 def show_path(story, client, server, at, as_source):
     ConnectivityAssertions().assertReaches(client, server, at=at, as_source=as_source)
     say(f"  ok: {story}: calls {at}, is seen as {as_source}")
+
+
+def show_command(words, *options, until=""):
+    def output():
+        return command.run(*words, *options, "--max-width", "120")
+
+    shown = wait_until(
+        lambda: until in (text := output()) and "not looked up" not in text and text,
+        "the agent's verdict",
+    )
+    say(f"$ l3-route-agent {' '.join(words)}")
+    print(shown, flush=True)
 
 
 def show_router(stack):
@@ -58,9 +70,22 @@ def show_router(stack):
     cloud.set_routes(router, *[(each, appliance.address()) for each in _EXTRA_PREFIXES])
     show_path("web by an extra route", web, appliance, _BEHIND_APPLIANCE, web.address())
 
-    routes = router_namespace(router.id).run("ip", "route").splitlines()
-    say(f"The router's kernel holds {len(routes)} IPv4 routes:")
-    print(*(f"    {route}" for route in [*routes[:5], "..."]), sep="\n")
+    show_command(
+        ("routes", "demo"),
+        "-c",
+        "Destination",
+        "-c",
+        "Nexthop",
+        "-c",
+        "State",
+        "-c",
+        "Reason",
+        "-c",
+        "Behind",
+        until="answers",
+    )
+    show_command(("trace", "demo", outside.address(), floating), "--port", "22")
+    show_command(("trace", "demo", web.address(), _BEHIND_APPLIANCE))
     return router, web, outside
 
 
@@ -83,6 +108,7 @@ The stack stays up until you press Ctrl-C. In another terminal:
     openstack floating ip list
     inside ip netns exec {router_namespace(router.id)} nft list ruleset
     inside ip netns exec {web} ping -c 3 {outside.address()}
+    inside {config.PREFIX}/bin/l3-route-agent {shlex.join(command.FILE_OPTIONS)} list
     inside tail {processes.LOGS}/neutron-l3-agent.log
 """,
         flush=True,

@@ -1,8 +1,11 @@
-"""The options of the [l3_route_agent] section."""
+"""The options of the [l3_route_agent] section, and the settings that options give."""
 
 import uuid
 
 from oslo_config import cfg, types
+
+from l3_route_agent.model import ip
+from l3_route_agent.model.router import Settings
 
 GROUP = "l3_route_agent"
 
@@ -62,11 +65,44 @@ OPTIONS = [
         "nexthop that joins a group may take it. 0 evens the shares at once, and "
         "moves flows.",
     ),
+    cfg.PortOpt(
+        "metrics_port",
+        default=0,
+        help="The TCP port to serve Prometheus metrics on. 0 serves none.",
+    ),
+    cfg.HostAddressOpt(
+        "metrics_host",
+        default="127.0.0.1",
+        help="The address to serve metrics on. There is no authentication.",
+    ),
+    cfg.BoolOpt(
+        "metrics_per_floating_ip",
+        default=False,
+        help="Count each floating IP's traffic too. It costs two look-ups for each "
+        "packet and four series for each floating IP, and needs Linux 5.7.",
+    ),
 ]
 
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, GROUP)
+
+
+def read_settings(
+    conf: cfg.ConfigOpts, use_ipv6: bool, kernel_has_groups: bool
+) -> Settings:
+    ours = conf[GROUP]
+    return Settings(
+        use_ipv6=use_ipv6,
+        ipv6_gateway=ip.parse_address(conf.ipv6_gateway) if conf.ipv6_gateway else None,
+        use_veth=conf.ovs_use_veth,
+        userspace_datapath=conf.OVS.datapath_type == "netdev",
+        random_fully=conf.AGENT.use_random_fully,
+        ingress_mark=int(conf.external_ingress_mark, 0),
+        use_groups=kernel_has_groups and ours.resilient_ecmp,
+        idle_seconds=ours.ecmp_idle_timer,
+        count_floating_ips=bool(ours.metrics_port and ours.metrics_per_floating_ip),
+    )
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

@@ -5,10 +5,12 @@ import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 FORMAT_VERSION = 1
+_ITEMS_PER_PIECE = 200
 
 
 class RecordError(Exception):
@@ -20,6 +22,45 @@ def _no_symlinks(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
+def _in_pieces(value: Any) -> Iterator[str]:
+    """One call for a large router would stall every thread, a failover's too."""
+    if isinstance(value, dict) and value:
+        for position, (key, item) in enumerate(value.items()):
+            yield f"{',' if position else '{'}{json.dumps(str(key))}:"
+            yield from _in_pieces(item)
+        yield "}"
+    elif isinstance(value, list) and value:
+        for start in range(0, len(value), _ITEMS_PER_PIECE):
+            piece = json.dumps(value[start : start + _ITEMS_PER_PIECE], default=list)
+            yield ("," if start else "[") + piece[1:-1]
+        yield "]"
+    else:
+        # A payload that did not come over RPC may hold sets.
+        yield json.dumps(value, default=list)
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        try:
+            file.writelines(_in_pieces({"version": FORMAT_VERSION} | content))
+            file.flush()
+            os.replace(file.name, path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    remedy = "a running agent writes it again within a minute"
+    with open(path, "rb", opener=_no_symlinks) as file:
+        try:
+            content = json.load(file)
+        except ValueError as error:
+            raise RecordError(f"{path} is damaged ({error}); {remedy}") from None
+    if not isinstance(content, dict) or content.get("version") != FORMAT_VERSION:
+        raise RecordError(f"{path} is not in this release's format; {remedy}")
+    return content
+
+
 class Markers:
     """A set of router ids, an empty file each."""
 
@@ -29,7 +70,7 @@ class Markers:
     def __contains__(self, router_id: str) -> bool:
         return os.path.lexists(self.folder / router_id)
 
-    def list(self) -> list[str]:
+    def ids(self) -> list[str]:
         return os.listdir(self.folder)
 
     def add(self, router_id: str) -> None:
@@ -45,34 +86,27 @@ class Records:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def list(self) -> list[str]:
+    def ids(self) -> list[str]:
         return [path.stem for path in self.folder.glob("*.json")]
 
     def write(self, router_id: str, record: dict[str, Any]) -> None:
-        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as file:
-            try:
-                file.write(json.dumps({"version": FORMAT_VERSION} | record))
-                file.flush()
-                os.replace(file.name, self._path(router_id))
-            finally:
-                Path(file.name).unlink(missing_ok=True)
+        _write(self._path(router_id), record)
 
     def read(self, router_id: str) -> dict[str, Any]:
-        path = self._path(router_id)
         try:
-            with open(path, "rb", opener=_no_symlinks) as file:
-                record = json.load(file)
+            return _read(self._path(router_id))
         except FileNotFoundError:
             raise RecordError(
-                f"router {router_id} is not programmed by l3_route_agent"
+                f"router {router_id} is not programmed by l3_route_agent, or not yet"
             ) from None
-        except ValueError as error:
-            raise RecordError(
-                f"{path} is damaged ({error}); restart the agent"
-            ) from None
-        if not isinstance(record, dict) or record.get("version") != FORMAT_VERSION:
-            raise RecordError(f"{path} is of another release; restart the agent")
-        return record
+
+    def stamp(self, router_id: str) -> tuple[int, int] | None:
+        """Changes whenever the file does."""
+        try:
+            found = self._path(router_id).lstat()
+        except FileNotFoundError:
+            return None
+        return found.st_mtime_ns, found.st_size
 
     def discard(self, router_id: str) -> None:
         self._path(router_id).unlink(missing_ok=True)
@@ -87,6 +121,7 @@ class State:
         self.paused = Markers(self.folder / "paused")
         self.to_convert = Markers(self.folder / "convert")
         self.records = Records(self.folder / "routers")
+        self._progress = self.folder / "progress.json"
         self._presence = self.folder / "agent.lock"
         self._held = contextlib.ExitStack()
 
@@ -95,8 +130,9 @@ class State:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for part in (self.paused, self.to_convert, self.records):
             part.folder.mkdir(mode=0o700, exist_ok=True)
+        self.write_waiting(None)
         lock = self._held.enter_context(open(self._presence, "ab", opener=_no_symlinks))  # noqa: SIM115
-        fcntl.flock(lock, fcntl.LOCK_SH)
+        fcntl.flock(lock, fcntl.LOCK_EX)
 
     def forget(self, router_id: str) -> None:
         for part in (self.paused, self.to_convert, self.records):
@@ -105,10 +141,25 @@ class State:
     def leave(self) -> None:
         self._held.close()
 
+    def write_waiting(self, router_ids: list[str] | None) -> None:
+        """The routers of the first full sync that are not built; None if unknown."""
+        _write(self._progress, {"waiting": router_ids})
+
+    def read_waiting(self) -> list[str] | None:
+        try:
+            waiting: list[str] | None = _read(self._progress)["waiting"]
+        except (FileNotFoundError, RecordError):
+            raise RecordError(
+                f"{self._progress} is lost or damaged; restart the agent"
+            ) from None
+        return waiting
+
     def agent_runs(self) -> bool:
-        with open(self._presence, "rb", opener=_no_symlinks) as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
+        try:
+            with open(self._presence, "rb", opener=_no_symlinks) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
             return False
+        return False

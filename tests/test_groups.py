@@ -48,6 +48,8 @@ class ChoiceTest(testtools.TestCase):
             ((unknown, unknown, unknown), [A, C], [A, C]),
             ((unknown, unknown, down), None, [A, B]),
             ((up, back, down), [B], [A, B]),
+            ((down, Health.DOUBTFUL, down), [A, B], [A, B]),
+            ((down, Health.DOUBTFUL, back), [A, B], [B, C]),
             ((Health.UNPROBED,) * 3, [A], [A, B, C]),
         ):
             health_of = dict(zip(LEGS, health, strict=True)).get

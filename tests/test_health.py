@@ -50,6 +50,13 @@ class TrackerTest(testtools.TestCase):
                 self.assertLess(wire.rounds_until(Health.DOWN), ROUNDS_TO_DETECT)
                 self.assertEqual({Health.DOWN}, {wire.step() for _ in range(200)})
 
+    def test_one_answer_proves_nothing(self):
+        wire = Wire(responder=MAC)
+        for _ in range(2):
+            wire.step()
+        wire.mac = None
+        self.assertNotIn(Health.UP, {wire.step() for _ in range(30)})
+
     def test_an_address_that_moves_never_dies(self):
         wire = Wire()
         wire.rounds_until(Health.UP)

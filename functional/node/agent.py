@@ -25,7 +25,7 @@ from neutron_lib import rpc  # noqa: E402
 from neutron_lib.agent import topics  # noqa: E402
 from oslo_config import cfg  # noqa: E402
 
-from functional.sandbox import config, seal  # noqa: E402
+from functional.sandbox import command, config, seal  # noqa: E402
 from functional.sandbox.ovs import OpenVSwitch  # noqa: E402
 from l3_route_agent import options  # noqa: E402
 from l3_route_agent.agent import node  # noqa: E402
@@ -33,9 +33,6 @@ from l3_route_agent.agent import node  # noqa: E402
 BRIDGE = config.INTEGRATION_BRIDGE
 OURS = ("l3_route_agent",)
 STOCK = ()
-FILE_OPTIONS = [
-    f"--config-file={each}" for each in (config.COMMON_FILE, config.L3_AGENT_FILE)
-]
 _WITHOUT_A_SERVER = {
     "DEFAULT": {
         "transport_url": "fake:/",
@@ -60,7 +57,7 @@ def open_vswitch():
     l3_agent.register_opts(cfg.CONF)
     l3_agent_extensions_manager.register_opts(cfg.CONF)
     options.register(cfg.CONF)
-    common_config.init(FILE_OPTIONS)
+    common_config.init(command.FILE_OPTIONS)
     agent_config.setup_logging()
     agent_config.setup_privsep()
     return ovs
@@ -80,6 +77,9 @@ class Server:
 
     def get_networks(self, context, filters=None, fields=None):
         return []
+
+    def get_router_ids(self, context):
+        return list(self.routers)
 
     def get_ports(self, filters):
         if self.failure:

@@ -2,7 +2,8 @@
 
 import json
 
-from functional.node import base, command
+from functional.node import base
+from functional.sandbox import command
 from functional.sandbox.flows import Flows
 from functional.sandbox.processes import CommandFailed, run
 from functional.sandbox.waiting import wait_until

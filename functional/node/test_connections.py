@@ -1,10 +1,12 @@
 """Conntrack entries go for exactly the translations that changed."""
 
+import socket
+
 from functional.node import base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
+from functional.sandbox import probes
 from functional.sandbox.probes import TcpSession
 from functional.sandbox.stream import Stream
-from functional.sandbox.waiting import wait_until
 from tests import payloads
 
 OTHER_FLOATING_IP = "198.18.0.51"
@@ -76,16 +78,21 @@ class ConnectionsTest(base.NodeTest):
         self.assertReaches(self.plain, self.outside, as_source="198.18.0.52")
 
     def test_a_running_flow_follows_snat_going_off_and_on(self):
-        with Stream(self.plain, self.outside, self.outside.address()) as stream:
-            for snat, source in ((False, self.plain.address()), (True, GATEWAY_IP)):
-                stream.wait_for_echoes()
+        # In lockstep: a reply in flight would start the flow anew, from outside.
+        with (
+            probes.udp_server(self.outside, socket.AF_INET) as server,
+            self.plain.socket(kind=socket.SOCK_DGRAM) as client,
+        ):
+            for end in (server, client):
+                end.settimeout(10)
+            client.connect((self.outside.address(), server.getsockname()[1]))
+            for snat in (True, False, True):
                 self.router["enable_snat"] = snat
                 self.change()
-                wait_until(
-                    lambda source=source: stream.arrivals[-1].source == source,
-                    f"the flow to come from {source}",
-                    timeout=5,
-                )
+                client.send(b"hello")
+                _, (source, _) = probes.echo(server)
+                self.assertEqual(GATEWAY_IP if snat else self.plain.address(), source)
+                self.assertEqual(b"hello", client.recv(16))
 
 
 class ChangedWhileStoppedTest(ConnectionsTest):

@@ -1,4 +1,7 @@
-"""Random routers, built by stock and by us: who reaches whom, and as whom."""
+"""Random routers, built by stock and by us: who reaches whom, and as whom.
+
+The same packets are the measure of the trace command.
+"""
 
 import collections
 import concurrent.futures
@@ -7,8 +10,12 @@ import itertools
 import os
 
 from functional.node import agent, base
-from functional.sandbox import probes
+from functional.sandbox import config, probes
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.cli.trace import tracer_for
+from l3_route_agent.model import ip
+from l3_route_agent.model.kernel import Packet
+from l3_route_agent.state import State
 from tests import payloads, random_routers
 
 SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "4")))
@@ -90,6 +97,45 @@ class DifferentialTest(base.NodeTest):
             (c.address(), at): r for (c, _, at), r in zip(paths, results, strict=True)
         }
 
+    def assertTraceAgrees(self, router, surveyed):
+        state = State(config.NEUTRON_STATE)
+        wait_until(lambda: state.records.stamp(router["id"]), "the router's record")
+        tracer = tracer_for(
+            state.records.read(router["id"]), self.agent.node.bridge.rows()
+        )
+        hosts = {host.address(): host for host in self.hosts.values()}
+        routed = {
+            ipaddress.ip_network(subnet["cidr"])
+            for port in [*router["_interfaces"], router["gw_port"]]
+            for subnet in port["subnets"]
+        }
+        compared = 0
+        for (client, at), (seen, _) in surveyed.items():
+            target = ipaddress.ip_address(at)
+            source = ipaddress.ip_address(hosts[client].address(target.version))
+            home = next((network for network in routed if source in network), None)
+            if home is None or (
+                target in home
+                and at in (*hosts, *(h.address(6) for h in hosts.values()))
+            ):
+                # The packet never comes to the router.
+                continue
+            trace = tracer.trace(Packet(source.packed, target.packed, 17, 4000, 53))
+            predicted = (
+                trace.packet and self.delivers(trace) and ip.show(trace.packet.source)
+            )
+            self.assertEqual(seen, predicted or None, (source, at, trace.steps))
+            compared += 1
+        self.assertGreater(compared, 20)
+
+    def delivers(self, trace):
+        """Whether the host that the packet is handed to has its destination."""
+        destination = ip.show(trace.packet.destination)
+        handed_to = ip.show(trace.leg.gateway or trace.packet.destination)
+        return any(
+            {destination, handed_to} <= set(h.addresses) for h in self.hosts.values()
+        )
+
     def build_with(self, extensions, router):
         self.restart(extensions)
         self.agent.update(router)
@@ -119,6 +165,7 @@ class DifferentialTest(base.NodeTest):
                 if found[path] != result
             }
             self.assertEqual({}, differences, f"seed {seed}: {router}")
+            self.assertTraceAgrees(router, found)
             self.agent.remove(router["id"])
 
             for address in FAR.values():

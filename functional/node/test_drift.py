@@ -1,6 +1,7 @@
 from functional import convergence
-from functional.node import agent, base, command, kernel_state
+from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
+from functional.sandbox import command
 from functional.sandbox.processes import run
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until

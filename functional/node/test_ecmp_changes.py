@@ -2,8 +2,9 @@
 
 import threading
 
-from functional.node import agent, appliances, base, command, kernel_state
+from functional.node import agent, appliances, base, kernel_state
 from functional.node.appliances import kill, revive
+from functional.sandbox import command
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from tests import payloads
@@ -86,7 +87,7 @@ class ChangesTest(appliances.AppliancesTest):
         first = self.appliances[0]
         connected, late, absent, refused = {
             4: ("10.1.0.0/24", "10.3.0.11", "10.2.0.14", "10.2.0.255"),
-            6: ("2001:db8:1::/64", "2001:db8:3::11", "2001:db8:2::14", "2001:db8:2::"),
+            6: ("2001:db8:1::/64", "2001:db8:3::11", "2001:db8:2::14", "2001:db8:2::1"),
         }[self.version]
         self.unconverged.add(self.router["id"])
         routes = self.via(first, prefix=connected) + self.via(late, refused)
@@ -95,7 +96,9 @@ class ChangesTest(appliances.AppliancesTest):
         )
         self.assertState(first, "shadowed", "the prefix is on qr-", connected)
         self.assertState(late, "pending", "no port of the router")
-        self.assertState(refused, "refused", "ateway")
+        self.assertState(
+            refused, "refused", {4: "invalid gateway", 6: "own"}[self.version]
+        )
         self.assertState(absent, "nexthop down", "kept", self.other_prefix)
         self.assertIn("{'x': '\\x1b[2J'}", command.run("routes", self.router["id"]))
 
@@ -191,6 +194,12 @@ class CarrierTest(appliances.AppliancesTest):
         device = base.device_of(self.router["_interfaces"][1])
         self.namespace.run("ip", "link", "set", device, "carrier", "off")
         self.assertState(self.appliances[0], "pending", "no carrier")
-        self.assertIn(f"unreachable {self.prefix}", self.namespace.run("ip", "route"))
+        self.assertIn(
+            f"unreachable {self.prefix}", "".join(kernel_state.routes(self.namespace))
+        )
         self.namespace.run("ip", "link", "set", device, "carrier", "on")
         self.spread_over(self.flows(), *self.appliances)
+
+
+class CarrierV6Test(CarrierTest):
+    version = 6

@@ -7,11 +7,11 @@ import time
 from functional.node import (
     appliances,
     base,
-    command,
     kernel_state,
     privileged_calls,
 )
 from functional.node.appliances import kill, revive
+from functional.sandbox import command
 from functional.sandbox.capture import Capture
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until

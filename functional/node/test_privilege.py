@@ -29,6 +29,7 @@ CALLS = {
     entrypoints.write_groups: ([],),
     entrypoints.delete_nexthops: ([],),
     entrypoints.sweep_connections: (Sweep(), {}),
+    entrypoints.read_counters: (False,),
     entrypoints.announce: ([],),
 }
 

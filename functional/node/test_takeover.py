@@ -7,8 +7,9 @@ import shutil
 import fixtures
 import testtools
 
-from functional.node import agent, base, command, kernel_state
+from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
+from functional.sandbox import command
 from functional.sandbox.probes import TcpSession
 from functional.sandbox.processes import CommandFailed, run
 from functional.sandbox.stream import Stream

@@ -2,8 +2,8 @@
 
 import json
 
-from functional.sandbox import config
-from functional.sandbox.processes import CommandFailed, run
+from functional.sandbox import command
+from functional.sandbox.processes import CommandFailed
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from functional.stack import base
@@ -16,11 +16,6 @@ PREFIXES = {
 SERVICES = {4: "172.20.0.1", 6: "2001:db8:20::1"}
 
 
-def command(*arguments):
-    files = (f"--config-file={f}" for f in (config.COMMON_FILE, config.L3_AGENT_FILE))
-    return run("l3-route-agent", *files, *arguments)
-
-
 class NexthopsTest(base.SharedSiteTestCase):
     def setUp(self):
         super().setUp()
@@ -30,7 +25,7 @@ class NexthopsTest(base.SharedSiteTestCase):
         """Holds for the routes of both families."""
 
         def rows():
-            return json.loads(command("routes", self.router.id, "-f", "json"))
+            return json.loads(command.run("routes", self.router.id, "-f", "json"))
 
         def holds():
             found = rows()
@@ -110,7 +105,7 @@ class NexthopsTest(base.SharedSiteTestCase):
 
     def released(self):
         try:
-            return command("release", self.router.id)
+            return command.run("release", self.router.id)
         except CommandFailed as error:
             if "still goes through" not in str(error):
                 raise

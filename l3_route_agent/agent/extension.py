@@ -9,9 +9,10 @@ from neutron_lib.utils import runtime
 from oslo_config import cfg
 from oslo_log import log
 from oslo_privsep import daemon
+from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.agent.node import Node, read_settings
+from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
@@ -58,11 +59,14 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         router = self._api.get_router_info(data["id"])
         if isinstance(router, ReconciledRouter):
             router.extensions_done()
+        elif self.node:
+            self.node.readiness.finished(data["id"])
 
     update_router = add_router
 
     def delete_router(self, context: Any, data: dict[str, Any]) -> None:
-        """The router deletes itself."""
+        if self.node:
+            self.node.readiness.finished(data["id"])
 
     def ha_state_change(self, context: Any, data: dict[str, Any]) -> None:
         """HA routers are on the stock classes."""
@@ -94,17 +98,13 @@ def _check_node(conf: Any) -> bool:
         raise _Obstacle("it plugs into OVS only. Set interface_driver to openvswitch.")
     # Neutron 26 loads extensions first, and the driver registers options that we read.
     driver(conf)
-    settings = read_settings(conf, kernel_has_groups=False)
+    settings = options.read_settings(
+        conf, netutils.is_ipv6_enabled(), kernel_has_groups=False
+    )
     try:
         return entrypoints.check_node(rule_options(settings), settings.use_ipv6)
     except ProgramError as error:
-        raise _Obstacle(
-            f"{error}. Install the nftables (1.0.6 or later) and iptables packages, "
-            "on a kernel with nftables NAT (5.2 or later)."
-        ) from error
+        raise _Obstacle(f"{error}. {client.NETFILTER_REMEDY}") from error
     except (daemon.FailedToDropPrivileges, OSError) as error:
-        raise _Obstacle(
-            f"its privileged daemon cannot run ({error}). Check [agent] root_helper "
-            "and sudoers. In rootwrap.conf, exec_dirs must lead to the privsep-helper "
-            "of this Python environment, and filters_path to l3-route-agent.filters."
-        ) from error
+        cause = f"its privileged daemon cannot run ({error})."
+        raise _Obstacle(f"{cause} {client.DAEMON_REMEDY}") from error

@@ -26,7 +26,8 @@ class HeldManager(iptables_manager.IptablesManager):
         self._applied = iptables_manager.IptablesManager(
             namespace=namespace, use_ipv6=use_ipv6
         )
-        self._trusted_digest = self._last_restored = b""
+        self._trusted_digest = b""
+        self._restored: list[bytes] = []
         self._applied_since_check = False
         self._add_fixed_rules(ingress_mark)
 
@@ -51,8 +52,8 @@ class HeldManager(iptables_manager.IptablesManager):
             ours, self._applied_since_check = self._applied_since_check, False
             wrote = bool(self._applied.apply())
             # A rule that iptables-save spells differently is rewritten every time.
-            futile = wrote and digest == self._last_restored
-            self._last_restored = digest if wrote else b""
+            self._restored = [*self._restored[-2:], digest] if wrote else []
+            futile = self._restored == [digest] * 3
             self._trusted_digest = b"" if wrote and not futile else digest
             return wrote and not (futile or ours)
 
@@ -61,7 +62,7 @@ class HeldManager(iptables_manager.IptablesManager):
             return []
         with self._lock:
             commands = super()._apply()
-            self._applied_since_check = True
+            self._applied_since_check, self._trusted_digest = True, b""
             self._applied.ipv4 = _snapshot(self.ipv4)
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands

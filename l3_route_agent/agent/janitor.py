@@ -46,7 +46,7 @@ class Janitor:
         files = Path(self._conf.ra_confs).glob("*" + _RADVD_SUFFIX)
         owners = {file.name.removesuffix(_RADVD_SUFFIX) for file in files}
         owners.update(row.router_id for row in self._bridge.rows().values())
-        owners.update(self._state.records.list())
+        owners.update(self._state.records.ids())
         for router_id in owners:
             if not self._is_hosted(router_id) and names.is_uuid(router_id):
                 with router_lock(router_id):

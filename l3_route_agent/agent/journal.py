@@ -16,11 +16,13 @@ class Journal:
         self._router_id = router_id
         self._known: set[Problem] = set()
 
-    def problems(self, problems: Sequence[Problem]) -> None:
-        for problem in dict.fromkeys(problems):
-            if problem not in self._known:
-                LOG.warning("Router %s: %s: %s", self._router_id, *problem)
+    def problems(self, problems: Sequence[Problem]) -> list[Problem]:
+        """Returns those that are new."""
+        new = [each for each in dict.fromkeys(problems) if each not in self._known]
+        for problem in new:
+            LOG.warning("Router %s: %s: %s", self._router_id, *problem)
         self._known = set(problems)
+        return new
 
     def repaired(self, changes: Sequence[object], count: int) -> None:
         summary = "; ".join(map(str, changes[:_NAMED_CHANGES]))

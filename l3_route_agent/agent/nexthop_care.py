@@ -1,8 +1,6 @@
-"""One router's nexthops: their health, their ports, and the record of its routes."""
+"""Has one router's nexthops probed and resolved, and acts on their health."""
 
-import threading
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from oslo_log import log
 
@@ -12,34 +10,37 @@ from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
-from l3_route_agent.model.nexthops import NeutronPort, Resolution
-from l3_route_agent.model.route_states import Installed, RouteState, route_states
-from l3_route_agent.model.router import Port, Router
+from l3_route_agent.model.router import Port
 from l3_route_agent.plan.groups import HealthOf
 
 LOG = log.getLogger(__name__)
 
-# Several changes in a row cost one write, and none of it delays an update.
-_RECORD_DELAY_SECONDS = 0.2
-
 
 class NexthopCare:
-    def __init__(self, node: Node, router_id: str, steer: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        router_id: str,
+        steer: Callable[[], object],
+        on_news: Callable[[], None],
+    ) -> None:
         self._node = node
         self._router_id = router_id
         self._namespace = names.namespace(router_id)
         self._steer = steer
-        self._lock = threading.Lock()
-        self._latest: tuple[Router, Installed] | None = None
-        self._recorded: object = None
-        self._record_due = False
+        self._on_news = on_news
+        self._unprobeable: set[Leg] = set()
 
     def current_health(self) -> HealthOf:
-        health = self._node.prober.health(self._namespace)
-        return lambda leg: health.get(leg, Health.UNPROBED)
+        prober = self._node.prober
+        if not prober.is_on:
+            return lambda _: Health.UNPROBED
+        health = prober.standing(self._namespace)
+        health.update(dict.fromkeys(self._unprobeable, Health.UNPROBED))
+        # A leg that an update is removing is no longer probed, and must not rejoin.
+        return lambda leg: health.get(leg, Health.UNKNOWN)
 
     def follow(self, desired: Desired) -> None:
-        """Call before the pass, so that a new leg is not taken for an unprobed one."""
         ports = {port.device: port for port in desired.router.ports}
         legs = desired.selection.legs.values()
         sources = {
@@ -47,20 +48,21 @@ class NexthopCare:
             for leg in legs
             if (source := _probe_source(ports[leg.device], leg))
         }
-        self._node.prober.watch(self._namespace, sources, self._health_changed)
+        self._unprobeable = set(legs) - sources.keys()
+        selection = desired.selection
+        peers: dict[Leg, set[Leg]] = {}
+        for group in {selection.routes[prefix].legs for prefix in selection.ecmp}:
+            for leg in group:
+                peers.setdefault(leg, set()).update(
+                    each for each in group if each != leg
+                )
+        self._node.prober.watch(self._namespace, sources, peers, self._health_changed)
         keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
-        self._node.resolver.watch(self._router_id, keys, self._record_soon)
-
-    def note(self, router: Router, installed: Installed) -> None:
-        self._latest = router, installed
-        self._record_soon()
+        self._node.resolver.watch(self._router_id, keys, self._on_news)
 
     def abandon(self) -> None:
-        self._node.prober.watch(self._namespace, {}, self._health_changed)
-        self._node.resolver.watch(self._router_id, frozenset(), self._record_soon)
-        with self._lock:
-            self._latest = self._recorded = None
-            self._node.state.forget(self._router_id)
+        self._node.prober.watch(self._namespace, {}, {}, self._health_changed)
+        self._node.resolver.watch(self._router_id, frozenset(), self._on_news)
 
     def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
         try:
@@ -71,7 +73,7 @@ class NexthopCare:
                 "Router %s: cannot fail over at once: %r", self._router_id, error
             )
         self._node.watcher.revisit_at_once(self._namespace)
-        self._record_soon()
+        self._on_news()
         for leg, health in changes.items():
             report = LOG.warning if health is Health.DOWN else LOG.info
             report(
@@ -80,39 +82,6 @@ class NexthopCare:
                 ip.show(leg.gateway),
                 health,
             )
-
-    def _record_soon(self) -> None:
-        if not self._record_due:
-            self._record_due = True
-            self._node.recorder.call_later(_RECORD_DELAY_SECONDS, self._record)
-
-    def _record(self) -> None:
-        self._record_due = False
-        if (latest := self._latest) is None:
-            return
-        router, installed = latest
-        ports = {port.device: port for port in router.ports}
-        health = self._node.prober.health(self._namespace)
-        behind = {
-            leg: self._node.resolver.resolution(_key(ports[leg.device], leg))
-            for leg in installed.selection.legs.values()
-        }
-        facts = router, installed, health, behind
-        if facts == self._recorded:
-            return
-        described = {
-            leg: _describe_nexthop(ports[leg.device], found)
-            for leg, found in behind.items()
-        }
-        rows = [
-            _describe_route(state)
-            | (described[state.leg] if state.leg else _NO_NEXTHOP)
-            for state in route_states(router, installed, health)
-        ]
-        with self._lock:
-            if self._latest is not None:
-                self._node.state.records.write(self._router_id, {"routes": rows})
-                self._recorded = facts
 
 
 def _key(port: Port, leg: Leg) -> Key:
@@ -124,33 +93,3 @@ def _probe_source(port: Port, leg: Leg) -> bytes | None:
     own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(leg.gateway)]
     near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), leg.gateway)]
     return (near or own)[0].address if own else None
-
-
-def _describe_route(state: RouteState) -> dict[str, Any]:
-    return {
-        "destination": state.destination,
-        "nexthop": state.nexthop,
-        "state": state.state,
-        "reason": state.reason,
-        "share": round(state.share, 3),
-    }
-
-
-def _describe_nexthop(port: Port, found: Resolution) -> dict[str, Any]:
-    return {
-        "router_port": port.id,
-        "device": port.device,
-        "behind": found.kind,
-        "nexthop_port": found.port and _describe_port(found.port),
-        "holders": list(map(_describe_port, found.holders)),
-    }
-
-
-_NO_NEXTHOP: dict[str, Any] = dict.fromkeys(
-    ("router_port", "device", "behind", "nexthop_port")
-) | {"holders": []}
-
-
-def _describe_port(port: NeutronPort) -> dict[str, str]:
-    fields = ("id", "device_id", "device_owner", "status", "host")
-    return {name: getattr(port, name) for name in fields}

@@ -6,8 +6,7 @@ five failed fetches. It syncs again only if the server had declared it dead.
 
 import random
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection
 
 import oslo_messaging
 from neutron_lib import context, rpc
@@ -27,7 +26,7 @@ _SECONDS_BETWEEN_SYNCS = (60, 120)
 class OutageRecovery:
     """Calls its own agent through the broker, on the queue that notifications use."""
 
-    def __init__(self, host: str, server_api: Any) -> None:
+    def __init__(self, host: str) -> None:
         target = oslo_messaging.Target(
             topic=topics.L3_AGENT, server=host, version="1.0"
         )
@@ -37,24 +36,17 @@ class OutageRecovery:
         self._next_sync = 0.0
         self._unfetched: set[str] = set()
         self._fetch_backoff = Backoff()
-        self._fetch = server_api.get_routers
-        server_api.get_routers = self._get_routers
         self._timers = Timers("Checking the broker")
         self._timers.call_later(_ROUND_SECONDS, self._check)
 
     def stop(self) -> None:
         self._timers.stop()
 
-    def _get_routers(self, request: Any, router_ids: Sequence[str] = ()) -> Any:
-        try:
-            routers = self._fetch(request, router_ids or None)
-        except Exception:
-            # The agent itself never gives up on a full sync, which asks for many.
-            if len(router_ids) == 1:
-                self._unfetched.update(router_ids)
-            raise
+    def fetch_again(self, router_ids: Collection[str]) -> None:
+        self._unfetched.update(router_ids)
+
+    def fetched(self, router_ids: Collection[str]) -> None:
         self._unfetched.difference_update(router_ids)
-        return routers
 
     def _check(self) -> None:
         try:

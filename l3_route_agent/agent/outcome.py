@@ -1,5 +1,8 @@
 """What one pass found and did."""
 
+import contextlib
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from l3_route_agent.model.kernel import Address
@@ -17,7 +20,7 @@ class Outcome:
     # Something failed that may work if tried again soon.
     incomplete: bool = False
     revisit_after: float | None = None
-    # Devices that were plugged, raised or changed, and may have lost what was on them.
+    # Devices that were plugged or raised, and have lost what was on them.
     reset_devices: frozenset[str] = frozenset()
     lost: frozenset[str] = frozenset()
     wired: frozenset[str] = frozenset()
@@ -29,3 +32,11 @@ class Outcome:
     removed_aliases: bool = False
     statuses: dict[str, str] | None = None
     to_announce: frozenset[Address] = frozenset()
+    phase_seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        spent = time.perf_counter() - began
+        self.phase_seconds[name] = self.phase_seconds.get(name, 0) + spent

@@ -3,7 +3,7 @@
 import heapq
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from oslo_log import log
@@ -30,6 +30,8 @@ class _Target(NamedTuple):
     wire: Wire
     leg: Leg
     source: bytes
+    # The legs that share an ECMP route with it.
+    peers: Collection[Leg]
 
 
 class Prober:
@@ -42,6 +44,7 @@ class Prober:
         self._lock = threading.Lock()
         self._targets: dict[str, dict[Leg, _Target]] = {}
         self._listeners: dict[str, OnChange] = {}
+        self._working: dict[str, Collection[str]] = {}
         self._wires_changed = False
         self._round = 0
         self._sent: list[_Target] = []
@@ -52,7 +55,11 @@ class Prober:
             self._timers.call_later(self._round_seconds, self._run_round)
 
     def watch(
-        self, namespace: str, sources: Mapping[Leg, bytes], on_change: OnChange
+        self,
+        namespace: str,
+        sources: Mapping[Leg, bytes],
+        peers: Mapping[Leg, Collection[Leg]],
+        on_change: OnChange,
     ) -> None:
         """Probes each leg from its source address. ``on_change`` must not block."""
         if not self._round_seconds:
@@ -61,7 +68,9 @@ class Prober:
             before = self._targets.pop(namespace, {})
             self._listeners.pop(namespace, None)
             self._wires_changed |= before.keys() != sources.keys()
-            if sources:
+            if not sources:
+                self._working.pop(namespace, None)
+            else:
                 self._listeners[namespace] = on_change
                 self._targets[namespace] = {
                     leg: _Target(
@@ -69,9 +78,24 @@ class Prober:
                         (namespace, leg.device, ip.version(source)),
                         leg,
                         source,
+                        peers.get(leg, ()),
                     )
                     for leg, source in sources.items()
                 }
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._round_seconds)
+
+    def note_working(self, namespace: str, devices: Collection[str]) -> None:
+        """Nexthops are first probed once their port works: before, none can answer."""
+        with self._lock:
+            if namespace in self._targets:
+                self._working[namespace] = devices
+
+    def standing(self, namespace: str) -> dict[Leg, Health]:
+        targets = self._targets.get(namespace, {})
+        return {leg: target.tracker.standing for leg, target in targets.items()}
 
     def health(self, namespace: str) -> dict[Leg, Health]:
         """Legs that are not probed are left out."""
@@ -104,7 +128,9 @@ class Prober:
         answers: Answers = entrypoints.collect_answers()
         late = time.monotonic() - self._sent_at > _LATE * self._round_seconds
         changes: dict[str, dict[Leg, Health]] = {}
-        for tracker, wire, leg, _ in sent:
+        doubted, cleared = [], []
+        for target in sent:
+            tracker, wire, leg, _, _ = target
             heard = answers.get(wire)
             if heard is None:
                 tracker.postpone(self._round)
@@ -112,13 +138,40 @@ class Prober:
             answer = heard.get(leg.gateway)
             if answer is None and late:
                 continue
-            before = tracker.health
+            health_before, standing_before = tracker.health, tracker.standing
             tracker.conclude(self._round, answer)
-            if tracker.health is not before:
+            if tracker.health is not health_before:
                 changes.setdefault(wire[0], {})[leg] = tracker.health
+            elif tracker.standing is standing_before:
+                continue
+            elif tracker.standing is Health.DOUBTFUL:
+                doubted.append(target)
+            elif any(
+                each.health is Health.DOWN for each in (tracker, *self._peers(target))
+            ):
+                # A dead leg's leaving may have waited on this.
+                changes.setdefault(wire[0], {})
+                if tracker.health is Health.UP:
+                    cleared.append(target)
+        for target in cleared:
+            for peer in self._peers(target):
+                peer.reprieve(self._round)
+        for target in doubted:
+            # Whether they share its fate decides whether a leg may leave.
+            for peer in self._peers(target):
+                peer.due = min(peer.due, self._round)
         for namespace, changed in changes.items():
             if listener := self._listeners.get(namespace):
                 listener(changed)
+
+    def _peers(self, target: _Target) -> list[Tracker]:
+        targets = self._targets.get(target.wire[0], {})
+        return [targets[leg].tracker for leg in target.peers if leg in targets]
+
+    def _is_worth_probing(self, target: _Target) -> bool:
+        namespace, device, _ = target.wire
+        known = target.tracker.health is not Health.UNKNOWN
+        return known or device in self._working.get(namespace, ())
 
     def _send(self) -> None:
         with self._lock:
@@ -126,12 +179,15 @@ class Prober:
             wires_changed, self._wires_changed = self._wires_changed, False
         now = self._round
         due = [
-            t for targets in routers for t in targets.values() if t.tracker.due <= now
+            t
+            for targets in routers
+            for t in targets.values()
+            if t.tracker.due <= now and self._is_worth_probing(t)
         ]
         if len(due) > MOST_PROBES_PER_ROUND:
             due = heapq.nsmallest(MOST_PROBES_PER_ROUND, due, lambda t: t.tracker.due)
         probes: dict[Wire, list[tuple[bytes, bytes, bytes]]] = {}
-        for tracker, wire, leg, source in due:
+        for tracker, wire, leg, source, _ in due:
             probes.setdefault(wire, []).append(
                 (source, leg.gateway, tracker.destination)
             )

@@ -57,6 +57,10 @@ class Reconciler:
         self._unannounced: set[Address] = set()
         self._wired: frozenset[str] | None = None
 
+    @property
+    def lent(self) -> frozenset[bytes]:
+        return frozenset(self._loans)
+
     def lend(self, address: bytes) -> None:
         self._loans[address] = time.monotonic()
 
@@ -79,37 +83,42 @@ class Reconciler:
         Raises NamespaceMissing if a namespace that we had seen is gone.
         """
         outcome = Outcome(steered_before=self.routing.steering.writes)
-        observed = self._start(desired, confirmed)
-        observed = self._prepare(desired, observed, confirmed, outcome)
+        with outcome.phase("read"):
+            observed = self._start(desired, confirmed)
+        with outcome.phase("ports"):
+            observed = self._prepare(desired, observed, confirmed, outcome)
+            self._write_sysctls(desired, observed, outcome)
         rows = self._bridge.rows()
         outcome.lost = ports.lost_devices(desired, observed, rows)
         outcome.wired = ports.wired_devices(observed, rows)
         outcome.iptables_digest = observed.iptables_digest
         feasible = desired.hindered(outcome.lost, {})
 
-        self._write_sysctls(desired, observed, outcome)
-        table_holds = self._translate(desired, observed, outcome)
+        with outcome.phase("nat"):
+            table_holds = self._translate(desired, observed, outcome)
         # A new router must not forward before it has its firewall, scopes and SNAT.
         if outcome.translating or observed.addresses or not self.created_namespace:
             self._add_addresses(desired, feasible.addresses, observed, outcome)
-            self.routing.converge(
-                desired, observed, lambda: self._observe(desired), outcome
-            )
+            with outcome.phase("routes"):
+                self.routing.converge(
+                    desired, observed, lambda: self._observe(desired), outcome
+                )
         if self._sweep and table_holds and outcome.translating:
-            entrypoints.sweep_connections(
-                self._namespace, self._sweep, desired.elements
-            )
+            with outcome.phase("conntrack"):
+                entrypoints.sweep_connections(
+                    self._namespace, self._sweep, desired.elements
+                )
             self._sweep = conntrack.Sweep()
         if outcome.translating:
             # Until its NAT is there and old connections are gone, an alias would have
             # the router answer for the VM.
-            mapped = (
-                a for a in feasible.aliases if a.address not in outcome.refused_floating
-            )
+            unmapped = outcome.refused_floating
+            mapped = (a for a in feasible.aliases if a.address not in unmapped)
             self._add_addresses(desired, mapped, observed, outcome)
 
         # Last, because a device takes its multipath routes with it.
-        self._unplug(desired, observed, outcome)
+        with outcome.phase("ports"):
+            self._unplug(desired, observed, outcome)
         self._conclude(feasible, outcome)
         return outcome
 
@@ -144,7 +153,7 @@ class Reconciler:
         self, desired: Desired, observed: Observed, confirmed: bool, outcome: Outcome
     ) -> Observed:
         """The steps that make the kernel drop other objects: it is read again after."""
-        stale = addresses.stale_addresses(desired, observed, frozenset(self._loans))
+        stale = addresses.stale_addresses(desired, observed, self.lent)
         rows = self._bridge.rows()
         lost = ports.lost_devices(desired, observed, rows)
         leave_alone = frozenset() if confirmed else lost
@@ -165,8 +174,8 @@ class Reconciler:
 
     def _plug(self, desired: Desired, steps: ports.Plugging, outcome: Outcome) -> None:
         touched = {setting.name for setting in steps.configure}
-        self.reset_devices |= touched
-        self._announce_devices(desired, touched)
+        self.reset_devices |= steps.reset
+        self._announce_devices(desired, steps.reset)
         try:
             failures = plumbing.plug(
                 self._namespace, self._bridge, steps, desired.settings
@@ -176,8 +185,8 @@ class Reconciler:
             outcome.incomplete = True
             failures = dict.fromkeys(touched or {"labels"}, str(error))
         outcome.problems += (Problem(f"port {n}", why) for n, why in failures.items())
-        outcome.reset_devices = frozenset(touched.difference(failures))
-        outcome.written += (f"port {name}" for name in outcome.reset_devices)
+        outcome.reset_devices = frozenset(steps.reset.difference(failures))
+        outcome.written += (f"port {name}" for name in touched.difference(failures))
 
     def _unplug(self, desired: Desired, observed: Observed, outcome: Outcome) -> None:
         keep = frozenset(port.device for port in desired.router.ports)
@@ -247,7 +256,8 @@ class Reconciler:
         if not missing:
             return
         self._unannounced.update(missing)
-        refused = entrypoints.change_addresses(self._namespace, True, missing)
+        with outcome.phase("addresses"):
+            refused = entrypoints.change_addresses(self._namespace, True, missing)
         outcome.written += _accepted(missing, refused)
         owners = (
             {f.address: f.id for f in desired.router.floating_ips} if refused else {}

@@ -6,21 +6,19 @@ from neutron.agent.l3 import legacy_router, namespaces
 from neutron_lib import constants
 from neutron_lib.utils import runtime
 from oslo_concurrency import lockutils
-from oslo_log import log
 
+from l3_route_agent import options
 from l3_route_agent.agent import plumbing
 from l3_route_agent.agent.advertisements import Advertisements
 from l3_route_agent.agent.iptables import HeldManager
 from l3_route_agent.agent.locks import router_lock
-from l3_route_agent.agent.node import Node, read_settings
+from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.upkeep import Upkeep
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired, desire
 from l3_route_agent.model.payload import PayloadError, parse_router
 from l3_route_agent.model.router import Router
-
-LOG = log.getLogger(__name__)
 
 _PAUSE_CHECK_SECONDS = 0.5
 _SHUTDOWN_REPORT_SECONDS = 5
@@ -42,7 +40,9 @@ class ReconciledRouter(legacy_router.LegacyRouter):
     def __init__(self, node: Node, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._node = node
-        self._settings = read_settings(self.agent_conf, node.kernel_has_groups)
+        self._settings = options.read_settings(
+            self.agent_conf, self.use_ipv6, node.kernel_has_groups
+        )
         self.iptables_manager = HeldManager(
             self.ns_name, self.use_ipv6, f"{self._settings.ingress_mark:#x}"
         )
@@ -92,10 +92,12 @@ class ReconciledRouter(legacy_router.LegacyRouter):
                 self._upkeep.extensions_done()
 
     def maintain(self, urgent: bool) -> None:
-        if self.agent.router_info.get(self.router_id, self) is not self:
-            # It changed its type, and another object has it now.
+        successor = self.agent.router_info.get(self.router_id, self)
+        if successor is not self:
+            # It was made anew or changed its type, and another object has it now.
             self._node.watcher.forget(self)
-            self._upkeep.nexthops.abandon()
+            if not isinstance(successor, ReconciledRouter):
+                self._upkeep.abandon()
             return
         with router_lock(self.router_id, blocking=False):
             if self._deleted:
@@ -112,7 +114,7 @@ class ReconciledRouter(legacy_router.LegacyRouter):
             self._deleted = True
             self._node.watcher.watch(self)
             self._node.watcher.revisit(self.ns_name)
-            self._upkeep.nexthops.abandon()
+            self._upkeep.abandon()
             self.disable_radvd()
             port_ids = (
                 {port.id for port in self.described.ports} if self.described else ()
@@ -159,18 +161,10 @@ class ReconciledRouter(legacy_router.LegacyRouter):
         try:
             desired = desire(parse_router(self.router), self._settings)
         except PayloadError as error:
-            LOG.error(
-                "Router %s: update refused, and its last good state kept: %s",
-                *(self.router_id, error),
-            )
-            if self._good_payload is None:
-                LOG.error(
-                    "Router %s: other extensions' iptables rules wait too",
-                    self.router_id,
-                )
+            self._upkeep.refuse(error)
             self.router = self._good_payload or self.router
             return
-        self._upkeep.accept(desired)
+        self._upkeep.accept(self.router, desired)
         self._publish_attributes(desired)
 
     def _publish_attributes(self, desired: Desired) -> None:

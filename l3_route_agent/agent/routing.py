@@ -121,7 +121,7 @@ class Routing:
         outcome.problems += (Problem(str(c), f"refused: {why}") for c, why in refused)
         outcome.installed = Installed(
             selection=selection,
-            uses=self._uses(plan, shapes, observed, ids),
+            uses=self._uses(selection, plan, shapes, observed, ids),
             refused={Prefix(*c.route[:2]): why for c, why in refused if c.install},
             working_devices=outcome.wired - outcome.lost,
         )
@@ -221,6 +221,7 @@ class Routing:
 
     def _uses(
         self,
+        selection: Selection,
         plan: groups.GroupPlan,
         shapes: Mapping[Prefix, tuple[Route, ...]],
         observed: Observed,
@@ -236,9 +237,14 @@ class Routing:
                 for leg in group.legs
                 if ids[leg] in group.weights
             }
-            by_group[number] = Use(shares, resilient=True, settling=group.settling)
-        return {
-            prefix: by_group.get(plan.group_of.get(prefix, 0))
-            or Use({leg: 1 / len(route.legs) for leg in route.legs}, resilient=False)
-            for prefix, (route, *_) in shapes.items()
-        }
+            by_group[number] = Use(shares, number, group.settling)
+        uses, known = {}, frozenset(ids)
+        for prefix, (route, *_) in shapes.items():
+            if route.legs:
+                uses[prefix] = Use(dict.fromkeys(route.legs, 1 / len(route.legs)))
+                continue
+            use = by_group.get(plan.group_of.get(prefix, 0), Use({}))
+            if absent := frozenset(selection.routes[prefix].legs) - known:
+                use = use._replace(without_carrier=absent)
+            uses[prefix] = use
+        return uses

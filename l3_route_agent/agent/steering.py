@@ -69,6 +69,15 @@ class Steering:
             self.groups, self._ids, self._idle_seconds = groups, ids, idle_seconds
             return disturbed
 
+    def members(self) -> dict[int, frozenset[Leg]]:
+        with self._lock:
+            return {
+                number: frozenset(
+                    x for x in group.legs if self._ids[x] in group.weights
+                )
+                for number, group in self.groups.items()
+            }
+
     def steer(self) -> dict[int, str]:
         """Returns the kernel's message for each group that it would not change."""
         with self._lock:
@@ -80,8 +89,10 @@ class Steering:
                     settings.append(GroupSetting(number, weights, self._idle_seconds))
             if not settings:
                 return {}
-            self.writes += 1
-            refused = entrypoints.write_groups(self._namespace, settings)
+            try:
+                refused = entrypoints.write_groups(self._namespace, settings)
+            finally:
+                self.writes += 1
             for setting in settings:
                 if setting.number not in refused:
                     group = self.groups[setting.number]

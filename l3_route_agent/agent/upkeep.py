@@ -12,11 +12,13 @@ from l3_route_agent.agent.nexthop_care import NexthopCare
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.reconciler import Reconciler
+from l3_route_agent.agent.recorder import Recorder, now
 from l3_route_agent.agent.reporter import RouterStatuses
 from l3_route_agent.agent.timers import Backoff
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.status import Sync
 
 LOG = log.getLogger(__name__)
 
@@ -43,14 +45,18 @@ class Upkeep:
         self._namespace = names.namespace(router_id)
         self._iptables = iptables
         self._advertise = advertise
-        self.nexthops = NexthopCare(node, router_id, self._steer)
-        self.reconciler = Reconciler(
+        self._recorder = Recorder(
+            node, router_id, lambda: self.reconciler.routing.steering.members()
+        )
+        self.nexthops = NexthopCare(node, router_id, self._steer, self._recorder.soon)
+        self.reconciler: Reconciler = Reconciler(
             router_id, node.bridge, self._arm, self.nexthops.current_health
         )
         self.statuses = RouterStatuses(node.reporter, self._report, router_id)
         self._journal = Journal(router_id)
         self._backoff = Backoff()
         self.desired: Desired | None = None
+        self._refusal: str | None = None
         self.namespace_lost = False
         self.awaits_extensions = True
         self._patience_ends = time.monotonic() + _EXTENSION_PATIENCE_SECONDS
@@ -59,11 +65,33 @@ class Upkeep:
         self._resting = False
         self._repairs_in_a_row = 0
 
-    def accept(self, desired: Desired) -> None:
+    def accept(self, payload: dict[str, Any], desired: Desired) -> None:
         self.desired = desired
+        self._refusal = None
+        self._recorder.note(
+            payload=payload, desired=desired, installed=None, refused_update=None
+        )
         self.statuses.hear(desired.router.reported_statuses)
         self.reconciler.review_loans(desired.router.port_forwarding_addresses)
         self.nexthops.follow(desired)
+
+    def refuse(self, error: Exception) -> None:
+        LOG.error(
+            "Router %s: update refused, and its last good state kept: %s",
+            self._router_id,
+            error,
+        )
+        if self.desired is None:
+            LOG.error(
+                "Router %s: other extensions' iptables rules wait too", self._router_id
+            )
+        self._refusal = str(error)
+        self._note_failure("payload", f"update refused: {error}")
+        self._recorder.note(refused_update=self._refusal)
+
+    def abandon(self) -> None:
+        self.nexthops.abandon()
+        self._recorder.erase()
 
     def extensions_done(self) -> None:
         """Every extension has put its rules in memory: iptables may be written."""
@@ -71,6 +99,8 @@ class Upkeep:
         if self._iptables.held:
             self._settled = False
             self.run(confirmed=False)
+        elif self._settled:
+            self._node.readiness.finished(self._router_id)
 
     def repair(self, urgent: bool) -> None:
         if urgent:
@@ -91,16 +121,19 @@ class Upkeep:
         assert self.desired is not None
         watching_for_drift = self._settled and not confirmed
         self._settled = self._resting = self.namespace_lost = False
+        began = time.perf_counter()
         try:
             outcome = self.reconciler.reconcile(self.desired, confirmed)
             self._follow_up(self.desired, outcome, confirmed)
         except NamespaceMissing:
             self.namespace_lost = True
+            self._recorder.note(sync=Sync.WAITING)
             if watching_for_drift:
                 self._journal.lost("its namespace", self._count_repair())
             self.retry(ask_server=not confirmed)
             return False
-        except Exception:
+        except Exception as error:
+            self._note_failure("pass", repr(error))
             LOG.exception(
                 "Router %s: a pass failed, and will be retried", self._router_id
             )
@@ -111,6 +144,10 @@ class Upkeep:
         if watching_for_drift:
             self._log_drift(outcome)
         self._plan_next(outcome, confirmed)
+        self._note(outcome)
+        if confirmed:
+            seconds = round(time.perf_counter() - began, 3)
+            self._recorder.note(updated_at=now(), seconds=seconds)
         return True
 
     def retry(self, ask_server: bool) -> None:
@@ -125,9 +162,8 @@ class Upkeep:
         self._agent.routers_updated(self._agent.context, [self._router_id])
 
     def _follow_up(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+        self._node.prober.note_working(self._namespace, outcome.wired - outcome.lost)
         self._node.announcer.announce(self._namespace, outcome.to_announce)
-        if outcome.installed:
-            self.nexthops.note(desired.router, outcome.installed)
         if outcome.reset_devices:
             # Whoever unplugged the ports may still be reporting DOWN.
             self.statuses.distrust()
@@ -142,7 +178,35 @@ class Upkeep:
         ):
             outcome.written.append("the iptables rules")
         self._advertise(desired, outcome)
-        self._journal.problems(outcome.problems)
+
+    def _note(self, outcome: Outcome) -> None:
+        metrics = self._node.metrics
+        for phase, seconds in outcome.phase_seconds.items():
+            metrics.phase_seconds.labels(phase).observe(seconds)
+        if new := self._journal.problems(outcome.problems):
+            metrics.errors.labels("object").inc(len(new))
+            self._recorder.note_error(": ".join(new[0]))
+        sync = Sync.IN_SYNC
+        if outcome.incomplete or self._refusal:
+            sync = Sync.FAILING
+        elif outcome.lost or self._iptables.held:
+            sync = Sync.WAITING
+        elif not self.awaits_extensions:
+            self._node.readiness.finished(self._router_id)
+        self._recorder.note(
+            sync=sync,
+            installed=outcome.installed,
+            statuses=outcome.statuses or {},
+            problems=tuple(outcome.problems),
+            lost=outcome.lost,
+            wired=outcome.wired,
+            lent=self.reconciler.lent,
+        )
+
+    def _note_failure(self, kind: str, text: str) -> None:
+        self._node.metrics.errors.labels(kind).inc()
+        self._recorder.note(sync=Sync.FAILING)
+        self._recorder.note_error(text)
 
     def _log_drift(self, outcome: Outcome) -> None:
         if outcome.lost:

@@ -81,7 +81,7 @@ class Watcher:
                     self._urgent.add(namespace)
 
     def revisit_at_once(self, namespace: str) -> None:
-        self.revisit(namespace)
+        self.revisit(namespace, urgent=True)
         self._timers.call_later(0, self._dispatch)
 
     def notice_port(self, port: Fields) -> None:
@@ -128,7 +128,7 @@ class Watcher:
         changed = entrypoints.changed_namespaces([router.ns_name for router in routers])
         for namespace in (
             *changed,
-            *map(names.namespace, self._state.to_convert.list()),
+            *map(names.namespace, self._state.to_convert.ids()),
         ):
             self.revisit(namespace)
 

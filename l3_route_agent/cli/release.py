@@ -1,12 +1,11 @@
 """The ``release`` command."""
 
 import argparse
-import os
 
-from cliff import command
 from oslo_utils import netutils
 
-from l3_route_agent.cli.routers import (
+from l3_route_agent.cli import base
+from l3_route_agent.cli.base import (
     ROUTER_HELP,
     CommandError,
     find_router,
@@ -21,6 +20,7 @@ from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Route
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
+from l3_route_agent.state import State
 
 _FAILURES = (
     handback.Refused,
@@ -32,7 +32,7 @@ _FAILURES = (
 )
 
 
-class Release(command.Command):
+class Release(base.Command):
     """Remove all that is ours from routers that are back on the stock classes."""
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
@@ -43,12 +43,13 @@ class Release(command.Command):
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> int:
-        if os.geteuid() != 0:
-            raise CommandError("release enters namespaces; run it as root")
-        hosted = hosted_routers()
-        chosen = [find_router(text, hosted) for text in parsed_args.routers] or hosted
+        base.require_root("release enters namespaces")
+        self._state = State(self.app.configuration.state_path)
+        chosen = [
+            find_router(text, self._state) for text in parsed_args.routers
+        ] or hosted_routers()
         if not chosen:
-            print("There is no router on this node", file=self.app.stdout)
+            self.say("There is no router on this node")
         released = [self._release(router_id) for router_id in chosen]
         return 0 if all(released) else 1
 
@@ -57,15 +58,16 @@ class Release(command.Command):
             # Imported here: the messaging libraries are slow to load.
             from l3_route_agent.cli.server import fetch_router
 
-            payload = fetch_router(self.app.read_configuration(), router_id)
+            payload = fetch_router(self.app.configuration, router_id)
             return desire(parse_router(payload), Settings()).selection.routes
 
         try:
             namespace = names.namespace(router_id)
             done = handback.release(namespace, netutils.is_ipv6_enabled(), ask_wanted)
         except _FAILURES as error:
-            print(f"Router {router_id} is not released: {error}", file=self.app.stderr)
+            self.warn(f"Router {router_id} is not released: {error}")
             return False
+        self._state.forget(router_id)
         result = "; ".join(done) or "nothing of ours is left"
-        print(f"Router {router_id}: {result}", file=self.app.stdout)
+        self.say(f"Router {router_id}: {result}")
         return True

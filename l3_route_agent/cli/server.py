@@ -6,7 +6,7 @@ import oslo_messaging
 from neutron_lib import context, rpc
 from neutron_lib.agent import topics
 
-from l3_route_agent.cli.routers import CommandError
+from l3_route_agent.cli.base import CommandError
 
 _TIMEOUT_SECONDS = 60
 

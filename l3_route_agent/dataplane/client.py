@@ -9,6 +9,16 @@ from l3_route_agent.model import names
 from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS, Desired, rule_options
 from l3_route_agent.model.kernel import Address, Group, Leg, Link, Observed, Route
 
+NETFILTER_REMEDY = (
+    "Install the nftables (1.0.6 or later) and iptables packages, on a kernel with "
+    "nftables NAT (5.2 or later)."
+)
+DAEMON_REMEDY = (
+    "Check [agent] root_helper and sudoers. In rootwrap.conf, exec_dirs must lead to "
+    "the privsep-helper of this Python environment, and filters_path to "
+    "l3-route-agent.filters."
+)
+
 
 def configure(root_helper: str) -> None:
     """The daemon is given none of the agent's files, which its user may write."""

@@ -83,7 +83,7 @@ def decode_route(body: bytes, names: Mapping[int, str]) -> Route | None:
         legs = _decode_nexthops(found[_RTA_MULTIPATH], names)
     elif kind == UNICAST:
         index = number(found[RTA_OIF]) if RTA_OIF in found else 0
-        legs = (Leg(names.get(index, ""), _decode_gateway(found)),)
+        legs = (Leg(names.get(index, ""), decode_gateway(found)),)
     return Route(
         found.get(RTA_DST) or bytes(4 if family == socket.AF_INET else 16),
         length,
@@ -102,12 +102,12 @@ def _decode_nexthops(data: bytes, names: Mapping[int, str]) -> tuple[Leg, ...]:
     while offset < len(data):
         length, _, extra_weight, index = _NEXTHOP.unpack_from(data, offset)
         found = attributes(data[offset + _NEXTHOP.size : offset + length])
-        legs.append(Leg(names.get(index, ""), _decode_gateway(found), extra_weight + 1))
+        legs.append(Leg(names.get(index, ""), decode_gateway(found), extra_weight + 1))
         offset += (length + 3) & ~3
     return tuple(sorted(legs))
 
 
-def _decode_gateway(found: Mapping[int, bytes]) -> bytes:
+def decode_gateway(found: Mapping[int, bytes]) -> bytes:
     return found.get(_RTA_GATEWAY) or found.get(_RTA_VIA, b"")[2:]
 
 

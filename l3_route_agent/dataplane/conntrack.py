@@ -5,7 +5,7 @@ import functools
 import socket
 import struct
 
-from l3_route_agent.dataplane import links, netlink, routing, sysctls
+from l3_route_agent.dataplane import links, lookups, netlink, routing, sysctls
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Elements
@@ -21,10 +21,14 @@ _SOURCE, _DESTINATION = slice(8, 12), slice(16, 20)
 _COUNT = "netfilter/nf_conntrack_count"
 
 
+def count() -> int:
+    return sysctls.read([_COUNT]).get(_COUNT, 0)
+
+
 def sweep(where: Sweep, elements: Elements) -> int:
     """Returns how many connections it dropped."""
     # A dump walks the table that all namespaces share, even if ours has no entry.
-    if sysctls.read([_COUNT]).get(_COUNT) == 0:
+    if not count():
         return 0
     gateways = {
         index
@@ -35,7 +39,7 @@ def sweep(where: Sweep, elements: Elements) -> int:
 
         @functools.cache
         def leaves_by_gateway(destination: bytes) -> bool:
-            return routing.egress_index(rtnl, destination) in gateways
+            return lookups.egress_index(rtnl, destination) in gateways
 
         local = {entry.address for entry in routing.held_addresses(rtnl)}
         judge = Judge(where, elements, local, leaves_by_gateway)

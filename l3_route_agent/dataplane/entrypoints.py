@@ -12,6 +12,7 @@ from typing import Any
 from l3_route_agent.dataplane import (
     announcements,
     conntrack,
+    counters,
     events,
     gates,
     links,
@@ -191,6 +192,12 @@ def collect_answers() -> probes.Answers:
 def sweep_connections(namespace: str, sweep: Sweep, elements: Elements) -> int:
     with namespaces.entered(namespace):
         return conntrack.sweep(Sweep(*sweep), elements)
+
+
+@privileged.entrypoint
+def read_counters(namespace: str, per_floating_ip: bool) -> tuple[Any, ...]:
+    with namespaces.entered(namespace):
+        return counters.read(per_floating_ip)
 
 
 @privileged.entrypoint

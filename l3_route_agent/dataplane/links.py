@@ -19,7 +19,7 @@ from l3_route_agent.plan.ports import LinkSetting
 
 _HEADER = struct.Struct("=BxHiII")
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_LINKINFO = 1, 3, 4, 5, 18
-_IFLA_LINK_NETNSID, _IFLA_INFO_KIND = 37, 1
+_IFLA_STATS64, _IFLA_LINK_NETNSID, _IFLA_INFO_KIND = 23, 37, 1
 _SIOCETHTOOL, _ETHTOOL_SRXCSUM, _ETHTOOL_STXCSUM = 0x8946, 0x15, 0x17
 _LOOPBACK_INDEX = 1
 
@@ -73,6 +73,16 @@ def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str
                 device.name, device.mac, device.mtu, up, peer.mtu if peer else None
             )
     return links, {device.number: device.name for device in devices}
+
+
+def read_traffic(inside: Netlink) -> dict[str, tuple[int, int, int, int]]:
+    """For each router device: packets received and sent, then bytes likewise."""
+    traffic = {}
+    for body in inside.dump(rtnl.RTM_GETLINK, bytes(_HEADER.size)):
+        found = netlink.attributes(body, _HEADER.size)
+        if names.is_router_device(name := netlink.text(found[_IFLA_IFNAME])):
+            traffic[name] = struct.unpack_from("=4Q", found[_IFLA_STATS64])
+    return traffic
 
 
 def bring_up_loopback() -> None:

@@ -40,7 +40,8 @@ _MEMBER = struct.Struct("=IB3x")
 _U32 = struct.Struct("=I")
 _SCAFFOLD = NEXTHOP_IDS[0]
 _TWIN = len(NEXTHOP_IDS)
-_HEAVIEST = 256
+# Kernels before 6.12 take no more.
+_HEAVIEST = 255
 
 
 @functools.cache
@@ -105,7 +106,8 @@ def _with_twin(weights: Mapping[int, int]) -> Mapping[int, int]:
     if len(weights) > 1:
         return weights
     (member,) = weights
-    return {member + _TWIN: 1, member: _HEAVIEST}
+    # In this order: the kernel rounds running totals, and the first gets all.
+    return {member: _HEAVIEST, member + _TWIN: 1}
 
 
 def _without_twin(weights: dict[int, int]) -> dict[int, int]:

@@ -22,6 +22,7 @@ _TABLE_FLAGS = 2
 _CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE = 3, 4, 5, 7
 _RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
 _SET_NAME, _ELEMENT_LIST, _ELEMENT_KEY, _ELEMENT_VALUE = 2, 3, 1, 2
+_ELEMENT_EXPRESSION, _EXPRESSION_DATA, _COUNTER_BYTES, _COUNTER_PACKETS = 7, 2, 1, 2
 _GENERATION_ID = 1
 
 Rules = list[tuple[bytes | None, ...]]
@@ -75,11 +76,7 @@ def read_elements(connection: Netlink) -> Elements | None:
     """None if a set is missing, or holds what we would never put there."""
     try:
         return {name: _read_set(connection, name) for name in ruleset.SCHEMAS}
-    except OSError as error:
-        if error.errno != errno.ENOENT:
-            raise
-        return None
-    except _Misshapen:
+    except (FileNotFoundError, _Misshapen):
         return None
 
 
@@ -87,25 +84,46 @@ class _Misshapen(Exception):
     pass
 
 
+def read_counters(connection: Netlink, name: str) -> dict[bytes, tuple[int, int]]:
+    """Packets and bytes for each address of a counting set, if it exists."""
+    try:
+        elements = _dump_set(connection, name)
+    except FileNotFoundError:
+        return {}
+    counters = {}
+    for found in elements:
+        expression = netlink.attributes(found.get(_ELEMENT_EXPRESSION, b""))
+        if counter := netlink.attributes(expression.get(_EXPRESSION_DATA, b"")):
+            packets, octets = counter[_COUNTER_PACKETS], counter[_COUNTER_BYTES]
+            counters[found[_ELEMENT_KEY][4:]] = (
+                int.from_bytes(packets),
+                int.from_bytes(octets),
+            )
+    return counters
+
+
 def _read_set(connection: Netlink, name: str) -> dict[Any, Any]:
+    schema = ruleset.SCHEMAS[name]
+    return dict(_decode(found, schema) for found in _dump_set(connection, name))
+
+
+def _dump_set(connection: Netlink, name: str) -> list[dict[int, bytes]]:
     query = _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
     for _ in range(netlink.DUMP_ATTEMPTS):
-        stored = [
-            element
+        elements = [
+            netlink.attributes(element)
             for body in connection.dump(_GET_ELEMENTS, query)
             for _, element in netlink.each_attribute(
                 netlink.attributes(body, len(_INET))[_ELEMENT_LIST]
             )
         ]
         # While its hash table grows, a dump repeats some elements and misses others.
-        if len(set(stored)) == len(stored):
-            schema = ruleset.SCHEMAS[name]
-            return dict(_decode(element, schema) for element in stored)
+        if len({found.get(_ELEMENT_KEY) for found in elements}) == len(elements):
+            return elements
     raise InterruptedError(errno.EINTR, f"the set {name} kept changing")
 
 
-def _decode(element: bytes, schema: ruleset.Schema) -> tuple[Any, Any]:
-    found = netlink.attributes(element)
+def _decode(found: dict[int, bytes], schema: ruleset.Schema) -> tuple[Any, Any]:
     try:
         # Each is wrapped in one more attribute.
         key = schema.decode_key(found[_ELEMENT_KEY][4:])

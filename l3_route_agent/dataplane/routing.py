@@ -1,7 +1,6 @@
 """Addresses and routes of the current namespace, read and written in batches."""
 
 import errno
-import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -72,26 +71,6 @@ def try_legs(trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
         return Message(rtnl.RTM_NEWROUTE, netlink.REPLACE, body)
 
     return send(trials, encode, harmless=errno.ENOENT)
-
-
-def egress_index(connection: Netlink, destination: bytes) -> int | None:
-    """The device that an IPv4 destination is routed to, if any."""
-    query = codec.ROUTE_HEADER.pack(socket.AF_INET, 32, 0, 0, 0, 0, 0, 0, 0)
-    query += netlink.attribute(codec.RTA_DST, destination)
-    try:
-        reply = connection.get(rtnl.RTM_GETROUTE, query)
-    except OSError as error:
-        # No route, or an unreachable, blackhole or prohibit one.
-        if error.errno in (
-            errno.ENETUNREACH,
-            errno.EHOSTUNREACH,
-            errno.EINVAL,
-            errno.EACCES,
-        ):
-            return None
-        raise
-    found = netlink.attributes(reply, codec.ROUTE_HEADER.size)
-    return netlink.number(found[codec.RTA_OIF])
 
 
 def send(

@@ -44,12 +44,14 @@ _VERSION = _Type(
 class Schema(NamedTuple):
     key: tuple[_Type, ...]
     value: _Type | None = None
+    counts: bool = False
 
-    def declare(self, name: str) -> str:
+    def declare(self, name: str, counting: bool) -> str:
         key = " . ".join(part.name for part in self.key)
         if self.value:
             return f"map {name} {{ type {key} : {self.value.name}; }}"
-        return f"set {name} {{ type {key}; }}"
+        counter = "counter; " if self.counts and counting else ""
+        return f"set {name} {{ type {key}; {counter}}}"
 
     def show_key(self, key: Any) -> str:
         if len(self.key) == 1:
@@ -82,7 +84,22 @@ SCHEMAS: dict[str, Schema] = {
     Set.CROSSING_FLOATING: Schema((_ADDRESS,), _MARK),
     Set.CROSSING_FIXED: Schema((_ADDRESS,)),
     Set.OUTER_PORTS: Schema((_DEVICE,)),
+    Set.COUNT_RECEIVED: Schema((_ADDRESS,), counts=True),
+    Set.COUNT_SENT: Schema((_ADDRESS,), counts=True),
 }
+
+
+# Before DNAT and after SNAT, where packets have the floating address.
+_COUNTING_CHAINS = """
+chain count_arriving {
+    type filter hook prerouting priority -155;
+    ip daddr @count_received
+}
+chain count_leaving {
+    type filter hook postrouting priority 120;
+    ip saddr @count_sent
+}
+"""
 
 
 def _gate(bit: int, also_clear: int = 0) -> str:
@@ -131,7 +148,7 @@ chain translate_leaving {{
     ct status dnat meta mark & 0xffff != {options.ingress_mark:#x} \\
         snat ip to meta nfproto map @hairpin_source {flags}
 }}
-"""
+{_COUNTING_CHAINS if options.count_floating_ips else ""}"""
 
 
 def render(change: TableChange, options: RuleOptions) -> str:
@@ -140,7 +157,10 @@ def render(change: TableChange, options: RuleOptions) -> str:
             raise ValueError(f"{name!r} is not one of our sets")
     lines = []
     if change.rebuild:
-        sets = "\n".join(schema.declare(name) for name, schema in SCHEMAS.items())
+        sets = "\n".join(
+            schema.declare(name, options.count_floating_ips)
+            for name, schema in SCHEMAS.items()
+        )
         lines.append(f"{DELETE_TABLE}table {_OURS} {{\n{sets}{_chains(options)}}}")
     for name in change.flush:
         lines.append(f"flush {'map' if SCHEMAS[name].value else 'set'} {_OURS} {name}")

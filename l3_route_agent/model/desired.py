@@ -52,7 +52,9 @@ class Desired:
 
 
 def rule_options(settings: Settings) -> RuleOptions:
-    return RuleOptions(settings.random_fully, settings.ingress_mark)
+    return RuleOptions(
+        settings.random_fully, settings.ingress_mark, settings.count_floating_ips
+    )
 
 
 def desire(router: Router, settings: Settings) -> Desired:
@@ -74,7 +76,7 @@ def desire(router: Router, settings: Settings) -> Desired:
             for floating_ip in router.floating_ips
         ),
         selection=selection,
-        elements=nat.nat_elements(router),
+        elements=nat.nat_elements(router, settings.count_floating_ips),
     )
 
 

@@ -22,6 +22,8 @@ class Health(StrEnum):
     UNKNOWN = "unknown"
     UP = "up"
     DOWN = "down"
+    # It is up but has missed a probe, or down but has answered one.
+    DOUBTFUL = "doubtful"
     # It answers again, but not yet for long enough.
     RECOVERING = "recovering"
 
@@ -42,6 +44,7 @@ class Tracker:
         "_hold",
         "_mac",
         "_misses",
+        "_reprieved",
         "_searching",
         "due",
         "health",
@@ -54,12 +57,22 @@ class Tracker:
         self._hold = hold
         self._mac = b""
         self._searching = True
+        self._reprieved = False
         self._misses = self._answers = self._deaths = 0
 
     @property
     def destination(self) -> bytes:
         """The MAC to send the next probe to; empty for a broadcast."""
         return b"" if self._searching else self._mac
+
+    @property
+    def standing(self) -> Health:
+        """Its health, unless the last probe says otherwise."""
+        contrary = {
+            Health.UP: self._misses,
+            Health.DOWN: self._answers or self._reprieved,
+        }.get(self.health)
+        return Health.DOUBTFUL if contrary else self.health
 
     def conclude(self, now: int, answer: bytes | None) -> None:
         """Takes the outcome of the last round's probe: None, or the answer's MAC."""
@@ -74,11 +87,17 @@ class Tracker:
         else:
             self._answer(now)
 
+    def reprieve(self, now: int) -> None:
+        """A peer that was silent too has answered: the fault may have been ours."""
+        if self.health is Health.DOWN and self._mac:
+            self._reprieved, self.due = True, now
+
     def postpone(self, now: int) -> None:
         """The probe could not be sent, which says nothing of the nexthop."""
         self.due = now + _REST_ROUNDS - 1
 
     def _miss(self, now: int) -> None:
+        self._reprieved = False
         self._misses += 1
         self._answers = 0
         if self.health is Health.RECOVERING or self._misses >= _MISSES_TO_DIE:
@@ -92,13 +111,16 @@ class Tracker:
             self.due += rests * _REST_ROUNDS - 1
 
     def _answer(self, now: int) -> None:
+        self._reprieved = False
         self._misses = 0
         self._answers += 1
         self.due = now + _REST_ROUNDS - 1
         hold = _ANSWERS_TO_REVIVE
         if self._deaths:
             hold = self._hold << min(self._deaths - 1, _MOST_DOUBLINGS)
-        if self.health is Health.UNKNOWN or self._answers >= hold:
+        if self.health is Health.UNKNOWN and self._answers < hold:
+            self.due = now
+        elif self._answers >= hold:
             self.health = Health.UP
         elif self.health is Health.DOWN and self._answers >= _ANSWERS_TO_REVIVE:
             self.health = Health.RECOVERING

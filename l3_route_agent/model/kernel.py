@@ -96,11 +96,28 @@ class GroupSetting(NamedTuple):
     layout: tuple[int, ...] = ()
 
 
+class Packet(NamedTuple):
+    source: bytes
+    destination: bytes
+    protocol: int = 0
+    source_port: int = 0
+    port: int = 0
+
+
+class Way(NamedTuple):
+    """Where the kernel routes a packet. With no leg and no refusal, to itself."""
+
+    prefix: ip.Prefix | None = None
+    leg: Leg | None = None
+    refusal: str | None = None
+
+
 class RuleOptions(NamedTuple):
     """All that the fixed rules of our table depend on."""
 
     random_fully: bool
     ingress_mark: int
+    count_floating_ips: bool = False
 
 
 class BridgePort(NamedTuple):

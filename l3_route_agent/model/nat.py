@@ -27,6 +27,8 @@ class Set(StrEnum):
     CROSSING_FLOATING = "crossing_floating"
     CROSSING_FIXED = "crossing_fixed"
     OUTER_PORTS = "outer_ports"
+    COUNT_RECEIVED = "count_received"
+    COUNT_SENT = "count_sent"
 
 
 # These hold an element per floating IP; the others are small.
@@ -36,16 +38,31 @@ ADDRESS_SETS = frozenset(
         Set.FIXED_TO_FLOATING,
         Set.CROSSING_FLOATING,
         Set.CROSSING_FIXED,
+        Set.COUNT_RECEIVED,
+        Set.COUNT_SENT,
     }
 )
 
 
-def nat_elements(router: Router) -> Elements:
+def show(value: object) -> str:
+    """A key or a value of one of our sets, much as nft lists it."""
+    if isinstance(value, tuple):
+        return " . ".join(map(show, value))
+    if isinstance(value, bytes):
+        return ip.show(value)
+    if isinstance(value, int):
+        return f"ipv{value}" if value in (4, 6) else f"{value:#010x}"
+    return str(value)
+
+
+def nat_elements(router: Router, count_floating_ips: bool) -> Elements:
     elements: Elements = {name: {} for name in Set}
     for floating_ip in router.floating_ips:
         floating, fixed = floating_ip.address, floating_ip.fixed_address
         elements[Set.FLOATING_TO_FIXED][floating] = fixed
         elements[Set.FIXED_TO_FLOATING].setdefault(fixed, floating)
+    for name in (Set.COUNT_RECEIVED, Set.COUNT_SENT) if count_floating_ips else ():
+        elements[name] = dict.fromkeys(elements[Set.FLOATING_TO_FIXED])
     fixed_ips = router.gateway.fixed_ips if router.gateway else ()
     if source := next((a for a, _ in fixed_ips if ip.version(a) == 4), None):
         elements[Set.HAIRPIN_SOURCE][4] = source

@@ -16,9 +16,17 @@ class Use(NamedTuple):
 
     # The legs in use, each with its part of new flows.
     shares: Mapping[Leg, float]
-    resilient: bool
+    # Its group's id. 0 for plain multipath, and for a prefix that has no route.
+    group: int = 0
     # It has just taken over live flows, and admits no leg until it knows them.
     settling: bool = False
+    without_carrier: frozenset[Leg] = frozenset()
+
+    def among(self, members: frozenset[Leg] | None) -> "Use":
+        """After a failover that no pass has read back yet, shares are a guess."""
+        if members is None or members == self.shares.keys():
+            return self
+        return self._replace(shares=dict.fromkeys(members, 1 / len(members)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,10 @@ _WHY_ACTIVE = {
 
 
 def route_states(
-    router: Router, installed: Installed, health: Mapping[Leg, Health]
+    router: Router,
+    installed: Installed,
+    health: Mapping[Leg, Health],
+    members: Mapping[int, frozenset[Leg]],
 ) -> list[RouteState]:
     states = [
         RouteState(subject.removeprefix("route "), "", State.REFUSED, cause)
@@ -68,8 +79,11 @@ def route_states(
         elif leg is None or leg.device not in installed.working_devices:
             state, reason = State.PENDING, "the router's port is down, or not wired yet"
         else:
-            use = installed.uses.get(prefix) or Use({leg: 1.0}, resilient=True)
+            use = installed.uses.get(prefix)
+            use = use.among(members.get(use.group)) if use else Use({leg: 1.0})
             state, reason = _judge(leg, use, health.get(leg, Health.UNPROBED))
+            if state is State.ACTIVE and prefix in installed.uses and not use.group:
+                reason += "; plain multipath, so any change of legs moves flows"
             share = use.shares.get(leg, 0.0)
         states.append(
             RouteState(str(prefix), ip.show(nexthop), state, reason, leg, share)
@@ -78,6 +92,8 @@ def route_states(
 
 
 def _judge(leg: Leg, use: Use, health: Health) -> tuple[State, str]:
+    if leg in use.without_carrier:
+        return State.PENDING, "the router's port has no carrier"
     in_use = leg in use.shares
     if health is Health.DOWN:
         reason = f"no answer to unicast {'ARP' if len(leg.gateway) == 4 else 'ND'}"
@@ -88,8 +104,6 @@ def _judge(leg: Leg, use: Use, health: Health) -> tuple[State, str]:
         reason = _WHY_ACTIVE[health]
         if not use.shares[leg]:
             reason += "; it gets flows as buckets fall idle"
-        if not use.resilient:
-            reason += "; plain multipath, so any change of legs moves flows"
         return State.ACTIVE, reason
     if health is Health.RECOVERING:
         return State.STANDBY, "the nexthop answers again; it must keep that up a while"
@@ -100,4 +114,4 @@ def _judge(leg: Leg, use: Use, health: Health) -> tuple[State, str]:
             State.STANDBY,
             "it joins once the idle timer has shown which flows are live",
         )
-    return State.PENDING, "the router's port has no carrier"
+    return State.STANDBY, "it joins at the next pass"

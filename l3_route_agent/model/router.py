@@ -1,8 +1,10 @@
 """A router as Neutron describes it, checked and frozen."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+from l3_route_agent.model import ip
 from l3_route_agent.model.ip import Prefix
 
 
@@ -18,6 +20,17 @@ class Settings:
     ingress_mark: int = 0x2
     use_groups: bool = True
     idle_seconds: int = 60
+    count_floating_ips: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "ipv6_gateway": self.ipv6_gateway and ip.show(self.ipv6_gateway)
+        }
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        gateway = values["ipv6_gateway"]
+        return cls(**{**values, "ipv6_gateway": gateway and ip.parse_address(gateway)})
 
 
 class Problem(NamedTuple):

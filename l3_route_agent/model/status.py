@@ -1,6 +1,7 @@
-"""The status that each floating IP has earned."""
+"""The status that a router, and each of its floating IPs, has earned."""
 
 from collections.abc import Container
+from enum import StrEnum
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.router import Router
@@ -8,6 +9,13 @@ from l3_route_agent.model.router import Router
 ACTIVE = "ACTIVE"
 DOWN = "DOWN"
 ERROR = "ERROR"
+
+
+class Sync(StrEnum):
+    IN_SYNC = "in sync"
+    # For the server's word on a lost port, or for the other extensions.
+    WAITING = "waiting"
+    FAILING = "failing"
 
 
 def floating_ip_statuses(

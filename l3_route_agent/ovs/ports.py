@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from neutron_lib.plugins.ml2 import ovs_constants
+from ovs import stream
 from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 from ovsdbapp.schema.open_vswitch import impl_idl
@@ -29,6 +30,13 @@ _COLUMNS = {
 
 class BridgeError(Exception):
     pass
+
+
+def use_certificates(key: str, certificate: str, authority: str) -> None:
+    """For an ``ssl:`` connection. It holds for the whole process."""
+    stream.Stream.ssl_set_private_key_file(key)
+    stream.Stream.ssl_set_certificate_file(certificate)
+    stream.Stream.ssl_set_ca_cert_file(authority)
 
 
 class IntegrationBridge:

@@ -43,12 +43,11 @@ def choose_legs(
         if health[leg] in (Health.UP, Health.UNPROBED)
         or (health[leg] is not Health.DOWN and leg in in_use)
     ]
-    return (
-        alive
-        or [leg for leg in legs if health[leg] is Health.RECOVERING]
-        or staying
-        or list(legs)
-    )
+    if any(health[leg] is not Health.DOUBTFUL for leg in alive):
+        return alive
+    # All fall silent together when the fault is on our side; that must move no flow.
+    returning = [leg for leg in legs if health[leg] is Health.RECOVERING]
+    return alive + returning if returning else staying or list(legs)
 
 
 def live_routes(ecmp: Collection[Prefix], observed: Observed) -> dict[Prefix, Route]:

@@ -29,6 +29,8 @@ class Plugging:
     write_rows: list[BridgePort] = field(default_factory=list)
     move_in: list[str] = field(default_factory=list)
     configure: list[LinkSetting] = field(default_factory=list)
+    # No step: those of the above that come up afresh, without what others put on them.
+    reset: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -114,6 +116,8 @@ def _plan_port(
         plugging.write_rows.append(BridgePort(name, port.id, mac, desired.router.id))
     if link is None or not _is_configured(link, port):
         plugging.configure.append(LinkSetting(device, port.mac, port.mtu or 0))
+    if link is None or not link.up or link.mac != port.mac:
+        plugging.reset.add(device)
 
 
 def _is_configured(link: Link, port: Port) -> bool:

@@ -1,0 +1,102 @@
+import re
+import urllib.request
+
+import yaml
+from prometheus_client import parser
+
+from functional.node import base
+from functional.node.base import FLOATING_IP, A, B
+from functional.sandbox import config
+from functional.sandbox.probes import TcpSession
+from functional.sandbox.processes import run
+from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent.locks import router_lock
+from tests import payloads
+
+PORT = 9999
+PREFIX = "l3_route_agent_"
+
+
+def scrape():
+    with urllib.request.urlopen(
+        f"http://127.0.0.1:{PORT}/metrics", timeout=20
+    ) as reply:
+        families = parser.text_string_to_metric_families(reply.read().decode())
+    return [sample for family in families for sample in family.samples]
+
+
+def value(name, **labels):
+    return sum(
+        sample.value
+        for sample in scrape()
+        if sample.name == PREFIX + name and labels.items() <= sample.labels.items()
+    )
+
+
+class MetricsTest(base.NodeTest):
+    def serve(self, **options):
+        self.configure("l3_route_agent", metrics_port=PORT, **options)
+        self.restart()
+        routes = [payloads.route("172.16.0.0/16", f"10.2.0.{n}") for n in (10, 11)]
+        self.appliance = self.vm(B)
+        self.router = self.build(base.usual_router(name='x"} forged', routes=routes))
+        wait_until(lambda: value("routers", state="in_sync") == 1, "the router")
+
+    def test_they_are_off_by_default_and_then_on_loopback(self):
+        self.assertEqual("", run("ss", "--no-header", "--listening", "--tcp"))
+        self.serve()
+        self.assertRegex(
+            run("ss", "--no-header", "--listening", "--tcp"), f"127.0.0.1:{PORT}"
+        )
+
+    def test_states_errors_and_repairs_are_counted(self):
+        self.serve()
+        wait_until(lambda: value("routes", state="nexthop_down") == 1, "the dead leg")
+        self.assertEqual(1, value("routes", state="active"))
+        self.assertEqual(
+            [1, 1], [value("nexthops", health=each) for each in ("up", "down")]
+        )
+        self.assertGreater(value("reconcile_duration_seconds_sum", phase="nat"), 0)
+
+        base.namespace_of(self.router).run("ip", "route", "delete", "default")
+        wait_until(lambda: value("drift_repairs_total") == 1, "the repair")
+        self.agent.process(self.router | {"routes": 7})
+        self.assertEqual(1, value("errors_total", kind="payload"))
+        wait_until(lambda: value("routers", state="failing") == 1, "the refusal")
+        self.assertNotIn("forged", str(scrape()))
+
+        alerts = yaml.safe_load(
+            (config.CHECKOUT / "etc/prometheus-alerts.yml").read_text()
+        )
+        used = set(re.findall(PREFIX + r"\w+", str(alerts)))
+        self.assertEqual(6, len(used))
+        self.assertLessEqual(used, {sample.name for sample in scrape()})
+
+        self.agent.remove(self.router["id"])
+        self.assertNotIn(self.router["id"], str(scrape()))
+
+    def test_traffic_is_counted_by_router_and_by_floating_ip(self):
+        self.settings["count_floating_ips"] = True
+        self.serve(metrics_per_floating_ip=True)
+        vm, outside = self.vm(A), self.upstream()
+        self.assertReaches(outside, vm, at=FLOATING_IP)
+        gateway = base.device_of(self.router["gw_port"], "qg-")
+        with TcpSession(outside, vm, FLOATING_IP) as session:
+            self.assertTrue(session.upload(400_000) and session.download(100_000))
+            self.assertGreater(
+                value("router_conntrack_entries", router_id=self.router["id"]), 0
+            )
+        for direction, least, most in (
+            ("receive", 400_000, 800_000),
+            ("transmit", 100_000, 300_000),
+        ):
+            for counted in (
+                value(f"router_{direction}_bytes_total", device=gateway),
+                value(f"floating_ip_{direction}_bytes_total", floating_ip=FLOATING_IP),
+            ):
+                self.assertTrue(least < counted < most, (direction, counted))
+
+    def test_a_scrape_does_not_wait_for_an_update_in_progress(self):
+        self.serve()
+        with router_lock(self.router["id"]):
+            self.assertEqual(1, value("routers", state="in_sync"))

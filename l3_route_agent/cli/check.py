@@ -1,0 +1,84 @@
+"""The ``check`` command."""
+
+import argparse
+from collections.abc import Iterator, Mapping
+
+from l3_route_agent.cli import base, kernel, records
+from l3_route_agent.cli.base import CommandError, Table
+from l3_route_agent.model import ip
+from l3_route_agent.model.kernel import BridgePort
+from l3_route_agent.model.routes import State
+from l3_route_agent.plan import ports
+from l3_route_agent.plan.differences import Difference, differences
+
+_DIFFERS, _CANNOT_TELL = 1, 2
+
+
+class Check(base.Lister):
+    """Show how the kernel and OVS differ from what Neutron last asked for.
+
+    Exits with 0 if they match, 1 if they do not, and 2 if it cannot tell.
+    """
+
+    failure_status = _CANNOT_TELL
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        parser.add_argument(
+            "router", nargs="?", help=f"{base.ROUTER_HELP} (default: all of ours)"
+        )
+        return parser
+
+    def table(self, parsed_args: argparse.Namespace) -> Table:
+        base.require_root("check enters namespaces")
+        state = self.state()
+        self.warn_if_stopped(state)
+        chosen = sorted(state.records.ids())
+        if parsed_args.router is not None:
+            chosen = [base.find_router(parsed_args.router, state)]
+        elif not chosen and base.hosted_routers():
+            raise CommandError(
+                "the agent has recorded none of this node's routers; see `doctor`"
+            )
+        rows = kernel.bridge_rows(self.app.configuration)
+        found = []
+        for router_id in chosen:
+            try:
+                found += [
+                    (router_id, *each)
+                    for each in _check(state.records.read(router_id), rows)
+                ]
+            except Exception as error:
+                self.warn(f"Cannot check router {router_id}: {error}")
+                self.exit_status = _CANNOT_TELL
+        if found:
+            self.exit_status = _DIFFERS
+        return ("Router", "Object", "Difference"), found
+
+
+def _check(
+    record: records.Record, rows: Mapping[str, BridgePort]
+) -> Iterator[Difference]:
+    desired = records.desired_of(record)
+    if record["refused_update"]:
+        yield Difference("last update", f"was refused: {record['refused_update']}")
+    observed = kernel.observe(desired)
+    yield from differences(
+        desired, observed, rows, frozenset(map(ip.parse_address, record["lent"]))
+    )
+    if observed:
+        working = ports.wired_devices(observed, rows) | ports.lost_devices(
+            desired, observed, rows
+        )
+        for port in desired.router.ports:
+            if port.device not in working:
+                yield Difference(
+                    f"port {port.device}", "is not wired: see the L2 agent"
+                )
+    for subject, cause in desired.router.problems:
+        yield Difference(subject, f"is not installed: {cause}")
+    for (prefix, nexthop), (state, reason) in desired.selection.verdicts.items():
+        if state is State.REFUSED:
+            yield Difference(
+                f"route {prefix} via {ip.show(nexthop)}", f"is refused: {reason}"
+            )

@@ -1,0 +1,130 @@
+"""The ``doctor`` command."""
+
+import argparse
+import importlib.metadata
+import logging
+import shutil
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oslo_privsep import daemon
+from oslo_utils import netutils
+
+from l3_route_agent import options
+from l3_route_agent.cli import base, kernel
+from l3_route_agent.cli.base import CommandError, Table
+from l3_route_agent.dataplane import client, entrypoints, nexthops, nftables, programs
+from l3_route_agent.dataplane.context import privileged
+from l3_route_agent.model.desired import rule_options
+from l3_route_agent.model.router import Settings
+
+_RELEASES = range(26, 30)
+_OVS_DRIVERS = ("openvswitch", "neutron.agent.linux.interface.OVSInterfaceDriver")
+
+
+class _Check(NamedTuple):
+    name: str
+    # Returns what it found, or raises with what is wrong.
+    run: Callable[[Any], str]
+    remedy: str
+    failure: str = "failed"
+
+
+def _neutron(conf: Any) -> str:
+    version = importlib.metadata.version("neutron")
+    if int(version.partition(".")[0]) not in _RELEASES:
+        raise CommandError(f"Neutron {version} is not supported")
+    return version
+
+
+def _extension(conf: Any) -> str:
+    if "l3_route_agent" not in conf.agent.extensions:
+        raise CommandError("[agent] extensions does not list l3_route_agent")
+    return ", ".join(conf.agent.extensions)
+
+
+def _options(conf: Any) -> str:
+    options.read_settings(conf, True, True)
+    dict(conf[options.GROUP])
+    return "all can be read"
+
+
+def _driver(conf: Any) -> str:
+    if conf.interface_driver not in _OVS_DRIVERS:
+        raise CommandError(f"interface_driver is {conf.interface_driver!r}")
+    return str(conf.interface_driver)
+
+
+def _nftables(conf: Any) -> str:
+    nftables.expected_rules(rule_options(Settings()))
+    return f"{programs.run('nft', '--version').strip()} loads our rules"
+
+
+def _iptables(conf: Any) -> str:
+    return programs.run("iptables-save", "--version").strip()
+
+
+def _groups(conf: Any) -> str:
+    if not nexthops.supported():
+        raise CommandError("the kernel has none, so an ECMP failover moves other flows")
+    return "the kernel has them"
+
+
+def _radvd(conf: Any) -> str:
+    if path := shutil.which("radvd"):
+        return path
+    raise CommandError("it is not on PATH, so IPv6 subnets get no advertisements")
+
+
+def _ovs(conf: Any) -> str:
+    kernel.bridge_rows(conf)
+    return f"{conf.OVS.integration_bridge} exists"
+
+
+def _privsep(conf: Any) -> str:
+    # It would log, at length, what we are about to say in one line.
+    logging.getLogger(daemon.__name__).setLevel(logging.CRITICAL + 1)
+    client.configure(conf.agent.root_helper)
+    try:
+        entrypoints.check_node(rule_options(Settings()), netutils.is_ipv6_enabled())
+    finally:
+        privileged.stop()
+    return f"it starts through {conf.agent.root_helper!r}, as root"
+
+
+_CHECKS = (
+    _Check("Neutron", _neutron, "Install this package beside Neutron 26 to 29."),
+    _Check(
+        "extension",
+        _extension,
+        "Add it in l3_agent.ini, or give the agent's files with --config-file.",
+    ),
+    _Check("options", _options, "Correct that value."),
+    _Check(
+        "interface driver",
+        _driver,
+        "Set it to openvswitch. A subclass of that driver works too.",
+    ),
+    _Check("nftables", _nftables, client.NETFILTER_REMEDY),
+    _Check("iptables", _iptables, client.NETFILTER_REMEDY),
+    _Check("resilient groups", _groups, "Use Linux 5.13 or later.", "warning"),
+    _Check("radvd", _radvd, "Install the radvd package.", "warning"),
+    _Check("OVS", _ovs, "Start Open vSwitch and the L2 agent, which makes the bridge."),
+    _Check("privsep", _privsep, client.DAEMON_REMEDY),
+)
+
+
+class Doctor(base.Lister):
+    """Check whether this node can run the extension. Exits with 1 if not."""
+
+    def table(self, parsed_args: argparse.Namespace) -> Table:
+        base.require_root("doctor tries our rules in a spare namespace")
+        conf = self.app.configuration
+        rows = []
+        for check in _CHECKS:
+            try:
+                rows.append((check.name, "ok", check.run(conf), ""))
+            except Exception as error:
+                rows.append((check.name, check.failure, str(error), check.remedy))
+                self.exit_status |= check.failure == "failed"
+        return ("Check", "Result", "Finding", "Remedy"), rows

@@ -1,0 +1,59 @@
+"""Reads a router from the kernel and OVS, in this process, and changes neither."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from l3_route_agent.cli.base import CommandError, require_root
+from l3_route_agent.dataplane import observer
+from l3_route_agent.model import names
+from l3_route_agent.model.desired import Desired, rule_options
+from l3_route_agent.model.kernel import BridgePort, Observed
+
+_OVSDB_SECONDS = 5
+
+
+def observe(desired: Desired) -> Observed | None:
+    require_root("this enters the router's namespace")
+    return observer.observe(
+        names.namespace(desired.router.id),
+        [port.device for port in desired.router.ports],
+        list(desired.sysctls),
+        rule_options(desired.settings),
+        desired.settings.use_ipv6,
+    )
+
+
+@contextlib.contextmanager
+def _without_eventlet() -> Iterator[None]:
+    """OVS's library loads it if it can, which doubles the time to start."""
+    modules: dict[str, Any] = sys.modules
+    hidden = modules.setdefault("eventlet", None) is None
+    try:
+        yield
+    finally:
+        if hidden:
+            del modules["eventlet"]
+
+
+def bridge_rows(conf: Any) -> Mapping[str, BridgePort]:
+    with _without_eventlet():
+        from l3_route_agent.ovs.ports import IntegrationBridge, use_certificates
+
+    ovs = conf.OVS
+    bridge = IntegrationBridge(
+        ovs.integration_bridge, ovs.ovsdb_connection, _OVSDB_SECONDS
+    )
+    try:
+        if ovs.ovsdb_connection.startswith("ssl:"):
+            use_certificates(ovs.ssl_key_file, ovs.ssl_cert_file, ovs.ssl_ca_cert_file)
+        return bridge.rows()
+    except Exception as error:
+        # ovsdbapp raises a bare Exception when it cannot connect.
+        raise CommandError(
+            f"cannot read {ovs.integration_bridge} at {ovs.ovsdb_connection} "
+            f"({error}); check that OVS and the L2 agent run, and the [ovs] options"
+        ) from error
+    finally:
+        bridge.close()

@@ -1,0 +1,46 @@
+"""Reading a router's record back into the model, and wording its parts."""
+
+from typing import Any
+
+from l3_route_agent.cli.base import CommandError
+from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired, desire
+from l3_route_agent.model.payload import parse_router
+from l3_route_agent.model.router import Settings
+
+Record = dict[str, Any]
+
+
+def desired_of(record: Record) -> Desired:
+    """Without the nexthops that the kernel has refused."""
+    if record["payload"] is None:
+        raise CommandError(
+            f"the agent has no good payload for it: {record['last_error']}"
+        )
+    desired = desire(
+        parse_router(record["payload"]), Settings.from_json(record["settings"])
+    )
+    refusals = {
+        ip.parse_address(text): cause for text, cause in record["refusals"].items()
+    }
+    return desired.hindered(frozenset(), refusals)
+
+
+def behind(route: Record) -> str | None:
+    if route["holders"]:
+        holders = "; ".join(
+            f"{port['id']} ({_port(port)})" for port in route["holders"]
+        )
+        return f"virtual IP, which these may hold: {holders}"
+    kind: str | None = route["behind"]
+    return _port(route["nexthop_port"]) if route["nexthop_port"] else kind
+
+
+def nexthop_port_id(route: Record) -> str | None:
+    return (route["nexthop_port"] or {}).get("id")
+
+
+def _port(port: dict[str, str]) -> str:
+    device = " ".join(filter(None, (port["device_owner"], port["device_id"])))
+    where = f"on {port['host']}" if port["host"] else "and unbound"
+    return f"{device or 'no device'}, {port['status']} {where}"

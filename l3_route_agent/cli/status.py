@@ -1,0 +1,196 @@
+"""The commands that print what the agent has recorded."""
+
+import argparse
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cliff import columns, show
+
+from l3_route_agent.cli import base, records
+from l3_route_agent.cli.base import Table
+from l3_route_agent.model import ip
+from l3_route_agent.model.payload import floating_ip_subject
+from l3_route_agent.model.router import Port, Router
+from l3_route_agent.state import RecordError, State
+
+
+def _sync(state: State, router_id: str, record: records.Record) -> str:
+    return "paused" if router_id in state.paused else str(record["sync"])
+
+
+class List(base.Lister):
+    """List the routers on this node."""
+
+    def table(self, parsed_args: argparse.Namespace) -> Table:
+        state = self.state()
+        self.warn_if_stopped(state)
+        recorded = state.records.ids()
+        header = (
+            "ID",
+            "Name",
+            "State",
+            "Ports",
+            "Floating IPs",
+            "Routes",
+            "Updated",
+            "Seconds",
+            "Last Error",
+        )
+        rows = []
+        for router_id in sorted({*base.hosted_routers(), *recorded}):
+            row: dict[str, Any] = {"State": "not ours"}
+            if router_id in recorded:
+                row = self._row(state, router_id)
+            rows.append([router_id, *map(row.get, header[1:])])
+        return header, rows
+
+    def _row(self, state: State, router_id: str) -> dict[str, Any]:
+        try:
+            record = state.records.read(router_id)
+        except RecordError as error:
+            return {"State": "unknown", "Last Error": str(error)}
+        payload = record["payload"] or {}
+        return {
+            "Name": base.name_of(record),
+            "State": _sync(state, router_id, record),
+            "Ports": len(payload.get("_interfaces") or ())
+            + bool(payload.get("gw_port")),
+            "Floating IPs": len(payload.get("_floatingips") or ()),
+            "Routes": len(payload.get("routes") or ()),
+            "Updated": record["updated_at"],
+            "Seconds": record["seconds"],
+            "Last Error": record["last_error"],
+        }
+
+
+class _Lines(columns.FormattableColumn):
+    """Objects: whole in JSON and YAML, and one to a line in a table."""
+
+    def human_readable(self) -> str:
+        return "\n".join(
+            base.printable("  ".join(_words(value) for value in item.values() if value))
+            for item in self.machine_readable()
+        )
+
+
+def _words(value: Any) -> str:
+    return " ".join(value) if isinstance(value, list) else str(value)
+
+
+class Show(base.RouterCommand, show.ShowOne):
+    """Show a router's ports, gateway, SNAT and floating IPs, with their states."""
+
+    def take_action(
+        self, parsed_args: argparse.Namespace
+    ) -> tuple[Sequence[str], Sequence[Any]]:
+        state, router_id = self.locate(parsed_args.router)
+        record = state.records.read(router_id)
+        self.warn_if_stopped(state)
+        router = records.desired_of(record).router
+        gateway = [router.gateway] if router.gateway else []
+        fields = {
+            "id": router_id,
+            "name": base.printable(base.name_of(record)),
+            "state": _sync(state, router_id, record),
+            "updated": record["updated_at"],
+            "seconds": record["seconds"],
+            "last_error": base.printable(record["last_error"]),
+            "gateway": _Lines([_port(port, record) for port in gateway]),
+            "snat": bool(router.gateway and router.snat),
+            "ports": _Lines([_port(port, record) for port in router.interfaces]),
+            "floating_ips": _Lines(list(_floating_ips(router, record))),
+            "problems": _Lines(
+                [{"object": s, "cause": c} for s, c in record["problems"]]
+            ),
+        }
+        return list(fields), list(fields.values())
+
+
+def _port(port: Port, record: records.Record) -> dict[str, Any]:
+    return {
+        "id": port.id,
+        "device": port.device,
+        "addresses": [
+            f"{ip.show(address)}/{length}" for address, length in port.fixed_ips
+        ],
+        "state": record["ports"].get(port.device, "unknown")
+        if port.enabled
+        else "disabled",
+    }
+
+
+def _floating_ips(router: Router, record: records.Record) -> Iterator[dict[str, Any]]:
+    usable = {each.id: each for each in router.floating_ips}
+    causes = dict(record["problems"])
+    for floating_ip_id in router.reported_statuses:
+        found = usable.get(floating_ip_id)
+        status = record["floating_ips"].get(floating_ip_id, "unknown")
+        reason = (
+            "the gateway or the VM's interface is not working"
+            if status == "DOWN"
+            else None
+        )
+        yield {
+            "id": floating_ip_id,
+            "address": found and ip.show(found.address),
+            "fixed_address": found and ip.show(found.fixed_address),
+            "status": status,
+            "reason": causes.get(floating_ip_subject(floating_ip_id), reason),
+        }
+
+
+class Routes(base.RouterCommand, base.Lister):
+    """List a router's extra routes, with their states and what their nexthops are."""
+
+    def table(self, parsed_args: argparse.Namespace) -> Table:
+        state, router_id = self.locate(parsed_args.router)
+        routes = state.records.read(router_id)["routes"]
+        self.warn_if_stopped(state)
+        plain = ("destination", "nexthop", "state", "reason", "share", "router_port")
+        header = [
+            *(key.replace("_", " ").title() for key in plain),
+            "Nexthop Port",
+            "Behind",
+        ]
+        return header, [
+            [
+                *map(route.get, plain),
+                records.nexthop_port_id(route),
+                records.behind(route),
+            ]
+            for route in routes
+        ]
+
+
+class Ready(base.Command):
+    """Exit with 0 once the agent's first full sync is in the kernel, and 1 before."""
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--wait",
+            type=float,
+            default=0,
+            metavar="SECONDS",
+            help="how long to wait for it",
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> int:
+        deadline = time.monotonic() + parsed_args.wait
+        while (obstacle := self._obstacle()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        self.say(f"Not ready: {obstacle}" if obstacle else "Ready")
+        return 1 if obstacle else 0
+
+    def _obstacle(self) -> str | None:
+        state = State(self.app.configuration.state_path)
+        if not state.agent_runs():
+            return "no agent with the extension is running; `doctor` may say why"
+        waiting = state.read_waiting()
+        if waiting is None:
+            return "the server has not listed this node's routers yet"
+        if waiting:
+            return f"routers still to be built: {len(waiting)}, such as {waiting[0]}"
+        return None

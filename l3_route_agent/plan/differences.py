@@ -1,0 +1,155 @@
+"""How the kernel and OVS differ from what is desired, in words, object by object."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from l3_route_agent.model import ip, nat
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.health import Health
+from l3_route_agent.model.kernel import BridgePort, Observed, Route
+from l3_route_agent.model.router import Port
+from l3_route_agent.plan import addresses, groups, ports, routes, sysctls
+
+
+class Difference(NamedTuple):
+    subject: str
+    finding: str
+
+
+def differences(
+    desired: Desired,
+    observed: Observed | None,
+    rows: Mapping[str, BridgePort],
+    lent: frozenset[bytes] = frozenset(),
+) -> list[Difference]:
+    """Empty exactly when a newly started agent would write nothing."""
+    if observed is None:
+        return [Difference("namespace", "is missing")]
+    stale = addresses.stale_addresses(desired, observed, lent)
+    missing = addresses.missing_addresses(desired.addresses + desired.aliases, observed)
+    return [
+        *_ports(desired, observed, rows),
+        *(
+            Difference(
+                f"sysctl net/{name}", f"is {observed.sysctls[name]}, not {value}"
+            )
+            for name, value in sysctls.plan_sysctls(desired.sysctls, observed).items()
+        ),
+        *(Difference(str(address), "is missing") for address in missing),
+        *(Difference(str(address), "should not be there") for address in stale),
+        *_netfilter(desired, observed),
+        *_routes(desired, observed),
+    ]
+
+
+def port_fault(
+    device: str, observed: Observed, rows: Mapping[str, BridgePort]
+) -> str | None:
+    """Why a port can carry nothing, as far as that is ours to mend."""
+    link = observed.links.get(device)
+    if device in observed.stranded:
+        return "is outside the router's namespace"
+    if link is None:
+        return "is missing"
+    if not link.up:
+        return "is down"
+    if ports.row_name(device, link.is_veth) not in rows:
+        return "is not on the integration bridge"
+    return None
+
+
+def _ports(
+    desired: Desired, observed: Observed, rows: Mapping[str, BridgePort]
+) -> Iterator[Difference]:
+    for port in desired.router.ports:
+        fault = port_fault(port.device, observed, rows)
+        for finding in [fault] if fault else _port_settings(port, observed, rows):
+            yield Difference(f"port {port.device}", finding)
+    keep = frozenset(port.device for port in desired.router.ports)
+    stale = ports.plan_unplugging(desired.router.id, keep, observed.links, rows)
+    for name in dict.fromkeys(stale.links + stale.rows):
+        yield Difference(f"port {name}", "should not be there")
+
+
+def _port_settings(
+    port: Port, observed: Observed, rows: Mapping[str, BridgePort]
+) -> Iterator[str]:
+    link, mac = observed.links[port.device], port.mac.hex(":")
+    if link.mac != port.mac:
+        yield f"has the MAC {link.mac.hex(':')}, not {mac}"
+    for mtu in {link.mtu, link.peer_mtu} - {None, port.mtu} if port.mtu else ():
+        yield f"has the MTU {mtu}, not {port.mtu}"
+    row = rows[ports.row_name(link.name, link.is_veth)]
+    if (row.port_id, row.mac) != (port.id, mac):
+        yield f"is labelled {row.port_id} {row.mac} in OVS, not {port.id} {mac}"
+
+
+def _netfilter(desired: Desired, observed: Observed) -> Iterator[Difference]:
+    if not observed.armed:
+        yield Difference("iptables", "does not hand packets to our table")
+    if observed.elements is None:
+        yield Difference("nftables table", "is missing, or lacks a set")
+        return
+    if not observed.rules_intact:
+        yield Difference("nftables table", "has other rules than ours")
+    for name, wanted in desired.elements.items():
+        live = observed.elements[name]
+        changed = {key for key, _ in wanted.items() ^ live.items()}
+        for key in sorted(changed, key=nat.show):
+            yield Difference(
+                f"nftables {name} {nat.show(key)}", _element(key, wanted, live)
+            )
+
+
+def _element(key: Any, wanted: Mapping[Any, Any], live: Mapping[Any, Any]) -> str:
+    if key not in live:
+        return "is missing"
+    if key not in wanted:
+        return "should not be there"
+    return f"maps to {nat.show(live[key])}, not {nat.show(wanted[key])}"
+
+
+def _routes(desired: Desired, observed: Observed) -> Iterator[Difference]:
+    """A leg that is out of use is no difference: health may have taken it out."""
+    selection = desired.selection
+    live = groups.live_routes(selection.ecmp, observed)
+    classic = selection.ecmp
+    if desired.settings.use_groups:
+        classic = {prefix for prefix, route in live.items() if route.legs}
+    ecmp = {
+        prefix: selection.routes[prefix].legs for prefix in selection.ecmp - classic
+    }
+    ids = groups.nexthop_ids(observed)
+    for leg in sorted({leg for legs in ecmp.values() for leg in legs} - ids.keys()):
+        yield Difference(f"nexthop object for {ip.show(leg.gateway)}", "is missing")
+    usable = {
+        prefix: tuple(x for x in legs if x in ids) for prefix, legs in ecmp.items()
+    }
+    usable = {prefix: legs for prefix, legs in usable.items() if legs}
+
+    # As if all were busy: that equal groups have yet to merge is no difference.
+    busy = {
+        number: group._replace(busy=True) for number, group in observed.groups.items()
+    }
+    plan = groups.plan_groups(usable, live, observed._replace(groups=busy), ids, True)
+    for number, legs in plan.legs_of.items():
+        members = observed.groups[number].weights.keys() if number in busy else set()
+        if not members <= {ids[leg] for leg in legs}:
+            yield Difference(
+                f"nexthop group {number}", "has a member that it should not"
+            )
+    for number in groups.stale_objects(observed, plan, ids):
+        yield Difference(f"nexthop object {number}", "should not be there")
+
+    shapes = groups.shape_routes(
+        selection, plan, classic, live, lambda _: Health.UNKNOWN
+    )
+    wanted = routes.wanted_routes(desired, observed, shapes)
+    in_place: dict[tuple[Any, ...], Route] = {
+        r[:3]: r for r in reversed(observed.routes)
+    }
+    for install, route in routes.plan_routes(desired, observed, wanted):
+        finding = "is missing" if install else "should not be there"
+        if install and route[:3] in in_place:
+            finding = f"is replaced by the {in_place[route[:3]]}"
+        yield Difference(str(route), finding)

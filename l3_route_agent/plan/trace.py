@@ -1,0 +1,221 @@
+"""Follows a new connection's first packet through what the kernel holds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from l3_route_agent.model import ip, names
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import (
+    Address,
+    BridgePort,
+    Elements,
+    Leg,
+    Observed,
+    Packet,
+    Way,
+)
+from l3_route_agent.model.nat import Set
+from l3_route_agent.plan import ports
+from l3_route_agent.plan.differences import port_fault
+
+# The kernel's way for a packet that arrives on a device, or that it sends itself.
+LookUp = Callable[[Packet, str | None], Way]
+
+
+class Step(NamedTuple):
+    name: str
+    result: str
+
+
+class _Dropped(Exception):
+    pass
+
+
+@dataclass
+class Trace:
+    steps: list[Step] = field(default_factory=list)
+    # The packet as it leaves, and by which leg; None if it does not.
+    packet: Packet | None = None
+    leg: Leg | None = None
+    dropped: bool = False
+
+
+class Tracer:
+    def __init__(
+        self,
+        desired: Desired,
+        observed: Observed,
+        rows: Mapping[str, BridgePort],
+        look_up: LookUp,
+        nexthop_notes: Mapping[bytes, tuple[bool, str]],
+    ) -> None:
+        """``nexthop_notes`` says of each nexthop whether it is dead, and what it is."""
+        self._desired = desired
+        self._observed = observed
+        self._rows = rows
+        self._look_up = look_up
+        self._nexthop_notes = nexthop_notes
+        self._ports = {port.device: port for port in desired.router.ports}
+        self._wired = ports.wired_devices(observed, rows)
+        self._sets: Elements = {name: {} for name in Set}
+        if observed.armed and observed.elements:
+            self._sets = observed.elements
+
+    def trace(self, packet: Packet) -> Trace:
+        trace = Trace()
+        try:
+            self._follow(packet, trace)
+        except _Dropped as drop:
+            trace.steps.append(Step("dropped", str(drop)))
+            trace.dropped = True
+        return trace
+
+    def _follow(self, packet: Packet, trace: Trace) -> None:
+        def note(name: str, result: str) -> None:
+            trace.steps.append(Step(name, result))
+
+        ingress = self._ingress(packet.source)
+        note("ingress", self._working_port(ingress))
+        if fault := self._netfilter_fault():
+            note("netfilter", fault)
+        translated = self._dnat(packet, ingress)
+        was_floating = translated != packet
+        note("DNAT", _translation(packet.destination, translated.destination))
+
+        way = self._look_up(translated, ingress)
+        if way.refusal:
+            raise _Dropped(self._why_unrouted(translated, way.refusal))
+        if way.leg is None:
+            if packet.destination in self._desired.elements[Set.FLOATING_TO_FIXED]:
+                raise _Dropped(
+                    "the floating IP has no NAT, so the router takes the packet"
+                )
+            note("delivered", "to the router itself")
+            return
+        egress = way.leg.device
+        note("route", f"{way.prefix} on {egress}")
+        note("nexthop", self._nexthop(way.leg, translated))
+        note("scope", self._scope(packet, ingress, egress))
+        leaving = translated._replace(
+            source=self._snat(packet, ingress, egress, was_floating)
+        )
+        note("SNAT", _translation(packet.source, leaving.source))
+        note("egress", self._working_port(egress))
+        trace.packet, trace.leg = leaving, way.leg
+
+    def _ingress(self, source: bytes) -> str:
+        """Where Neutron puts the source; else, where the kernel would answer it."""
+        router = self._desired.router
+        for port in (*router.interfaces, *filter(None, [router.gateway])):
+            if any(ip.contains(ip.prefix_of(*f), source) for f in port.fixed_ips):
+                if port.device not in self._ports:
+                    raise _Dropped(
+                        f"the router's port {port.id} is disabled in Neutron"
+                    )
+                return port.device
+        back = self._look_up(Packet(b"", source), None).leg
+        if back and back.device in self._ports:
+            return back.device
+        if router.gateway:
+            return router.gateway.device
+        raise _Dropped(f"no port of the router leads to the source, {ip.show(source)}")
+
+    def _working_port(self, device: str) -> str:
+        if device not in self._ports:
+            return f"{device}, which is not a Neutron port of this router"
+        if fault := port_fault(device, self._observed, self._rows):
+            raise _Dropped(f"the port {device} {fault}")
+        if device not in self._wired:
+            raise _Dropped(f"the port {device} is not wired: see the L2 agent")
+        return f"{device}, port {self._ports[device].id}"
+
+    def _netfilter_fault(self) -> str | None:
+        if self._observed.elements is None:
+            return "our nftables table is missing: nothing is translated or guarded"
+        if not self._observed.armed:
+            return "iptables does not hand all packets to our table; taken as none"
+        if not self._observed.rules_intact:
+            return "our table's rules have been changed, so what follows may be wrong"
+        return None
+
+    def _dnat(self, packet: Packet, ingress: str) -> Packet:
+        destination = packet.destination
+        if (
+            destination in self._desired.elements[Set.FLOATING_TO_FIXED]
+            and ingress.startswith(names.GATEWAY_PREFIX)
+            and Address(ingress, destination, 32) not in self._observed.addresses
+        ):
+            raise _Dropped(
+                f"the floating IP is not on {ingress}, so nobody answers ARP"
+            )
+        fixed = self._sets[Set.FLOATING_TO_FIXED].get(destination, destination)
+        return packet._replace(destination=fixed)
+
+    def _why_unrouted(self, packet: Packet, refusal: str) -> str:
+        is_v4 = ip.version(packet.destination) == 4
+        switch = "ipv4/ip_forward" if is_v4 else "ipv6/conf/all/forwarding"
+        if self._observed.sysctls.get(switch) == 0:
+            return f"forwarding is off (sysctl net/{switch})"
+        table = ip.PrefixTable(
+            (ip.Prefix(*route[:2]), route) for route in reversed(self._observed.routes)
+        )
+        route = table.get(packet.destination)
+        if route and not (route.legs or route.group):
+            return f"the route for {ip.Prefix(*route[:2])} is closed: {refusal}"
+        return f"no usable route to {ip.show(packet.destination)}: {refusal}"
+
+    def _nexthop(self, leg: Leg, packet: Packet) -> str:
+        if ip.version(packet.destination) == 6 and not self._observed.sysctls.get(
+            "ipv6/conf/all/forwarding", 1
+        ):
+            # An IPv6 look-up succeeds all the same.
+            raise _Dropped(self._why_unrouted(packet, ""))
+        address = leg.gateway or packet.destination
+        dead, what = self._nexthop_notes.get(address, (False, ""))
+        described = ip.show(address) + (f" ({what})" if what else "")
+        if dead:
+            raise _Dropped(f"the nexthop {described} answers no probe")
+        return described if leg.gateway else f"{described}, on-link"
+
+    def _mark(self, packet: Packet, ingress: str) -> int:
+        own = self._sets[Set.PORT_SCOPE].get((ip.version(packet.source), ingress), 0)
+        mark: int = self._sets[Set.CROSSING_FLOATING].get(packet.destination) or own
+        return mark
+
+    def _scope(self, packet: Packet, ingress: str, egress: str) -> str:
+        sets, version = self._sets, ip.version(packet.source)
+        if (version, egress, self._mark(packet, ingress)) in sets[Set.ALLOWED_EXITS]:
+            return "allowed: the same address scope, or a floating IP into it"
+        if (
+            packet.source in sets[Set.CROSSING_FIXED]
+            and egress in sets[Set.OUTER_PORTS]
+        ):
+            return "allowed: the source has a floating IP"
+        if (version, egress) in sets[Set.GUARDED_EXITS]:
+            raise _Dropped(f"{ingress} and {egress} are in different address scopes")
+        return f"allowed: any scope may leave by {egress}"
+
+    def _snat(
+        self, packet: Packet, ingress: str, egress: str, was_floating: bool
+    ) -> bytes:
+        sets, source = self._sets, packet.source
+        outward = egress.startswith(names.GATEWAY_PREFIX)
+        if ip.version(source) == 6 or not (outward or was_floating):
+            return source
+        translation: bytes | None = sets[Set.FIXED_TO_FLOATING].get(source)
+        if translation is None and outward:
+            if self._mark(packet, ingress) in sets[Set.ROUTED_SCOPE]:
+                return source
+            translation = sets[Set.GATEWAY_SOURCE].get(4)
+        if (
+            translation is None
+            and was_floating
+            and not ingress.startswith(names.GATEWAY_PREFIX)
+        ):
+            translation = sets[Set.HAIRPIN_SOURCE].get(4)
+        return translation or source
+
+
+def _translation(before: bytes, after: bytes) -> str:
+    return "none" if before == after else f"{ip.show(before)} becomes {ip.show(after)}"

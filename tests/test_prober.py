@@ -1,0 +1,109 @@
+"""The prober's rounds, driven by hand with a clock and a wire of the test's."""
+
+import types
+
+import testtools
+
+from l3_route_agent.agent import prober
+from l3_route_agent.model.health import Health
+from l3_route_agent.model.kernel import Leg
+from l3_route_agent.plan.groups import choose_legs
+
+DEVICE, SOURCE, ROUND = "qr-00000000-00", bytes([10, 0, 0, 1]), 0.2
+A, B = LEGS = tuple(Leg(DEVICE, bytes([10, 0, 0, n])) for n in (2, 3))
+
+
+class ProberTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.clock, self.sent, self.silent = 0.0, {}, set()
+        self.members = list(LEGS)
+        self.patch(prober, "time", types.SimpleNamespace(monotonic=lambda: self.clock))
+        self.patch(prober, "entrypoints", self)
+        self.patch(prober, "Timers", lambda _: self)
+        self.prober = prober.Prober(dead_after=2, rejoin_after=5)
+
+    def call_later(self, _delay, call):
+        self.next_round = call
+
+    def send_probes(self, probes, _keep):
+        self.sent = probes
+
+    def collect_answers(self):
+        return {
+            wire: {
+                target: b"mac" + target[1:]
+                for _, target, _ in probes
+                if target not in self.silent
+            }
+            for wire, probes in self.sent.items()
+        }
+
+    def run_rounds(self, count, seconds=ROUND):
+        for _ in range(count):
+            self.clock += seconds
+            self.next_round()
+
+    def watch(self, *legs):
+        peers = {A: [B], B: [A]}
+        self.prober.watch("ns", dict.fromkeys(legs, SOURCE), peers, self.steer)
+        self.prober.note_working("ns", [DEVICE])
+
+    def steer(self, _changes):
+        standing = self.prober.standing("ns")
+        self.members = choose_legs(
+            LEGS, self.members, lambda x: standing.get(x, Health.UNKNOWN)
+        )
+
+    def start(self, offset):
+        """Both legs are up, and are probed `offset` rounds apart."""
+        self.silent, self.members = set(), list(LEGS)
+        self.watch()
+        self.watch(A)
+        self.run_rounds(5 + offset)
+        self.watch(A, B)
+        self.run_rounds(10)
+
+    def test_a_dead_leg_leaves_within_two_seconds_in_any_phase(self):
+        for offset in range(5):
+            for delay in range(5):
+                self.start(offset)
+                self.run_rounds(delay)
+                self.silent = {B.gateway}
+                self.run_rounds(9)
+                self.assertEqual([A], self.members)
+
+    def test_an_outage_that_silences_all_legs_moves_none(self):
+        for offset in range(5):
+            for rounds in (3, 5, 8, 12, 23, 40):
+                self.start(offset)
+                for silent, count in (({A.gateway, B.gateway}, rounds), (set(), 40)):
+                    self.silent = silent
+                    for _ in range(count):
+                        self.run_rounds(1)
+                        self.assertEqual(set(LEGS), set(self.members), (offset, rounds))
+
+    def test_a_starved_node_declares_nothing_dead(self):
+        self.start(0)
+        self.silent = {B.gateway}
+        self.run_rounds(50, seconds=1)
+        self.assertEqual(Health.UP, self.prober.health("ns")[B])
+        self.run_rounds(9)
+        self.assertEqual(Health.DOWN, self.prober.health("ns")[B])
+
+    def test_a_port_that_is_not_wired_yet_is_not_probed(self):
+        self.watch(A)
+        self.prober.note_working("ns", [])
+        self.run_rounds(20)
+        self.assertEqual(
+            ({}, {A: Health.UNKNOWN}), (self.sent, self.prober.health("ns"))
+        )
+
+    def test_a_round_is_bounded_and_the_rest_wait_without_a_miss(self):
+        self.watch(
+            *(Leg(DEVICE, bytes([10, 1, n // 256, n % 256])) for n in range(4000))
+        )
+        for _ in range(40):
+            self.run_rounds(1)
+            self.assertLessEqual(sum(map(len, self.sent.values())), 500)
+        self.assertEqual({Health.UP}, set(self.prober.health("ns").values()))
