@@ -42,7 +42,7 @@ def print_figures(figures):
 
 def watching(options):
     progress(f"Building {options.routers} routers, and leaving them idle")
-    print_figures(measure("watching", options.routers))
+    print_figures(measure("watching", options.routers, options.iptables))
 
 
 def failover(_options):
@@ -56,6 +56,9 @@ def main():
     parser.add_argument("suite", nargs="?", choices=suites, default="updates")
     parser.add_argument("--runs", type=int, default=3, help="for updates")
     parser.add_argument("--routers", type=int, default=250, help="for watching")
+    parser.add_argument(
+        "--iptables", choices=("nft", "legacy"), default="nft", help="for watching"
+    )
     options = parser.parse_args()
     suites[options.suite](options)
 

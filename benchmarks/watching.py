@@ -1,18 +1,26 @@
-"""What drift repair costs and how soon it acts. Runs in a sandbox; prints JSON."""
+"""A node with many routers: repair, commands and metrics. Runs in a sandbox."""
 
+import concurrent.futures
+import functools
 import json
 import random
+import statistics
 import sys
 import time
+import timeit
+import urllib.request
 
 import psutil
 
 from functional.node import agent, base, privileged_calls
+from functional.sandbox import command
+from functional.sandbox.iptables import LegacyBackend
 from functional.sandbox.waiting import wait_until
 from tests import payloads
 
-# Longer than a round of full comparisons.
-IDLE_SECONDS = 110
+# Two rounds of full comparisons.
+IDLE_SECONDS = 100
+METRICS_PORT = 9999
 EDITS = {
     "a route": "ip route delete 172.16.0.0/28",
     "an address": "ip address delete {address}/32 dev {gateway}",
@@ -49,11 +57,58 @@ def seconds_to_repair(node, router, edit):
     return time.perf_counter() - began
 
 
-def main(count):
+def command_seconds(router):
+    figures = {}
+    for words in (
+        ["list"],
+        ["show", router["id"]],
+        ["routes", router["id"]],
+        ["check", router["id"]],
+        ["trace", router["id"], "10.1.0.10", "198.18.0.1"],
+    ):
+        seconds = timeit.repeat(
+            functools.partial(command.run, *words), number=1, repeat=5
+        )
+        figures[f"l3-route-agent {words[0]}, median, s"] = statistics.median(seconds)
+    return figures
+
+
+def update_milliseconds(running, routers):
+    seconds = []
+    for router in random.choices(routers, k=50):
+        router["routes"] = payloads.many_routes(21 - len(router["routes"]), "10.1.0.9")
+        running.server.routers[router["id"]] = router
+        process = functools.partial(running.process, running.server.fetch(router["id"]))
+        seconds.append(timeit.timeit(process, number=1))
+        time.sleep(0.05)
+    return statistics.median(seconds) * 1e3
+
+
+def scraping(running, routers):
+    def scrape():
+        urllib.request.urlopen(f"http://127.0.0.1:{METRICS_PORT}/metrics").read()
+
+    figures = {
+        "A scrape, median, s": statistics.median(
+            timeit.repeat(scrape, number=1, repeat=5)
+        ),
+        "An update of one route, median, ms": update_milliseconds(running, routers),
+    }
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        updates = pool.submit(update_milliseconds, running, routers)
+        while not updates.done():
+            scrape()
+    return figures | {"The same amid back-to-back scrapes, ms": updates.result()}
+
+
+def main(count, backend):
+    if backend == "legacy":
+        LegacyBackend().setUp()
     server = agent.Server()
     agent.open_vswitch()
     # Probes have a benchmark of their own.
     agent.cfg.CONF.set_override("nexthop_dead_after", 0, "l3_route_agent")
+    agent.cfg.CONF.set_override("metrics_port", METRICS_PORT, "l3_route_agent")
     running = agent.Agent(server)
     processes = [psutil.Process(), psutil.Process(privileged_calls.daemon_pid())]
     routers = [idle_router(number) for number in range(count)]
@@ -76,8 +131,10 @@ def main(count):
         samples = random.sample(routers, min(10, count))
         slowest = max(seconds_to_repair(running.node, r, edit) for r in samples)
         figures[f"Slowest of {len(samples)} repairs of {what}, s"] = slowest
-    print(json.dumps(figures))
+    print(
+        json.dumps(figures | command_seconds(routers[0]) | scraping(running, routers))
+    )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2])

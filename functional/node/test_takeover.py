@@ -1,17 +1,15 @@
 """Going in and coming out, under traffic."""
 
 import contextlib
-import os
-import shutil
 
-import fixtures
 import testtools
 
 from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
 from functional.sandbox import command
+from functional.sandbox.iptables import LegacyBackend
 from functional.sandbox.probes import TcpSession
-from functional.sandbox.processes import CommandFailed, run
+from functional.sandbox.processes import CommandFailed
 from functional.sandbox.stream import Stream
 from tests import payloads, random_routers
 
@@ -166,21 +164,6 @@ class NeighbourRulesTest(base.NodeTest):
         base.namespace_of(self.router).run("iptables", "-t", "nat", "-F")
         self.assertReaches(self.outside, self.b, at=FLOATING_IP, protocols=["udp"])
         self.assertReaches(self.outside, self.a, at=FLOATING_IP, protocols=["tcp"])
-
-
-class LegacyBackend(fixtures.Fixture):
-    """Covers the nft backend's program with the legacy one, in this sandbox only."""
-
-    def _setUp(self):
-        covered = os.path.realpath(shutil.which("iptables-nft"))
-        run(
-            "mount",
-            "--bind",
-            os.path.realpath(shutil.which("iptables-legacy")),
-            covered,
-        )
-        self.addCleanup(run, "umount", "--lazy", covered)
-        assert "legacy" in run("iptables", "--version")
 
 
 class LegacyNeighbourRulesTest(NeighbourRulesTest):

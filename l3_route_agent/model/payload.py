@@ -174,7 +174,8 @@ def _fixed_ip(raw: Mapping[str, Any], subnets: Sequence[Subnet]) -> FixedIp:
         lengths = (s.prefix.length for s in subnets if ip.contains(s.prefix, address))
         length = next(lengths, len(address) * 8)
     if type(length) is not int or not 0 <= length <= len(address) * 8:
-        raise ValueError(f"prefixlen {_quote(length)} is impossible")
+        most = len(address) * 8
+        raise ValueError(f"prefixlen {_quote(length)} is no integer from 0 to {most}")
     return FixedIp(address, length)
 
 
