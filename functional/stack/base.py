@@ -13,6 +13,8 @@ from functional.stack import deployment
 
 
 class StackTestCase(ConnectivityAssertions, testtools.TestCase):
+    customises_agent = False
+
     def setUp(self):
         super().setUp()
         self.deployment = deployment.deployment()
@@ -23,6 +25,10 @@ class StackTestCase(ConnectivityAssertions, testtools.TestCase):
         self.upstream = self.deployment.upstream
         self.routers = []
         self.agent_settings = {}
+        # Only now, which spares a restart between two classes that both customise it.
+        if not self.customises_agent and self.deployment.agent_is_customised:
+            self.stack.restart_l3_agent()
+            self.deployment.agent_is_customised = False
         self._log_start = self.stack.l3_agent.log_size()
         self.addOnException(self._attach_agent_log)
 

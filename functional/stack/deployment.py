@@ -26,6 +26,7 @@ class Deployment:
     def __init__(self):
         self.stack = Stack().start()
         self.cloud = Cloud(self.stack)
+        self.agent_is_customised = False
         self._numbers = itertools.count(1)
         self.public, self.upstream = self.external_network("public")
 
