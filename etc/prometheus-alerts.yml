@@ -2,6 +2,14 @@
 groups:
   - name: l3-route-agent
     rules:
+      - alert: RouterAgentNotReady
+        # Put the name of your scrape job here.
+        expr: l3_route_agent_ready == 0 or up{job="l3-route-agent"} == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The L3 agent on {{ $labels.instance }} is down, or has not synced
       - alert: RouterOutOfSync
         expr: l3_route_agent_routers{state!="in_sync"} > 0
         for: 5m

@@ -3,13 +3,31 @@
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from l3_route_agent.model import names
+
+LOG = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+RECORD_KEYS = (
+    *(
+        "run",
+        "sync",
+        "updated_at",
+        "seconds",
+        "last_error",
+        "refused_update",
+        "payload",
+    ),
+    *("settings", "lent", "refusals", "ports", "floating_ips", "problems", "routes"),
+)
 _ITEMS_PER_PIECE = 200
 
 
@@ -49,7 +67,7 @@ def _write(path: Path, content: dict[str, Any]) -> None:
             Path(file.name).unlink(missing_ok=True)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, keys: Collection[str]) -> dict[str, Any]:
     remedy = "a running agent writes it again within a minute"
     with open(path, "rb", opener=_no_symlinks) as file:
         try:
@@ -58,7 +76,14 @@ def _read(path: Path) -> dict[str, Any]:
             raise RecordError(f"{path} is damaged ({error}); {remedy}") from None
     if not isinstance(content, dict) or content.get("version") != FORMAT_VERSION:
         raise RecordError(f"{path} is not in this release's format; {remedy}")
+    if missing := set(keys) - content.keys():
+        raise RecordError(f"{path} is damaged (it lacks {min(missing)}); {remedy}")
     return content
+
+
+def _router_ids(folder: Path, suffix: str) -> list[str]:
+    stems = (path.name.removesuffix(suffix) for path in folder.glob("*" + suffix))
+    return list(filter(names.is_uuid, stems))
 
 
 class Markers:
@@ -71,7 +96,7 @@ class Markers:
         return os.path.lexists(self.folder / router_id)
 
     def ids(self) -> list[str]:
-        return os.listdir(self.folder)
+        return _router_ids(self.folder, "")
 
     def add(self, router_id: str) -> None:
         os.close(_no_symlinks(str(self.folder / router_id), os.O_RDONLY | os.O_CREAT))
@@ -87,14 +112,14 @@ class Records:
         self.folder = folder
 
     def ids(self) -> list[str]:
-        return [path.stem for path in self.folder.glob("*.json")]
+        return _router_ids(self.folder, ".json")
 
     def write(self, router_id: str, record: dict[str, Any]) -> None:
         _write(self._path(router_id), record)
 
     def read(self, router_id: str) -> dict[str, Any]:
         try:
-            return _read(self._path(router_id))
+            return _read(self._path(router_id), RECORD_KEYS)
         except FileNotFoundError:
             raise RecordError(
                 f"router {router_id} is not programmed by l3_route_agent, or not yet"
@@ -124,35 +149,58 @@ class State:
         self._progress = self.folder / "progress.json"
         self._presence = self.folder / "agent.lock"
         self._held = contextlib.ExitStack()
+        self._occupied = False
+        self._waiting: list[str] | None = None
+        # Tells this agent's records from those of the one before.
+        self.run = uuid.uuid4().hex
 
     def occupy(self) -> None:
-        """For the agent. It makes the folders, so it can remove what root adds."""
+        """For the agent. It makes the folders, so it can remove what root adds.
+
+        Call it again from time to time, in case they have been deleted.
+        """
+        parts = (
+            self.paused.folder,
+            self.to_convert.folder,
+            self.records.folder,
+            self._presence,
+            self._progress,
+        )
+        if self._occupied and all(part.exists() for part in parts):
+            return
+        self.leave()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for part in (self.paused, self.to_convert, self.records):
             part.folder.mkdir(mode=0o700, exist_ok=True)
-        self.write_waiting(None)
+        self.write_waiting(self._waiting)
         lock = self._held.enter_context(open(self._presence, "ab", opener=_no_symlinks))  # noqa: SIM115
         fcntl.flock(lock, fcntl.LOCK_EX)
+        self._occupied = True
 
     def forget(self, router_id: str) -> None:
         for part in (self.paused, self.to_convert, self.records):
-            part.discard(router_id)
+            try:
+                part.discard(router_id)
+            except OSError as error:
+                LOG.error("Cannot forget router %s: %s", router_id, error)
 
     def leave(self) -> None:
+        self._occupied = False
         self._held.close()
 
     def write_waiting(self, router_ids: list[str] | None) -> None:
         """The routers of the first full sync that are not built; None if unknown."""
-        _write(self._progress, {"waiting": router_ids})
+        self._waiting = router_ids
+        _write(self._progress, {"run": self.run, "waiting": router_ids})
 
-    def read_waiting(self) -> list[str] | None:
+    def read_progress(self) -> dict[str, Any]:
         try:
-            waiting: list[str] | None = _read(self._progress)["waiting"]
+            return _read(self._progress, ("run", "waiting"))
         except (FileNotFoundError, RecordError):
-            raise RecordError(
-                f"{self._progress} is lost or damaged; restart the agent"
-            ) from None
-        return waiting
+            message = (
+                f"{self._progress} is damaged; delete it, and the agent writes it again"
+            )
+            raise RecordError(message) from None
 
     def agent_runs(self) -> bool:
         try:

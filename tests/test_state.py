@@ -4,7 +4,9 @@ import stat
 import fixtures
 import testtools
 
-from l3_route_agent.state import RecordError, State
+from l3_route_agent.state import RECORD_KEYS, RecordError, State
+
+BLANK = dict.fromkeys(RECORD_KEYS)
 
 
 class StateTest(testtools.TestCase):
@@ -21,6 +23,7 @@ class StateTest(testtools.TestCase):
             "c": [],
             "d": None,
         }
+        record |= BLANK
         self.state.records.write("id", record)
         self.assertEqual({"version": 1} | record, self.state.records.read("id"))
         self.assertEqual([self.path], list(self.path.parent.iterdir()))
@@ -30,7 +33,7 @@ class StateTest(testtools.TestCase):
         self.assertEqual([0o600, 0o700], modes)
 
     def test_a_failed_write_leaves_the_old_record(self):
-        self.state.records.write("id", {"n": 1})
+        self.state.records.write("id", BLANK | {"n": 1})
         self.assertRaises(TypeError, self.state.records.write, "id", {"n": object()})
         self.assertEqual(1, self.state.records.read("id")["n"])
         self.assertEqual([self.path], list(self.path.parent.iterdir()))
@@ -38,6 +41,7 @@ class StateTest(testtools.TestCase):
     def test_damage_and_other_formats_are_named(self):
         for content, cause in (
             ("{", "is damaged"),
+            (json.dumps({"version": 1}), "it lacks"),
             (json.dumps({"version": 2}), "format"),
         ):
             self.path.write_text(content)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import yaml
 
@@ -7,6 +8,7 @@ from functional.node.base import FLOATING_IP, GATEWAY_IP, B
 from functional.sandbox import command, config, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent import watcher
 from l3_route_agent.agent.locks import router_lock
 from l3_route_agent.state import State
 from tests import payloads
@@ -79,16 +81,20 @@ class ReadingTest(CommandsTestCase):
             self.assertEqual(
                 self.id + "\n", command.run("show", name, "-f", "value", "-c", "id")
             )
+        elsewhere = payloads.new_id()
         twin = self.build(payloads.router(name="edge"))
-        impostor = self.build(payloads.router(name=self.id))
+        impostor = self.build(payloads.router(name=elsewhere))
         for each in (twin, impostor):
             self.wait_for_record(bool, each["id"])
         self.assertOneLineError(command.attempt("show", "edge"), 1, "give the id")
         self.assertOneLineError(
-            command.attempt("show", "absent"), 1, "no router on this node"
+            command.attempt("show", elsewhere), 1, "no router on this node"
         )
         self.assertEqual(
             "edge\n", command.run("show", self.id, "-f", "value", "-c", "name")
+        )
+        self.assertOneLineError(
+            command.attempt("show", self.id, "-f", "shell"), 1, "as code"
         )
         self.assertIn("trace", command.run("complete"))
 
@@ -104,16 +110,31 @@ class ReadingTest(CommandsTestCase):
                 self.assertNotRegex(output, "\x1b|\nforged")
         self.assertNotRegex(self.logs.output, "\x1b|\nforged")
 
-    def test_a_damaged_record_costs_a_message_until_the_next_pass(self):
-        self.agent.node.watcher.stop()
-        self.agent.node.prober.stop()
-        self.agent.node.recorder.stop()
+    def test_a_damaged_record_costs_a_message_until_the_agent_runs(self):
+        self.agent.halt()
         (STATE.records.folder / f"{self.id}.json").write_text('{"version": 1, "pay')
         self.assertOneLineError(command.attempt("routes", self.id), 1, "is damaged")
         self.assertEqual(2, command.attempt("check").returncode)
         self.assertEqual("unknown", command.table("list")[1][0]["State"])
         self.restart()
         wait_until(lambda: command.table("check") == (0, []), "a new record")
+
+    def test_a_deleted_state_folder_costs_no_repair_and_comes_back(self):
+        self.patch(watcher, "_FULL_COMPARISON_SECONDS", (1, 1))
+        self.restart()
+        self.wait_for_record(lambda record: record["run"] == self.agent.node.state.run)
+        STATE.folder.rename(seal.STATE / f"deleted-{self.id}")
+        self.namespace.run("ip", "route", "delete", "default")
+        wait_until(lambda: self.agent.node.repairs, "the repair")
+        self.wait_for_record(lambda record: record["sync"] == "in sync")
+        self.assertTrue(STATE.agent_runs())
+
+    def test_an_earlier_agents_record_does_not_pass_as_current(self):
+        self.agent.halt()
+        self.agent = agent.Agent(self.server)
+        self.assertEqual("waiting", command.table("list")[1][0]["State"])
+        self.assertIn("has not reached", command.attempt("routes", self.id).stderr)
+        self.agent.update(self.router)
 
     def test_a_refused_update_is_shown(self):
         self.agent.process(self.router | {"routes": 7})
@@ -136,7 +157,9 @@ class ReadingTest(CommandsTestCase):
         self.assertIn("has not listed", command.attempt("ready").stdout)
 
         self.agent.periodic_sync_routers_task(self.agent.context)
-        wait_until(lambda: STATE.read_waiting() == [stuck["id"]], "all but one")
+        wait_until(
+            lambda: STATE.read_progress()["waiting"] == [stuck["id"]], "all but one"
+        )
         self.assertEqual(1, command.attempt("ready").returncode)
         self.ovs.vsctl("del-br", "br-other")
         self.assertEqual("Ready\n", command.run("ready", "--wait", "60"))
@@ -208,8 +231,34 @@ class BreakageTest(CommandsTestCase):
             lambda record: record["routes"][0]["state"] == "nexthop down"
         )
         status, text = self.trace("10.1.0.10", "172.16.0.1")
-        self.assertEqual(1, status)
-        self.assertRegex(text, "dropped: the nexthop 10.2.0.10 .* answers no probe")
+        self.assertEqual(2, status)
+        self.assertRegex(text, "nexthop: 10.2.0.10, .*answers no probe")
+
+    def test_what_it_cannot_tell_is_said(self):
+        # Only a look-up: no packet is sent.
+        status, text = self.trace("10.1.0.10", "169.254.169.254")
+        self.assertEqual(2, status)
+        self.assertIn("redirected to the metadata proxy", text)
+
+        self.vm(B, 11)
+        self.router["routes"].append(payloads.route("172.16.0.0/16", "10.2.0.11"))
+        self.configure("l3_route_agent", ecmp_idle_timer=0)
+        self.restart()
+        self.agent.update(self.router)
+        wait_until(
+            lambda: re.search(
+                "one of: 10.2.0.10.*; or 10.2.0.11",
+                self.trace("10.1.0.10", "172.16.0.1")[1],
+            ),
+            "both legs",
+        )
+
+        STATE.paused.add(self.id)
+        self.namespace.run(
+            "nft", "insert", "rule", *OURS.split(), "guard_scope", "drop"
+        )
+        self.assertEqual(2, self.trace("10.1.0.10", "10.2.0.10")[0])
+        STATE.paused.discard(self.id)
 
     def test_hand_edits(self):
         inner = base.device_of(self.router["_interfaces"][0])
@@ -245,6 +294,12 @@ class BreakageTest(CommandsTestCase):
                 f"port {inner} is down",
                 ("10.1.0.10", "10.2.0.10"),
                 "is down",
+            ),
+            (
+                f"ip address delete 10.1.0.1/24 dev {inner}",
+                "10.1.0.1/24",
+                ("10.1.0.10", "10.2.0.10"),
+                "gateway, is missing",
             ),
             (f"ip link set {outer} mtu 1300", "has the MTU 1300, not 1500", None, None),
             (

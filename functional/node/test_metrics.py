@@ -69,7 +69,7 @@ class MetricsTest(base.NodeTest):
             (config.CHECKOUT / "etc/prometheus-alerts.yml").read_text()
         )
         used = set(re.findall(PREFIX + r"\w+", str(alerts)))
-        self.assertEqual(6, len(used))
+        self.assertEqual(7, len(used))
         self.assertLessEqual(used, {sample.name for sample in scrape()})
 
         self.agent.remove(self.router["id"])

@@ -55,7 +55,10 @@ class NexthopsTest(base.SharedSiteTestCase):
         placeholder = self.api.create_port(network_id=self.site.b.id, fixed_ips=entries)
         self.assertBehind(placeholder.id, "DOWN and unbound")
 
-        holder = self.site.b2.port
+        holder = self.api.create_port(
+            network_id=self.site.b.id, is_port_security_enabled=True
+        )
+        self.addCleanup(self.api.delete_port, holder.id)
         self.api.update_port(holder.id, allowed_address_pairs=entries)
         self.assertBehind(placeholder.id, "virtual IP", holder.id)
 

@@ -43,6 +43,7 @@ class Janitor:
 
     def _clean(self) -> None:
         self._timers.call_later(_ROUND_SECONDS, self._clean)
+        self._timers.call_later(0, self._state.occupy)
         files = Path(self._conf.ra_confs).glob("*" + _RADVD_SUFFIX)
         owners = {file.name.removesuffix(_RADVD_SUFFIX) for file in files}
         owners.update(row.router_id for row in self._bridge.rows().values())

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIServer
 
@@ -11,6 +11,7 @@ from oslo_log import log
 from prometheus_client import core, registry
 
 from l3_route_agent.agent.prober import Prober
+from l3_route_agent.agent.readiness import Readiness
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.counters import Counters
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
@@ -32,7 +33,10 @@ class Summary(NamedTuple):
 
 
 class Metrics(registry.Collector):
-    def __init__(self, prober: Prober, per_floating_ip: bool) -> None:
+    def __init__(
+        self, prober: Prober, readiness: Readiness, per_floating_ip: bool
+    ) -> None:
+        self._readiness = readiness
         self._prober = prober
         self._per_floating_ip = per_floating_ip
         self.summaries: dict[str, Summary] = {}
@@ -82,17 +86,10 @@ class Metrics(registry.Collector):
         summaries = self.summaries.copy()
         routes: collections.Counter[State] = collections.Counter()
         health: collections.Counter[Health] = collections.Counter()
-        counters = {}
         for router_id, summary in summaries.items():
             namespace = names.namespace(router_id)
             routes.update(summary.routes)
             health.update(self._prober.health(namespace).values())
-            try:
-                found = entrypoints.read_counters(namespace, self._per_floating_ip)
-            except NamespaceMissing:
-                # Its sync state says so.
-                continue
-            counters[router_id] = Counters(*found)
         syncs = collections.Counter(summary.sync for summary in summaries.values())
         probed = [
             each for each in Health if each not in (Health.UNPROBED, Health.DOUBTFUL)
@@ -109,9 +106,31 @@ class Metrics(registry.Collector):
             "health",
             {each: health[each] for each in probed},
         )
+        ready = int(self._readiness.ready)
+        yield core.GaugeMetricFamily(
+            f"{_PREFIX}_ready", "1 once the first full sync is in the kernel.", ready
+        )
+        counters = self._read_counters(summaries)
         yield from _router_traffic(counters)
         if self._per_floating_ip:
             yield from _floating_ip_traffic(counters)
+
+    def _read_counters(self, router_ids: Iterable[str]) -> dict[str, Counters]:
+        """The states must still go out when the kernel cannot be read."""
+        counters = {}
+        for router_id in router_ids:
+            try:
+                found = entrypoints.read_counters(
+                    names.namespace(router_id), self._per_floating_ip
+                )
+                counters[router_id] = Counters(*found)
+            except NamespaceMissing:
+                # Its sync state says so.
+                continue
+            except Exception as error:
+                LOG.warning("This scrape lacks traffic counters: %r", error)
+                break
+        return counters
 
 
 def _tally(name: str, what: str, label: str, counts: Mapping[Any, int]) -> core.Metric:

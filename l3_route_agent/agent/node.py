@@ -7,6 +7,7 @@ from typing import Any
 from neutron.agent.common import base_agent_rpc
 from neutron_lib import constants, context
 from neutron_lib.agent import topics
+from oslo_log import log
 
 from l3_route_agent import options
 from l3_route_agent.agent import server_calls
@@ -23,6 +24,8 @@ from l3_route_agent.agent.timers import Timers
 from l3_route_agent.agent.watcher import Watcher
 from l3_route_agent.ovs.ports import IntegrationBridge, use_certificates
 from l3_route_agent.state import State
+
+LOG = log.getLogger(__name__)
 
 
 def get_ports(filters: dict[str, Any]) -> list[dict[str, Any]]:
@@ -47,7 +50,11 @@ class Node:
             )
         self.kernel_has_groups = kernel_has_groups
         self.state = State(conf.state_path)
-        self.state.occupy()
+        try:
+            self.state.occupy()
+        except OSError as error:
+            # Routers do not need it, and the janitor tries again.
+            LOG.error("The l3-route-agent command has nothing to read: %s", error)
         self.bridge = IntegrationBridge(
             conf.OVS.integration_bridge,
             conf.OVS.ovsdb_connection,
@@ -66,7 +73,9 @@ class Node:
             self.state, conf.handle_internal_only_routers, self._recovery.fetch_again
         )
         server_calls.overhear(server_api, self._recovery, self.readiness)
-        self.metrics = Metrics(self.prober, ours.metrics_per_floating_ip)
+        self.metrics = Metrics(
+            self.prober, self.readiness, ours.metrics_per_floating_ip
+        )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
         self._pushes = Pushes(self._notice_port, self.watcher.notice_subnet)

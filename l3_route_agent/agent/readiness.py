@@ -32,14 +32,14 @@ class Readiness:
         self._waiting: set[str] | None = None
         self._done: set[str] = set()
         self._published: list[str] | None = None
-        self._ready = False
+        self.ready = False
         self._timers = Timers("Publishing readiness")
         self._timers.call_later(_PUBLISH_SECONDS, self._publish)
         self._timers.call_later(_ASK_AGAIN_SECONDS, self._chase)
 
     def listed(self, router_ids: Sequence[str]) -> None:
         with self._lock:
-            if not self._ready:
+            if not self.ready:
                 self._waiting = set(router_ids) - self._done
 
     def fetched(self, router_ids: Sequence[str], routers: Sequence[Any]) -> None:
@@ -55,7 +55,7 @@ class Readiness:
 
     def finished(self, router_id: str) -> None:
         with self._lock:
-            if not self._ready:
+            if not self.ready:
                 self._done.add(router_id)
             if self._waiting:
                 self._waiting.discard(router_id)
@@ -68,17 +68,16 @@ class Readiness:
             waiting = None if self._waiting is None else sorted(self._waiting)
         try:
             if waiting != self._published:
+                self._published, self.ready = waiting, waiting == []
                 self._state.write_waiting(waiting)
-                self._published = waiting
-                self._ready = waiting == []
         finally:
-            if not self._ready:
+            if not self.ready:
                 self._timers.call_later(_PUBLISH_SECONDS, self._publish)
-        if self._ready:
+        if self.ready:
             LOG.info("The first full sync is in the kernel")
 
     def _chase(self) -> None:
-        if not self._ready:
+        if not self.ready:
             self._timers.call_later(_ASK_AGAIN_SECONDS, self._chase)
             with self._lock:
                 waiting = set(self._waiting or ())

@@ -28,7 +28,7 @@ _NO_NEXTHOP: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Facts:
-    sync: Sync = Sync.FAILING
+    sync: Sync = Sync.WAITING
     # The last good one, as the server sent it.
     payload: Mapping[str, Any] | None = None
     desired: Desired | None = None
@@ -99,7 +99,7 @@ class Recorder:
         ) == self._recorded:
             return
         states = []
-        if facts.desired and facts.installed:
+        if facts.desired:
             states = route_states(
                 facts.desired.router, facts.installed, health, members
             )
@@ -110,7 +110,7 @@ class Recorder:
                 self._node.metrics.summaries[self._router_id] = Summary(
                     facts.sync, counts
                 )
-                records.write(self._router_id, record)
+                records.write(self._router_id, record | {"run": self._node.state.run})
                 self._recorded = (
                     facts,
                     health,

@@ -104,6 +104,7 @@ class ReconciledRouter(legacy_router.LegacyRouter):
                 if self.router_id in self.agent.router_info:
                     self._upkeep.retry(ask_server=True)
             elif self.router_id in self._node.state.paused:
+                self._upkeep.keep_record()
                 self._node.watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
             else:
                 self._upkeep.repair(urgent)

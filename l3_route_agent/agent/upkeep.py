@@ -89,6 +89,9 @@ class Upkeep:
         self._note_failure("payload", f"update refused: {error}")
         self._recorder.note(refused_update=self._refusal)
 
+    def keep_record(self) -> None:
+        self._recorder.soon()
+
     def abandon(self) -> None:
         self.nexthops.abandon()
         self._recorder.erase()

@@ -42,13 +42,13 @@ def name_of(record: dict[str, Any]) -> str:
 
 
 def find_router(text: str, state: State) -> str:
-    """A whole id wins over a name, so that no tenant's name can stand in for one."""
+    """A whole id is never read as a name: a tenant could choose it as one."""
     known = {*hosted_routers(), *state.records.ids()}
     start = names.router_id(text.strip().lower())
     if start in known:
         return start
     matches = {each for each in known if start and each.startswith(start)}
-    for router_id in state.records.ids():
+    for router_id in () if names.is_uuid(start) else state.records.ids():
         # A record that cannot be read has no name, and says so when asked for by id.
         with contextlib.suppress(RecordError):
             if text and name_of(state.records.read(router_id)) == text:
@@ -68,7 +68,7 @@ class Command(command.Command):
     def state(self) -> State:
         state = State(self.app.configuration.state_path)
         try:
-            state.paused.ids()
+            os.listdir(state.folder)
         except FileNotFoundError:
             raise CommandError(
                 f"{state.folder} does not exist. Give the agent's files with "
@@ -86,11 +86,13 @@ class Command(command.Command):
     def warn(self, line: str) -> None:
         print(printable(line), file=self.app.stderr)
 
-    def warn_if_stopped(self, state: State) -> None:
+    def warn_if_stale(self, state: State, record: dict[str, Any] | None = None) -> None:
         if not state.agent_runs():
             self.warn(
                 "The agent is stopped, or runs without us; this is what it last knew"
             )
+        elif record and record["run"] != state.read_progress()["run"]:
+            self.warn("The agent has not reached this router since it started")
 
 
 class RouterCommand(Command):

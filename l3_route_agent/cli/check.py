@@ -32,7 +32,7 @@ class Check(base.Lister):
     def table(self, parsed_args: argparse.Namespace) -> Table:
         base.require_root("check enters namespaces")
         state = self.state()
-        self.warn_if_stopped(state)
+        self.warn_if_stale(state)
         chosen = sorted(state.records.ids())
         if parsed_args.router is not None:
             chosen = [base.find_router(parsed_args.router, state)]
@@ -40,6 +40,8 @@ class Check(base.Lister):
             raise CommandError(
                 "the agent has recorded none of this node's routers; see `doctor`"
             )
+        elif others := set(base.hosted_routers()).difference(chosen):
+            self.warn(f"Not ours, and not checked: {', '.join(sorted(others))}")
         rows = kernel.bridge_rows(self.app.configuration)
         found = []
         for router_id in chosen:
@@ -71,7 +73,7 @@ def _check(
             desired, observed, rows
         )
         for port in desired.router.ports:
-            if port.device not in working:
+            if port.enabled and port.device not in working:
                 yield Difference(
                     f"port {port.device}", "is not wired: see the L2 agent"
                 )

@@ -3,26 +3,24 @@
 from typing import Any
 
 import oslo_messaging
-from neutron_lib import context, rpc
 from neutron_lib.agent import topics
 
 from l3_route_agent.cli.base import CommandError
 
 _TIMEOUT_SECONDS = 60
+_ADMIN_CONTEXT = {"is_admin": True, "roles": ["admin"]}
 
 
 def fetch_router(conf: Any, router_id: str) -> Any:
     oslo_messaging.set_transport_defaults(control_exchange="neutron")
-    rpc.init(conf)
+    transport = oslo_messaging.get_rpc_transport(conf)
+    target = oslo_messaging.Target(topic=topics.L3PLUGIN, version="1.0")
+    client = oslo_messaging.get_rpc_client(
+        transport, target, timeout=_TIMEOUT_SECONDS, retry=1
+    )
     try:
-        client = rpc.get_client(
-            oslo_messaging.Target(topic=topics.L3PLUGIN, version="1.0")
-        )
-        routers = client.prepare(timeout=_TIMEOUT_SECONDS, retry=1).call(
-            context.get_admin_context_without_session(),
-            "sync_routers",
-            host=conf.host,
-            router_ids=[router_id],
+        routers = client.call(
+            _ADMIN_CONTEXT, "sync_routers", host=conf.host, router_ids=[router_id]
         )
     except oslo_messaging.MessagingException as error:
         raise CommandError(
@@ -30,7 +28,7 @@ def fetch_router(conf: Any, router_id: str) -> Any:
             f"({error}). Give the agent's files with --config-file"
         ) from None
     finally:
-        rpc.cleanup()
+        transport.cleanup()
     for router in routers:
         if router["id"] == router_id:
             return router

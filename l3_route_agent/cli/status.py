@@ -12,11 +12,15 @@ from l3_route_agent.cli.base import Table
 from l3_route_agent.model import ip
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Port, Router
+from l3_route_agent.model.status import Sync
 from l3_route_agent.state import RecordError, State
 
 
 def _sync(state: State, router_id: str, record: records.Record) -> str:
-    return "paused" if router_id in state.paused else str(record["sync"])
+    if router_id in state.paused:
+        return "paused"
+    reached = record["run"] == state.read_progress()["run"]
+    return str(record["sync"] if reached else Sync.WAITING)
 
 
 class List(base.Lister):
@@ -24,7 +28,7 @@ class List(base.Lister):
 
     def table(self, parsed_args: argparse.Namespace) -> Table:
         state = self.state()
-        self.warn_if_stopped(state)
+        self.warn_if_stale(state)
         recorded = state.records.ids()
         header = (
             "ID",
@@ -84,9 +88,13 @@ class Show(base.RouterCommand, show.ShowOne):
     def take_action(
         self, parsed_args: argparse.Namespace
     ) -> tuple[Sequence[str], Sequence[Any]]:
+        if parsed_args.formatter == "shell":
+            raise base.CommandError(
+                "a router's name would run as code in that format; use -f value"
+            )
         state, router_id = self.locate(parsed_args.router)
         record = state.records.read(router_id)
-        self.warn_if_stopped(state)
+        self.warn_if_stale(state, record)
         router = records.desired_of(record).router
         gateway = [router.gateway] if router.gateway else []
         fields = {
@@ -145,8 +153,8 @@ class Routes(base.RouterCommand, base.Lister):
 
     def table(self, parsed_args: argparse.Namespace) -> Table:
         state, router_id = self.locate(parsed_args.router)
-        routes = state.records.read(router_id)["routes"]
-        self.warn_if_stopped(state)
+        record = state.records.read(router_id)
+        self.warn_if_stale(state, record)
         plain = ("destination", "nexthop", "state", "reason", "share", "router_port")
         header = [
             *(key.replace("_", " ").title() for key in plain),
@@ -159,7 +167,7 @@ class Routes(base.RouterCommand, base.Lister):
                 records.nexthop_port_id(route),
                 records.behind(route),
             ]
-            for route in routes
+            for route in record["routes"]
         ]
 
 
@@ -188,7 +196,7 @@ class Ready(base.Command):
         state = State(self.app.configuration.state_path)
         if not state.agent_runs():
             return "no agent with the extension is running; `doctor` may say why"
-        waiting = state.read_waiting()
+        waiting = state.read_progress()["waiting"]
         if waiting is None:
             return "the server has not listed this node's routers yet"
         if waiting:

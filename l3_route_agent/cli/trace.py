@@ -77,7 +77,7 @@ class Trace(base.RouterCommand, base.Lister):
             "--source-port",
             type=_port,
             default=40000,
-            help="with the rest, this picks the leg of an ECMP route (default: 40000)",
+            help="default: 40000",
         )
         return parser
 
@@ -85,11 +85,13 @@ class Trace(base.RouterCommand, base.Lister):
         packet = _packet(parsed_args)
         state, router_id = self.locate(parsed_args.router)
         record = state.records.read(router_id)
-        self.warn_if_stopped(state)
+        self.warn_if_stale(state, record)
         trace = tracer_for(record, kernel.bridge_rows(self.app.configuration)).trace(
             packet
         )
-        self.exit_status = int(trace.dropped)
+        self.exit_status = (
+            self.failure_status if trace.uncertain else int(trace.dropped)
+        )
         return ("Step", "Result"), [*trace.steps, Step("not looked at", _UNSEEN)]
 
 

@@ -59,7 +59,7 @@ _WHY_ACTIVE = {
 
 def route_states(
     router: Router,
-    installed: Installed,
+    installed: Installed | None,
     health: Mapping[Leg, Health],
     members: Mapping[int, frozenset[Leg]],
 ) -> list[RouteState]:
@@ -67,6 +67,12 @@ def route_states(
         RouteState(subject.removeprefix("route "), "", State.REFUSED, cause)
         for subject, cause in router.malformed_routes
     ]
+    if installed is None:
+        reason = "the agent has not applied the last update yet"
+        return states + [
+            RouteState(str(prefix), ip.show(nexthop), State.PENDING, reason)
+            for prefix, nexthop in dict.fromkeys(router.routes)
+        ]
     selection = installed.selection
     for route in dict.fromkeys(router.routes):
         prefix, nexthop = route

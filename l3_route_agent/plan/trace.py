@@ -19,6 +19,8 @@ from l3_route_agent.model.nat import Set
 from l3_route_agent.plan import ports
 from l3_route_agent.plan.differences import port_fault
 
+_METADATA = tuple(map(ip.parse_address, ("169.254.169.254", "fe80::a9fe:a9fe")))
+
 # The kernel's way for a packet that arrives on a device, or that it sends itself.
 LookUp = Callable[[Packet, str | None], Way]
 
@@ -39,6 +41,8 @@ class Trace:
     packet: Packet | None = None
     leg: Leg | None = None
     dropped: bool = False
+    # The verdict rests on something that may not hold.
+    uncertain: bool = False
 
 
 class Tracer:
@@ -77,8 +81,21 @@ class Tracer:
 
         ingress = self._ingress(packet.source)
         note("ingress", self._working_port(ingress))
+        self._check_reception(packet, ingress)
         if fault := self._netfilter_fault():
             note("netfilter", fault)
+            trace.uncertain = bool(
+                self._observed.elements and not self._observed.rules_intact
+            )
+        is_http = (packet.protocol, packet.port) == (6, 80)
+        if (
+            is_http
+            and packet.destination in _METADATA
+            and ingress.startswith(names.INTERNAL_PREFIX)
+        ):
+            note("metadata", "redirected to the metadata proxy if that is enabled")
+            trace.uncertain = True
+            return
         translated = self._dnat(packet, ingress)
         was_floating = translated != packet
         note("DNAT", _translation(packet.destination, translated.destination))
@@ -95,7 +112,8 @@ class Tracer:
             return
         egress = way.leg.device
         note("route", f"{way.prefix} on {egress}")
-        note("nexthop", self._nexthop(way.leg, translated))
+        self._check_forwarding(translated)
+        note("nexthop", self._nexthops(way, translated, trace))
         note("scope", self._scope(packet, ingress, egress))
         leaving = translated._replace(
             source=self._snat(packet, ingress, egress, was_floating)
@@ -126,9 +144,25 @@ class Tracer:
             return f"{device}, which is not a Neutron port of this router"
         if fault := port_fault(device, self._observed, self._rows):
             raise _Dropped(f"the port {device} {fault}")
+        if not self._ports[device].enabled:
+            raise _Dropped(f"the port {device} is disabled in Neutron")
         if device not in self._wired:
             raise _Dropped(f"the port {device} is not wired: see the L2 agent")
         return f"{device}, port {self._ports[device].id}"
+
+    def _check_reception(self, packet: Packet, ingress: str) -> None:
+        """A sender must be able to find the router."""
+        port = self._ports[ingress]
+        for fixed in port.fixed_ips:
+            address = Address(ingress, *fixed)
+            on_its_subnet = ip.contains(ip.prefix_of(*fixed), packet.source)
+            inside = ingress.startswith(names.INTERNAL_PREFIX)
+            if inside and on_its_subnet and address not in self._observed.addresses:
+                raise _Dropped(f"the {address}, the sender's gateway, is missing")
+        if self._observed.links[ingress].mac != port.mac:
+            raise _Dropped(
+                f"the port {ingress} does not have its MAC, {port.mac.hex(':')}"
+            )
 
     def _netfilter_fault(self) -> str | None:
         if self._observed.elements is None:
@@ -165,18 +199,31 @@ class Tracer:
             return f"the route for {ip.Prefix(*route[:2])} is closed: {refusal}"
         return f"no usable route to {ip.show(packet.destination)}: {refusal}"
 
-    def _nexthop(self, leg: Leg, packet: Packet) -> str:
-        if ip.version(packet.destination) == 6 and not self._observed.sysctls.get(
-            "ipv6/conf/all/forwarding", 1
-        ):
-            # An IPv6 look-up succeeds all the same.
+    def _check_forwarding(self, packet: Packet) -> None:
+        """Unlike an IPv4 look-up, an IPv6 one succeeds with forwarding off."""
+        switch = self._observed.sysctls.get("ipv6/conf/all/forwarding")
+        if ip.version(packet.destination) == 6 and switch == 0:
             raise _Dropped(self._why_unrouted(packet, ""))
-        address = leg.gateway or packet.destination
-        dead, what = self._nexthop_notes.get(address, (False, ""))
-        described = ip.show(address) + (f" ({what})" if what else "")
-        if dead:
-            raise _Dropped(f"the nexthop {described} answers no probe")
-        return described if leg.gateway else f"{described}, on-link"
+
+    def _nexthops(self, way: Way, packet: Packet, trace: Trace) -> str:
+        """All legs in use: the kernel may hash a real packet with OVS's own hash."""
+        assert way.leg
+        observed, legs = self._observed, [way.leg]
+        route = next((r for r in observed.routes if r[:2] == way.prefix), None)
+        if route and route.group in observed.groups:
+            members = observed.groups[route.group].weights
+            legs = sorted(filter(None, map(observed.nexthops.get, members))) or legs
+        elif route and len(route.legs) > 1:
+            legs = list(route.legs)
+        described = []
+        for leg in legs:
+            address = leg.gateway or packet.destination
+            dead, what = self._nexthop_notes.get(address, (False, ""))
+            # It may forward all the same.
+            trace.uncertain |= dead
+            notes = what, "" if leg.gateway else "on-link", "answers no probe" * dead
+            described.append(", ".join(filter(None, (ip.show(address), *notes))))
+        return described[0] if len(legs) == 1 else "one of: " + "; or ".join(described)
 
     def _mark(self, packet: Packet, ingress: str) -> int:
         own = self._sets[Set.PORT_SCOPE].get((ip.version(packet.source), ingress), 0)
