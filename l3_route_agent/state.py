@@ -174,7 +174,7 @@ class State:
             part.folder.mkdir(mode=0o700, exist_ok=True)
         self.write_waiting(self._waiting)
         lock = self._held.enter_context(open(self._presence, "ab", opener=_no_symlinks))  # noqa: SIM115
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         self._occupied = True
 
     def forget(self, router_id: str) -> None:
