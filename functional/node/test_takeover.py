@@ -73,13 +73,25 @@ class TakeoverTest(base.NodeTest):
             (plain, outside, outside.address()),
             (b, outside, outside.address()),
         ):
-            self.restart(agent.OURS)
-            with Stream(plain, b, b.address(), interval=0.002) as forbidden:
+            with Stream(plain, b, b.address(), interval=0.001) as forbidden:
+                self.restart(agent.OURS)
                 self.restart(agent.OURS)
             self.assertEqual([], forbidden.arrivals)
             with self.assertLossless((plain, outside, outside.address())):
                 self.restart(agent.STOCK)
         self.assertNothingArrives(plain, b)
+
+    def test_stocks_marks_drop_nothing_though_it_numbered_scopes_otherwise(self):
+        self.restart(agent.OURS)
+        router = self.build(base.usual_router())
+        a, b, outside = self.vm(A), self.vm(B), self.upstream()
+        # What stock's mangle table does until the commit after the filter table's.
+        manager = self.agent.router_info[router["id"]].iptables_manager
+        rule = "-j MARK --set-xmark 0x4070000/0xffff0000"
+        manager.ipv4["mangle"].add_rule("PREROUTING", rule, top=True)
+        manager.apply()
+        self.assertReaches(a, b, as_source=a.address())
+        self.assertReaches(outside, a, at=FLOATING_IP, as_source=outside.address())
 
     def test_a_live_ecmp_route_keeps_its_order_and_hash_policy(self):
         nexthops = ("10.1.0.12", "10.1.0.10", "10.1.0.11")

@@ -80,8 +80,9 @@ class HeldManager(iptables_manager.IptablesManager):
             (self.ipv4["nat"], "OUTPUT", nat.DNAT_GATE),
             # The last chain, which a packet that VPNaaS accepts never reaches.
             (self.ipv4["nat"], "snat", nat.SNAT_GATE),
-            (self.ipv4["mangle"], "FORWARD", nat.FORWARD_GATE),
-            (self.ipv6["mangle"], "FORWARD", nat.FORWARD_GATE),
+            # In the table of stock's own guard, so that one commit swaps the two.
+            (self.ipv4["filter"], "FORWARD", nat.FORWARD_GATE),
+            (self.ipv6["filter"], "FORWARD", nat.FORWARD_GATE),
         ):
             table.add_rule(chain, f"-j {gate_target(gate)}")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from l3_route_agent.dataplane import libc, programs
 from l3_route_agent.model import nat
 
-_GATES_V6 = {("mangle", "FORWARD"): nat.FORWARD_GATE}
+_GATES_V6 = {("filter", "FORWARD"): nat.FORWARD_GATE}
 _GATES_V4 = _GATES_V6 | {
     ("nat", "PREROUTING"): nat.DNAT_GATE,
     ("nat", "OUTPUT"): nat.DNAT_GATE,

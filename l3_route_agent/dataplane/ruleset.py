@@ -114,6 +114,8 @@ def _chains(options: RuleOptions) -> str:
     # mark_scope has no gate. It runs before iptables' marking, which overrides it,
     # and covers the moment when a starting stock agent filters but does not yet mark.
     # A packet that iptables itself translated reaches guard_scope with the DNAT gate.
+    # guard_scope marks again before it drops: for a moment at takeover, stock's
+    # marks, which may number the scopes differently, still override ours.
     return f"""
 chain mark_scope {{
     type filter hook prerouting priority -160;
@@ -129,7 +131,11 @@ chain guard_scope {{
     meta nfproto . oifname . {scope} @allowed_exits accept
     ip saddr @crossing_fixed oifname @outer_ports accept
     ct status expected accept
-    meta nfproto . oifname @guarded_exits drop
+    meta nfproto . oifname != @guarded_exits accept
+    meta mark set meta nfproto . iifname map @port_scope
+    meta mark set ct original ip daddr map @crossing_floating
+    iifname "qg-*" meta mark set meta mark | {options.ingress_mark:#x}
+    meta nfproto . oifname . {scope} != @allowed_exits drop
 }}
 chain translate_arriving {{
     type nat hook prerouting priority -90;
