@@ -1,12 +1,9 @@
-"""Turns on the service plugins that the other L3 extensions need."""
-
-import functools
+"""Turns on the server's optional service plugins."""
 
 from functional.sandbox import config
 from functional.stack import deployment
 
-_PLUGINS = (
-    "router",
+FOR_OTHER_EXTENSIONS = (
     "port_forwarding",
     "conntrack_helper",
     "ndp_proxy",
@@ -18,13 +15,23 @@ _FIREWALL_PROVIDER = (
     ".agents.agents.FirewallAgentDriver:default"
 )
 
+_plugins = {"router"}
+_options = {}
 
-@functools.cache
-def enable():
+
+def enable(*plugins, **options):
     """They stay on: a router that uses none of them is served as before."""
+    if _plugins.issuperset(plugins) and options.items() <= _options.items():
+        return
+    _plugins.update(plugins)
+    _options.update(options)
     stack = deployment.deployment().stack
-    providers = {"service_providers": {"service_provider": _FIREWALL_PROVIDER}}
-    config.write_ini(config.SERVER_FILE, config.server(_PLUGINS), providers)
+    config.write_ini(
+        config.SERVER_FILE,
+        config.server(sorted(_plugins, key=lambda name: (name != "router", name))),
+        {"service_providers": {"service_provider": _FIREWALL_PROVIDER}},
+        {"DEFAULT": _options},
+    )
     for server in (stack.api, stack.rpc_server):
         server.kill_group()
         server.start()

@@ -113,5 +113,5 @@ class Tenant:
 
 @functools.cache
 def tenant():
-    plugins.enable()
+    plugins.enable(*plugins.FOR_OTHER_EXTENSIONS)
     return Tenant(deployment.deployment())

@@ -76,9 +76,9 @@ class TenantTestCase(base.StackTestCase):
         self.routers.append(self.router)
 
     @contextlib.contextmanager
-    def assertLossless(self, paths=None):
+    def assertLossless(self, paths=None, isolating=True):
         paths = paths or self.tenant.paths
         wait_for_paths(paths)
-        with Traffic(paths, self.tenant.forbidden) as traffic:
+        with Traffic(paths, self.tenant.forbidden if isolating else ()) as traffic:
             yield
         self.assertEqual([], traffic.faults())

@@ -1,0 +1,1 @@
+"""Random API changes and injected faults, under steady traffic."""

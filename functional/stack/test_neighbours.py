@@ -1,0 +1,57 @@
+"""Other extensions' state survives all that ours does, in either order."""
+
+from functional.sandbox.stack import EXTENSION
+from functional.stack import neighbours, tenant_base
+from functional.stack.traffic import Traffic
+
+
+class NeighbourTests:
+    extensions = neighbours.EXTENSIONS
+    overrides = neighbours.SETTINGS
+
+    @classmethod
+    def prepare(cls):
+        tenant_base.wrap_program("tc", neighbours.TC_WITHOUT_POLICING)
+        cls.neighbours = neighbours.neighbours()
+
+    def check(self, ndp_proxy=True):
+        self.settle(self.router)
+        self.neighbours.check(self)
+        if ndp_proxy:
+            self.neighbours.check_ndp_proxy(self)
+
+    def test_they_survive_takeover_restart_repairs_and_updates(self):
+        tenant = self.tenant
+        self.namespace.run("nft", "delete", "table", "inet", EXTENSION)
+        self.neighbours.check(self)
+
+        # fwaas_v2 empties conntrack as it starts, which ends sessions through SNAT.
+        paths = [path for path in tenant.paths if path.name != "SNAT"]
+        forbidden = [*tenant.forbidden, self.neighbours.firewalled]
+        for _start in ("takeover", "restart"):
+            with Traffic(paths, forbidden) as traffic:
+                tenant_base.restart_and_sync(self.with_ours, self.overrides)
+            self.assertEqual([], traffic.faults())
+            self.check()
+
+        for edit in ("ip route delete default", "nft flush ruleset"):
+            self.namespace.run(*edit.split())
+            self.check()
+
+        # From here on the router is updated, and ndp_proxy then deletes its proxies.
+        with self.assertLossless():
+            floating_ip = self.floating_ip(tenant.in_b, tenant.external)
+            address = floating_ip.floating_ip_address
+            self.assertReaches(tenant.outside, tenant.in_b, at=address)
+        self.check(ndp_proxy=False)
+
+        self.namespace.run("ip", "link", "delete", tenant.device(tenant.external))
+        self.check(ndp_proxy=False)
+
+
+class OursFirstTest(NeighbourTests, tenant_base.TenantTestCase):
+    with_ours = (EXTENSION, *neighbours.EXTENSIONS)
+
+
+class OursLastTest(NeighbourTests, tenant_base.TenantTestCase):
+    with_ours = (*neighbours.EXTENSIONS, EXTENSION)
