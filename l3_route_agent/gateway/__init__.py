@@ -1,0 +1,1 @@
+"""Builds the gateway bridges, for the agent and the command."""

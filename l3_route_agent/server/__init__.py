@@ -1,0 +1,1 @@
+"""What loads into neutron-server. All of it is optional."""
