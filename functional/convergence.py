@@ -10,13 +10,14 @@ from l3_route_agent.model import names
 from l3_route_agent.model.desired import desire
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
+from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan.differences import differences as compare
 
 
 @functools.cache
 def _bridge():
-    return IntegrationBridge("br-int", OpenVSwitch.connection, 30)
+    return IntegrationBridge("br-int", Endpoint(OpenVSwitch.connection, 30))
 
 
 def differences(payload, **settings):

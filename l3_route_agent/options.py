@@ -5,6 +5,7 @@ import uuid
 from oslo_config import cfg, types
 
 from l3_route_agent.model import ip
+from l3_route_agent.model.gateway import GatewayError, Pair, parse_pairs
 from l3_route_agent.model.router import Settings
 
 GROUP = "l3_route_agent"
@@ -65,6 +66,21 @@ OPTIONS = [
         "nexthop that joins a group may take it. 0 evens the shares at once, and "
         "moves flows.",
     ),
+    cfg.ListOpt(
+        "gateway_uplinks",
+        default=[],
+        help="Pairs of a physical bridge and its uplink, such as br-ex:eth1. The agent "
+        "keeps a bridge of its own between the two, and steers ARP requests and "
+        "neighbour solicitations there. An uplink that is in use is moved only by "
+        "`l3-route-agent gateway setup`. When empty, no bridge is touched.",
+    ),
+    cfg.BoolOpt(
+        "gateway_filter_requests",
+        default=False,
+        help="On external networks, keep out ARP requests and neighbour solicitations "
+        "for addresses that no router on this node has. Only for a node with no VM, "
+        "DHCP server or other port on those networks: it would not be found.",
+    ),
     cfg.PortOpt(
         "metrics_port",
         default=0,
@@ -103,6 +119,17 @@ def read_settings(
         idle_seconds=ours.ecmp_idle_timer,
         count_floating_ips=bool(ours.metrics_port and ours.metrics_per_floating_ip),
     )
+
+
+def read_pairs(conf: cfg.ConfigOpts) -> list[Pair]:
+    pairs = parse_pairs(conf[GROUP].gateway_uplinks)
+    integration = conf.OVS.integration_bridge
+    if any(integration in pair for pair in pairs):
+        raise GatewayError(
+            f"gateway_uplinks names {integration}, the integration bridge; name a "
+            "bridge of the L2 agent's bridge_mappings"
+        )
+    return pairs
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

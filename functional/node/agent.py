@@ -69,6 +69,7 @@ class Server:
     def __init__(self):
         self.routers = {}
         self.statuses = {}
+        self.subnets = []
         self.fetches = 0
         self.failure = None
 
@@ -85,6 +86,11 @@ class Server:
         if self.failure:
             raise self.failure
         return []
+
+    def get_subnets(self, network_id):
+        if self.failure:
+            raise self.failure
+        return self.subnets
 
     def get_routers(self, context, router_ids):
         self.fetches += 1
@@ -114,6 +120,7 @@ class Agent(stock_agent.L3NATAgent):
         with (
             mock.patch.object(stock_agent, "L3PluginApi", return_value=server),
             mock.patch.object(node, "get_ports", server.get_ports),
+            mock.patch.object(node, "get_subnets", server.get_subnets),
         ):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()
@@ -163,7 +170,7 @@ class Agent(stock_agent.L3NATAgent):
         with self._one_update:
             self._exiting = True
             if self.node:
-                self.node.stop()
+                self.l3_ext_manager[OURS[0]].obj.stop()
             self._listener.stop()
 
     def _start_keepalived_notifications_server(self):

@@ -13,6 +13,7 @@ from functional.sandbox.processes import run
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.upstream.harness import Sandboxed
+from l3_route_agent.agent import node as node_module
 from l3_route_agent.agent.pushes import Pushes
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.dataplane.ruleset import TABLE
@@ -31,6 +32,7 @@ class WithExtension(Sandboxed):
         self.wrap(IntegrationBridge, "write", _write_and_wire)
         # The tests keep RPC servers from starting, and stopping one waits for that.
         self.patch(Pushes, "stop", lambda _pushes: None)
+        self.patch(node_module, "get_subnets", lambda _network_id: [])
         super().setUp()
         # Tests set this mock's answer, and the extension has put a wrapper around it.
         self.mock_plugin_api = types.SimpleNamespace(

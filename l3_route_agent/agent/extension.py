@@ -12,12 +12,14 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
+from l3_route_agent.agent.gateways import Gateways
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import rule_options
+from l3_route_agent.model.gateway import GatewayError
 
 LOG = log.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class _Obstacle(Exception):
 
 class L3RouteAgentExtension(l3_extension.L3AgentExtension):
     node: Node | None = None
+    gateways: Gateways | None = None
 
     def consume_api(self, agent_api: Any) -> None:
         self._api = agent_api
@@ -53,6 +56,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             )
         self.node = Node(conf, connection, kernel_has_groups, self._api.get_router_info)
         self._api.register_router([], self._create_router)
+        self._keep_gateways(conf, self.node)
         LOG.info("l3_route_agent is programming legacy routers")
 
     def add_router(self, context: Any, data: dict[str, Any]) -> None:
@@ -73,6 +77,24 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
 
     def update_network(self, context: Any, data: dict[str, Any]) -> None:
         """The agent turns this into an update of each router on the network."""
+
+    def stop(self) -> None:
+        """Ends our threads, for a process that goes on without the agent."""
+        if self.gateways:
+            self.gateways.stop()
+        if self.node:
+            self.node.stop()
+
+    def _keep_gateways(self, conf: Any, node: Node) -> None:
+        try:
+            pairs = options.read_pairs(conf)
+        except GatewayError as error:
+            LOG.error("No gateway bridge is kept: %s. Then restart the agent.", error)
+            return
+        if pairs:
+            # The API has no call that lists all routers.
+            routers = self._api._router_info
+            self.gateways = Gateways(conf, pairs, routers, lambda: node.readiness.ready)
 
     def _create_router(self, **kwargs: Any) -> Any:
         if self.node is None or not self._takes(kwargs["router_id"]):

@@ -20,9 +20,11 @@ from l3_route_agent.agent.pushes import Fields, Pushes
 from l3_route_agent.agent.readiness import Readiness
 from l3_route_agent.agent.reporter import Reporter
 from l3_route_agent.agent.resolver import Resolver
+from l3_route_agent.agent.segments import get_subnets
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.agent.watcher import Watcher
-from l3_route_agent.ovs.ports import IntegrationBridge, use_certificates
+from l3_route_agent.ovs.database import Endpoint
+from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
@@ -44,10 +46,6 @@ class Node:
         kernel_has_groups: bool,
         is_hosted: Callable[[str], object],
     ) -> None:
-        if conf.OVS.ovsdb_connection.startswith("ssl:"):
-            use_certificates(
-                conf.OVS.ssl_key_file, conf.OVS.ssl_cert_file, conf.OVS.ssl_ca_cert_file
-            )
         self.kernel_has_groups = kernel_has_groups
         self.state = State(conf.state_path)
         try:
@@ -56,9 +54,7 @@ class Node:
             # Routers do not need it, and the janitor tries again.
             LOG.error("The l3-route-agent command has nothing to read: %s", error)
         self.bridge = IntegrationBridge(
-            conf.OVS.integration_bridge,
-            conf.OVS.ovsdb_connection,
-            conf.OVS.ovsdb_timeout,
+            conf.OVS.integration_bridge, Endpoint.of(conf.OVS, conf.OVS.ovsdb_timeout)
         )
         self.announcer = Announcer()
         self.reporter = Reporter()
@@ -67,12 +63,13 @@ class Node:
         ours = conf[options.GROUP]
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
         self.resolver = Resolver(get_ports)
+        self.get_subnets = get_subnets
         self._janitor = Janitor(conf, self.bridge, self.state, is_hosted)
-        self._recovery = OutageRecovery(conf.host)
+        self.recovery = OutageRecovery(conf.host)
         self.readiness = Readiness(
-            self.state, conf.handle_internal_only_routers, self._recovery.fetch_again
+            self.state, conf.handle_internal_only_routers, self.recovery.fetch_again
         )
-        server_calls.overhear(server_api, self._recovery, self.readiness)
+        server_calls.overhear(server_api, self.recovery, self.readiness)
         self.metrics = Metrics(
             self.prober, self.readiness, ours.metrics_per_floating_ip
         )
@@ -100,7 +97,7 @@ class Node:
             self.resolver,
             self.watcher,
             self._janitor,
-            self._recovery,
+            self.recovery,
             self.announcer,
             self.reporter,
             self.recorder,

@@ -7,7 +7,8 @@ from l3_route_agent.model import names
 from l3_route_agent.model.desired import desire
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
-from l3_route_agent.ovs.ports import BridgeError, IntegrationBridge
+from l3_route_agent.ovs.database import BridgeError
+from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan.ports import Plugging, Unplugging, plan_unplugging
 
 

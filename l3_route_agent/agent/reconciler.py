@@ -21,7 +21,8 @@ from l3_route_agent.model.kernel import Address, Observed
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
-from l3_route_agent.ovs.ports import BridgeError, IntegrationBridge
+from l3_route_agent.ovs.database import BridgeError
+from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan import addresses, conntrack, groups, nat, ports, sysctls
 
 # Longer than a payload that was fetched before a loan is likely to wait in the queue.

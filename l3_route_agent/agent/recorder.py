@@ -153,7 +153,7 @@ def _describe(
         "lent": sorted(map(ip.show, facts.lent)),
         "refusals": {ip.show(nexthop): cause for nexthop, cause in refusals.items()},
         "ports": {
-            port.device: _port_state(port.device, facts)
+            port.device: _port_state(port, facts)
             for port in (facts.desired.router.ports if facts.desired else ())
         },
         "floating_ips": facts.statuses,
@@ -172,10 +172,12 @@ def _describe(
     }
 
 
-def _port_state(device: str, facts: Facts) -> str:
-    if device in facts.lost:
+def _port_state(port: Port, facts: Facts) -> str:
+    if port.device in facts.lost:
         return "missing or down"
-    return "up" if device in facts.wired else "not wired"
+    if not port.fixed_ips:
+        return "pending: no address yet"
+    return "up" if port.device in facts.wired else "not wired"
 
 
 def _describe_nexthop(port: Port, found: Resolution) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from l3_route_agent.agent.iptables import HeldManager
 from l3_route_agent.agent.locks import router_lock
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.segments import SegmentCheck
 from l3_route_agent.agent.upkeep import Upkeep
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, segments
 from l3_route_agent.model.desired import Desired, desire
 from l3_route_agent.model.payload import PayloadError, parse_router
 from l3_route_agent.model.router import Router
@@ -50,6 +51,7 @@ class ReconciledRouter(legacy_router.LegacyRouter):
         self._upkeep = Upkeep(
             node, self.agent, self.router_id, self.iptables_manager, self._advertise
         )
+        self._segments = SegmentCheck(node.get_subnets, node.recovery.fetch_again)
         self._good_payload: dict[str, Any] | None = None
         self._deleted = False
 
@@ -140,6 +142,10 @@ class ReconciledRouter(legacy_router.LegacyRouter):
     def described(self) -> Router | None:
         return self._upkeep.desired.router if self._upkeep.desired else None
 
+    @property
+    def lent(self) -> frozenset[bytes]:
+        return self._upkeep.reconciler.lent
+
     def refetch(self) -> None:
         self._upkeep.refetch()
 
@@ -159,13 +165,18 @@ class ReconciledRouter(legacy_router.LegacyRouter):
             table.remove_chain("scope")
 
     def _accept_payload(self) -> None:
+        payload = self.router
         try:
-            desired = desire(parse_router(self.router), self._settings)
+            router = parse_router(payload)
+            if obstacles := self._segments.obstacles(router):
+                payload = segments.with_obstacles(payload, obstacles)
+                router = parse_router(payload)
+            desired = desire(router, self._settings)
         except PayloadError as error:
             self._upkeep.refuse(error)
             self.router = self._good_payload or self.router
             return
-        self._upkeep.accept(self.router, desired)
+        self._upkeep.accept(payload, desired)
         self._publish_attributes(desired)
 
     def _publish_attributes(self, desired: Desired) -> None:

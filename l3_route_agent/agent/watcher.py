@@ -85,13 +85,14 @@ class Watcher:
         self._timers.call_later(0, self._dispatch)
 
     def notice_port(self, port: Fields) -> None:
-        """The server sends no router update when an interface is set up or down."""
+        """The server sends no router update when a port is set up or down, or when
+        binding gives it the address that was deferred."""
         router = self._routers.get(names.namespace(port.get("device_id") or ""))
         if router and (described := router.described):
-            for interface in described.interfaces:
-                if (
-                    interface.id == port["id"]
-                    and interface.enabled != port["admin_state_up"]
+            for known in filter(None, (*described.interfaces, described.gateway)):
+                if known.id == port["id"] and (
+                    known.enabled != port["admin_state_up"]
+                    or (port.get("fixed_ips") and not known.subnet_ids)
                 ):
                     router.refetch()
 

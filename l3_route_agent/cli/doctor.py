@@ -11,7 +11,7 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.cli import base, kernel
+from l3_route_agent.cli import base, gateway, kernel
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import client, entrypoints, nexthops, nftables, programs
 from l3_route_agent.dataplane.context import privileged
@@ -81,6 +81,15 @@ def _ovs(conf: Any) -> str:
     return f"{conf.OVS.integration_bridge} exists"
 
 
+def _gateways(conf: Any) -> str:
+    if not options.read_pairs(conf):
+        return "gateway_uplinks is not set"
+    found = gateway.survey(conf)
+    if reasons := [each.reason for each in found if each.reason]:
+        raise CommandError("; ".join(reasons))
+    return ", ".join(each.bridge for each in found)
+
+
 def _privsep(conf: Any) -> str:
     # It would log, at length, what we are about to say in one line.
     logging.getLogger(daemon.__name__).setLevel(logging.CRITICAL + 1)
@@ -110,6 +119,9 @@ _CHECKS = (
     _Check("resilient groups", _groups, "Use Linux 5.13 or later.", "warning"),
     _Check("radvd", _radvd, "Install the radvd package.", "warning"),
     _Check("OVS", _ovs, "Start Open vSwitch and the L2 agent, which makes the bridge."),
+    _Check(
+        "gateway bridges", _gateways, "See `l3-route-agent gateway show`.", "warning"
+    ),
     _Check("privsep", _privsep, client.DAEMON_REMEDY),
 )
 

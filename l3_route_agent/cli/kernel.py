@@ -26,7 +26,7 @@ def observe(desired: Desired) -> Observed | None:
 
 
 @contextlib.contextmanager
-def _without_eventlet() -> Iterator[None]:
+def without_eventlet() -> Iterator[None]:
     """OVS's library loads it if it can, which doubles the time to start."""
     modules: dict[str, Any] = sys.modules
     hidden = modules.setdefault("eventlet", None) is None
@@ -38,16 +38,13 @@ def _without_eventlet() -> Iterator[None]:
 
 
 def bridge_rows(conf: Any) -> Mapping[str, BridgePort]:
-    with _without_eventlet():
-        from l3_route_agent.ovs.ports import IntegrationBridge, use_certificates
+    with without_eventlet():
+        from l3_route_agent.ovs.database import Endpoint
+        from l3_route_agent.ovs.ports import IntegrationBridge
 
     ovs = conf.OVS
-    bridge = IntegrationBridge(
-        ovs.integration_bridge, ovs.ovsdb_connection, _OVSDB_SECONDS
-    )
+    bridge = IntegrationBridge(ovs.integration_bridge, Endpoint.of(ovs, _OVSDB_SECONDS))
     try:
-        if ovs.ovsdb_connection.startswith("ssl:"):
-            use_certificates(ovs.ssl_key_file, ovs.ssl_cert_file, ovs.ssl_ca_cert_file)
         return bridge.rows()
     except Exception as error:
         # ovsdbapp raises a bare Exception when it cannot connect.

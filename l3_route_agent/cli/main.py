@@ -47,7 +47,8 @@ class _Commands(commandmanager.CommandManager):
         """Without importing them: most need only a few of the libraries."""
         found = importlib.metadata.distribution("l3-route-agent").entry_points
         self.commands.update(
-            (each.name, each) for each in found.select(group=namespace)
+            (each.name.replace("_", " "), each)
+            for each in found.select(group=namespace)
         )
 
 

@@ -1,7 +1,7 @@
 """All that the agent can ask of the privileged daemon.
 
-Each takes typed data about one router: never a command, rule text or a raw message.
-Named tuples arrive as plain ones. Nothing here sleeps.
+Each takes typed data about one router or one gateway bridge: never a command, rule
+text or a raw message. Named tuples arrive as plain ones. Nothing here sleeps.
 """
 
 import contextlib
@@ -20,13 +20,16 @@ from l3_route_agent.dataplane import (
     nexthops,
     nftables,
     observer,
+    openflow,
     probes,
     routing,
     sysctls,
+    uplinks,
 )
 from l3_route_agent.dataplane.context import privileged
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model.desired import FIVE_TUPLE_HASH, HASH_POLICY_SYSCTLS
+from l3_route_agent.model.gateway import Device
 from l3_route_agent.model.kernel import (
     Address,
     Elements,
@@ -35,6 +38,7 @@ from l3_route_agent.model.kernel import (
     RuleOptions,
 )
 from l3_route_agent.plan.conntrack import Sweep
+from l3_route_agent.plan.flows import Steering
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.ports import LinkSetting
 from l3_route_agent.plan.routes import RouteChange
@@ -208,3 +212,33 @@ def announce(namespace: str, addresses: Sequence[Address]) -> None:
         namespaces.entered(namespace),
     ):
         announcements.announce(addresses)
+
+
+@privileged.entrypoint
+def read_devices() -> dict[str, Device]:
+    return uplinks.read_devices()
+
+
+@privileged.entrypoint
+def ready_uplink(device: str) -> None:
+    uplinks.ready(device)
+
+
+@privileged.entrypoint
+def bridge_incarnation(bridge: str) -> int:
+    return openflow.incarnation(bridge)
+
+
+@privileged.entrypoint
+def read_local_vlans(physical: str) -> list[int]:
+    return openflow.local_vlans(physical)
+
+
+@privileged.entrypoint
+def replace_flows(bridge: str, uplink_ports: Sequence[int], steering: Steering) -> int:
+    return openflow.replace(bridge, uplink_ports, Steering(*steering))
+
+
+@privileged.entrypoint
+def renew_flows(bridge: str, uplink_ports: Sequence[int], expected: int) -> bool:
+    return openflow.renew(bridge, uplink_ports, expected)

@@ -1,4 +1,4 @@
-"""Runs the netfilter programs in the current namespace."""
+"""Runs nft, iptables and ovs-ofctl in the current namespace."""
 
 import subprocess
 

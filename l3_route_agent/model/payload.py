@@ -23,6 +23,8 @@ from l3_route_agent.model.router import (
 MAX_ROUTES = 50_000
 MAX_FLOATING_IPS = 10_000
 MAX_PORTS = 1_000
+# Ours, not the server's: why a floating IP cannot work on this router.
+OBSTACLE_KEY = "l3_route_agent_obstacle"
 
 _MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}", re.IGNORECASE)
 _RA_MODES = (None, "slaac", "dhcpv6-stateless", "dhcpv6-stateful")
@@ -104,9 +106,11 @@ def _floating_ips(
     parsed = []
     for raw in raws:
         try:
+            if obstacle := _field(_mapping(raw), OBSTACLE_KEY, _optional_text):
+                raise ValueError(obstacle if obstacle.isprintable() else repr(obstacle))
             parsed.append(
                 FloatingIp(
-                    id=_field(_mapping(raw), "id", _text),
+                    id=_field(raw, "id", _text),
                     address=_field(raw, "floating_ip_address", _unicast_v4),
                     fixed_address=_field(raw, "fixed_ip_address", _unicast_v4),
                     fixed_scope=_field(raw, "fixed_ip_address_scope", _optional_text),

@@ -23,7 +23,8 @@ def floating_ip_statuses(
 ) -> dict[str, str]:
     """ACTIVE needs both the gateway and the VM's interface to carry traffic."""
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
-    outside_works = router.gateway and router.gateway.device in working_devices
+    gateway = router.gateway
+    outside_works = gateway and gateway.fixed_ips and gateway.device in working_devices
     devices = ip.PrefixTable(
         (ip.prefix_of(*fixed), port.device)
         for port in router.interfaces

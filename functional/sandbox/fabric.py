@@ -1,0 +1,76 @@
+"""What lies beyond the node's uplink."""
+
+import ipaddress
+import secrets
+import socket
+
+from functional.sandbox import hosts
+from functional.sandbox.processes import run
+from l3_route_agent.dataplane import frames
+
+
+class Fabric:
+    """A switch outside the node. `uplink` is the node's end of the cable: it is down."""
+
+    def __init__(self, ovs):
+        suffix = secrets.token_hex(3)
+        self._ovs = ovs
+        self.uplink, self._switch, self._far_end = (
+            prefix + suffix for prefix in ("nic", "fabric", "far")
+        )
+        run("ip", "link", "add", self.uplink, "type", "veth", "peer", self._far_end)
+        run("sysctl", "-q", f"net.ipv6.conf.{self._far_end}.disable_ipv6=1")
+        run("ip", "link", "set", self._far_end, "up")
+        ovs.add_bridge(self._switch)
+        ovs.vsctl("add-port", self._switch, self._far_end)
+        self._hosts = []
+
+    def host(self, vlan, *addresses, gateways=()):
+        """VLAN 0 is the flat network."""
+        host = hosts.Host(
+            self._ovs, self._switch, tag=vlan, addresses=addresses, gateways=gateways
+        )
+        self._hosts.append(host)
+        return host
+
+    def destroy(self):
+        for host in self._hosts:
+            host.destroy()
+        self._ovs.vsctl("del-br", self._switch)
+        run("ip", "link", "delete", self._far_end)
+
+
+class Peer(hosts.Host):
+    """A machine on a cable of its own, whose end on the node is `port_name`."""
+
+    def __init__(self, *addresses):
+        super().__init__(None, None, name="peer", addresses=addresses)
+
+    def destroy(self):
+        run("ip", "link", "delete", self.port_name)
+        run("ip", "netns", "delete", self.namespace)
+
+    def _plug(self, *_):
+        run("ethtool", "--offload", self.port_name, "tx", "off")
+
+
+def ask(host, *addresses):
+    """Broadcasts one ARP request, or multicasts one solicitation, for each."""
+    mac = bytes.fromhex(host.mac.replace(":", ""))
+    with host.socket(socket.AF_PACKET, socket.SOCK_RAW) as sender:
+        sender.bind((hosts.DEVICE, 0))
+        for target in map(ipaddress.ip_address, addresses):
+            source = ipaddress.ip_address(host.address(target.version))
+            sender.send(frames.probe(mac, source.packed, target.packed, b""))
+
+
+def requests_for(capture, address):
+    """How many requests for that address a Capture has heard."""
+    target = ipaddress.ip_address(address)
+    if target.version == 4:
+        asked = capture.packets(protocol="arp", destination=address)
+        return sum(packet.payload[7] == 1 for packet in asked)
+    return sum(
+        packet.payload[0] == 135 and packet.payload[8:24] == target.packed
+        for packet in capture.packets(protocol="icmpv6")
+    )

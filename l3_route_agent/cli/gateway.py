@@ -1,0 +1,167 @@
+"""The ``gateway`` commands."""
+
+import argparse
+import contextlib
+import fcntl
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from l3_route_agent import options
+from l3_route_agent.cli import base, kernel
+from l3_route_agent.cli.base import CommandError, Table
+from l3_route_agent.dataplane import openflow, uplinks
+from l3_route_agent.model.gateway import GatewayError, Move, Pair, Switch
+from l3_route_agent.plan import flows, gateway
+
+with kernel.without_eventlet():
+    from l3_route_agent.gateway import changeover, host
+    from l3_route_agent.ovs.database import Endpoint
+    from l3_route_agent.ovs.gateway import GatewayBridges
+
+_OVSDB_SECONDS = 15
+_LOCK = "/run/l3-route-agent-gateway.lock"
+
+
+@contextlib.contextmanager
+def _connected(conf: Any) -> Iterator[tuple[GatewayBridges, Switch]]:
+    base.require_root("this reads the host's devices and bridges")
+    bridges = GatewayBridges(Endpoint.of(conf.OVS, _OVSDB_SECONDS))
+    with contextlib.closing(bridges):
+        try:
+            switch = bridges.read()
+        except Exception as error:
+            # ovsdbapp raises a bare Exception when it cannot connect.
+            raise CommandError(
+                f"cannot read OVSDB at {conf.OVS.ovsdb_connection} ({error}); "
+                "check that OVS runs, and [ovs] ovsdb_connection"
+            ) from error
+        yield bridges, switch
+
+
+def _built(switch: Switch) -> list[Pair]:
+    return sorted(bridge.pair for bridge in switch.bridges.values() if bridge.pair)
+
+
+class _Change(base.Command):
+    def plan(self, switch: Switch, devices: gateway.Devices) -> Sequence[Move]:
+        raise NotImplementedError
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser: argparse.ArgumentParser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--dry-run", action="store_true", help="only say what would be done"
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        base.require_root("this changes the host's devices and bridges")
+        with open(_LOCK, "ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with _connected(self.app.configuration) as (bridges, switch):
+                self._change(bridges, switch, parsed_args.dry_run)
+
+    def _change(self, bridges: GatewayBridges, switch: Switch, dry_run: bool) -> None:
+        devices = uplinks.read_devices()
+        # All that can be refused is, before anything changes.
+        planned = [
+            (move, host.read(move.before.holder) if move.moves_host else None)
+            for move in self.plan(switch, devices)
+        ]
+        for move, carried in planned:
+            steps = list(gateway.describe(move, devices))
+            for step in steps or ["nothing to do"]:
+                self.say(f"{move.pair}: {'would ' * bool(dry_run and steps)}{step}")
+            if not dry_run:
+                self.app.stdout.flush()
+                self._make(bridges, move, carried)
+
+    def _make(
+        self, bridges: GatewayBridges, move: Move, carried: host.Host | None
+    ) -> None:
+        def say(text: str) -> None:
+            self.say(f"{move.pair}: {text}")
+
+        changeover.change_over(bridges, move, carried, say)
+        if move.after.wiring.home and not move.before.wiring.home:
+            say("enable l3-route-agent-gateway.service, or a reboot cuts the host off")
+
+
+class Setup(_Change):
+    """Build the bridges of gateway_uplinks, and move uplinks that are in use.
+
+    It rolls back if the host's gateway stops answering, or if it is killed.
+    """
+
+    def plan(self, switch: Switch, devices: gateway.Devices) -> Sequence[Move]:
+        conf = self.app.configuration
+        pairs = options.read_pairs(conf)
+        if not pairs:
+            raise CommandError(
+                "[l3_route_agent] gateway_uplinks is not set; set it, such as to "
+                "br-ex:eth1, or give the agent's files with --config-file"
+            )
+        datapath = conf.OVS.datapath_type
+        return [gateway.plan_setup(pair, switch, devices, datapath) for pair in pairs]
+
+
+class Teardown(_Change):
+    """Remove our bridges, and put the uplinks and the host's addresses back."""
+
+    def plan(self, switch: Switch, devices: gateway.Devices) -> Sequence[Move]:
+        if not _built(switch):
+            self.say("There is no gateway bridge on this node")
+        return [gateway.plan_teardown(pair, switch, devices) for pair in _built(switch)]
+
+
+class Show(base.Lister):
+    """Show each gateway bridge, and what it lacks. Exits with 1 if one lacks any."""
+
+    def table(self, parsed_args: argparse.Namespace) -> Table:
+        rows = survey(self.app.configuration)
+        self.exit_status = int(any(row.reason for row in rows))
+        return [name.replace("_", " ").title() for name in Finding._fields], rows
+
+
+class Finding(NamedTuple):
+    physical_bridge: str
+    uplink: str
+    bridge: str
+    state: str
+    reason: str
+    host_addresses: str
+    steering: bool
+    flows: int
+
+
+def survey(conf: Any) -> list[Finding]:
+    with _connected(conf) as (_, switch):
+        devices = uplinks.read_devices()
+    rows = []
+    for pair in dict.fromkeys((*options.read_pairs(conf), *_built(switch))):
+        lacks = _lacks(pair, switch, devices, conf.OVS.datapath_type)
+        built = pair in _built(switch)
+        local = devices.get(pair.bridge) if built else None
+        rows.append(
+            Finding(
+                *pair,
+                bridge=pair.bridge,
+                state="incomplete" if lacks else "ready",
+                reason=lacks,
+                host_addresses=", ".join(local.addresses) if local else "",
+                steering=built and openflow.count(pair.bridge, flows.GATE_TABLE) > 0,
+                flows=openflow.count(pair.bridge) if built else 0,
+            )
+        )
+    return rows
+
+
+def _lacks(pair: Pair, switch: Switch, devices: gateway.Devices, datapath: str) -> str:
+    try:
+        move = gateway.plan_setup(pair, switch, devices, datapath)
+    except GatewayError as error:
+        return str(error)
+    if steps := list(gateway.describe(move, devices)):
+        return f"`gateway setup` would {'; '.join(steps)}"
+    if pair.uplink in devices and not devices[pair.uplink].up:
+        return f"{pair.uplink} is down; `gateway setup` would raise it"
+    return ""

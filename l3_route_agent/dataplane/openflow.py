@@ -1,0 +1,64 @@
+"""Our flows on a gateway bridge, through ovs-ofctl."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from l3_route_agent.dataplane import programs
+from l3_route_agent.model.gateway import BRIDGE_PREFIX, is_device_name
+from l3_route_agent.plan import flows
+
+_OURS = f"cookie={flows.COOKIE:#x}/-1"
+# OVS gives a new bridge this flow, but does not bring it back once it is deleted.
+_ORDINARY_SWITCH = "priority=0,actions=NORMAL"
+
+
+def replace(bridge: str, uplink_ports: Sequence[int], steering: flows.Steering) -> int:
+    """In one bundle. Returns how many flows are now ours."""
+    wanted = flows.gates(uplink_ports) + flows.tables(steering)
+    lines = [f"delete {_OURS}", *(f"add {f}" for f in (_ORDINARY_SWITCH, *wanted))]
+    _ofctl("--bundle", "add-flows", _our_bridge(bridge), "-", text="\n".join(lines))
+    return len(wanted)
+
+
+def renew(bridge: str, uplink_ports: Sequence[int], expected: int) -> bool:
+    """Keeps the gate open, unless some flow of ours is missing."""
+    if count(bridge) != expected:
+        return False
+    _ofctl("add-flows", bridge, "-", text="\n".join(flows.gates(uplink_ports)))
+    return True
+
+
+def count(bridge: str, table: int | None = None) -> int:
+    match = _OURS if table is None else f"table={table},{_OURS}"
+    reply = _ofctl("dump-aggregate", _our_bridge(bridge), match)
+    return int(reply.rpartition("flow_count=")[2])
+
+
+def incarnation(bridge: str) -> int:
+    """Changes when the bridge, or ovs-vswitchd, starts anew. 0 while there is none."""
+    folder = os.environ.get("OVS_RUNDIR", "/var/run/openvswitch")
+    try:
+        return Path(folder, f"{_our_bridge(bridge)}.mgmt").stat().st_ctime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def local_vlans(physical: str) -> list[int]:
+    """The VLANs of the integration bridge that the L2 agent leads out by this one."""
+    if not is_device_name(physical):
+        raise ValueError(f"{physical!r} is not a bridge's name")
+    listing = _ofctl("--no-stats", "dump-flows", physical)
+    return sorted(set(map(int, re.findall(r"\bdl_vlan=(\d+)", listing))))
+
+
+def _our_bridge(name: str) -> str:
+    if not (is_device_name(name) and name.startswith(BRIDGE_PREFIX)):
+        raise ValueError(f"{name!r} is not a gateway bridge")
+    return name
+
+
+def _ofctl(*arguments: str, text: str = "") -> str:
+    common = ("--protocols=OpenFlow14", "--no-names", "--timeout=20")
+    return programs.run("ovs-ofctl", *common, *arguments, text=text)

@@ -1,0 +1,51 @@
+"""Floating IPs on routed provider networks.
+
+A payload lists only the subnets of the gateway's own segment. A floating IP outside
+them is from another segment, where it cannot work, or from a ``network:routed`` subnet.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from l3_route_agent.model import ip
+from l3_route_agent.model.payload import OBSTACLE_KEY
+from l3_route_agent.model.router import FloatingIp, Router
+
+
+class NetworkSubnet(NamedTuple):
+    prefix: ip.Prefix
+    segment_id: str | None
+
+
+def off_link(router: Router) -> list[FloatingIp]:
+    gateway = router.gateway
+    if not (gateway and gateway.fixed_ips):
+        return []
+    prefixes = (*(each.prefix for each in gateway.subnets), *gateway.other_prefixes)
+    on_link = ip.PrefixTable((prefix, True) for prefix in prefixes)
+    return [each for each in router.floating_ips if not on_link.get(each.address)]
+
+
+def obstacles(
+    addresses: Iterable[bytes], subnets: Iterable[NetworkSubnet]
+) -> dict[bytes, str | None]:
+    """For off-link addresses: why each cannot work here, or None."""
+    table = ip.PrefixTable((s.prefix, s) for s in subnets if s.segment_id)
+    return {
+        address: (subnet := table.get(address))
+        and f"its subnet {subnet.prefix} is on segment {subnet.segment_id}, and the "
+        "router's gateway is on another"
+        for address in addresses
+    }
+
+
+def with_obstacles(payload: dict[str, Any], by_id: Mapping[str, str]) -> dict[str, Any]:
+    """In the payload, so that the commands, which read our record of it, agree."""
+    return payload | {
+        "_floatingips": [
+            raw | {OBSTACLE_KEY: by_id[raw["id"]]}
+            if isinstance(raw, dict) and str(raw.get("id")) in by_id
+            else raw
+            for raw in payload["_floatingips"]
+        ]
+    }

@@ -1,0 +1,83 @@
+"""A connection to OVSDB that follows only the columns that its user reads."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from ovs import stream
+from ovsdbapp import exceptions
+from ovsdbapp.backend.ovs_idl import connection, idlutils
+from ovsdbapp.schema.open_vswitch import impl_idl
+
+
+class BridgeError(Exception):
+    pass
+
+
+class Endpoint(NamedTuple):
+    uri: str
+    timeout: int
+    # For ``ssl:``: the files of the key, the certificate and the authority.
+    ssl_files: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, group: Any, timeout: int) -> Self:
+        """From Neutron's [ovs] options."""
+        files = group.ssl_key_file, group.ssl_cert_file, group.ssl_ca_cert_file
+        return cls(group.ovsdb_connection, timeout, files)
+
+
+class Database:
+    """Connects on first use, so that OVSDB being away at start-up is only a retry."""
+
+    def __init__(self, endpoint: Endpoint, columns: Mapping[str, list[str]]) -> None:
+        self._endpoint = endpoint
+        self._columns = columns
+        self._connecting = threading.Lock()
+        self._connected: Any = None
+
+    @property
+    def api(self) -> Any:
+        with self._connecting:
+            if self._connected is None:
+                self._connected = self._connect()
+        return self._connected
+
+    def commit(self, commands: Sequence[Any]) -> None:
+        """Returns once ovs-vswitchd has acted on them."""
+        try:
+            with self.api.transaction(check_error=True, log_errors=False) as batch:
+                batch.extend(commands)
+        except exceptions.TimeoutException:
+            message = f"OVSDB did not answer in {self._endpoint.timeout} s"
+            raise BridgeError(message) from None
+        except (exceptions.OvsdbAppException, RuntimeError) as error:
+            raise BridgeError(str(error)) from error
+
+    def close(self) -> None:
+        if self._connected:
+            self._connected.ovsdb_connection.stop(self._endpoint.timeout)
+
+    def _connect(self) -> Any:
+        uri, timeout, ssl_files = self._endpoint
+        if uri.startswith("ssl:"):
+            key, certificate, authority = ssl_files
+            stream.Stream.ssl_set_private_key_file(key)
+            stream.Stream.ssl_set_certificate_file(certificate)
+            stream.Stream.ssl_set_ca_cert_file(authority)
+        schema = idlutils.get_schema_helper(uri, "Open_vSwitch")
+        for table, columns in self._columns.items():
+            schema.register_columns(table, columns)
+
+        class Api(impl_idl.OvsdbIdl):
+            # ovsdbapp keeps one connection per class, and Neutron has its own.
+            _ovsdb_connection = None
+
+        return Api(connection.Connection(connection.OvsdbIdl(uri, schema), timeout))
+
+
+def refusal(interface: Any) -> str | None:
+    """Why an Interface row has no port in the switch."""
+    if interface.ofport in ([], [-1]):
+        return "".join(interface.error) or "ovs-vswitchd did not answer"
+    return None
