@@ -17,7 +17,7 @@ route add default via 192.0.2.1 dev {0} metric 50
 route add default via 2001:db8:f::1 dev {0}
 route add 172.20.0.0/16 via 192.0.2.1 dev {0} src 192.0.2.6 mtu 1400 table 7
 route add 172.21.0.0/16 via 172.31.0.1 dev {0} onlink proto static
-route add 172.22.0.0/16 nexthop via 192.0.2.1 dev {0} nexthop via 192.0.2.2 dev {0} weight 3
+route add 172.22.0.0/16 nexthop via 192.0.2.1 nexthop via 192.0.2.2 weight 3
 route add 2001:db8:77::/48 nexthop via 2001:db8:f::1 dev {0} nexthop via fe80::2 dev {0}
 """
 
@@ -32,7 +32,7 @@ class ThisHost(hosts.Namespace):
 
 
 def connect():
-    """Returns the host's gateway, whose `port_name` is the NIC. It has no address yet."""
+    """The host's gateway, whose `port_name` is the NIC, with no address yet."""
     gateway = fabric.Peer("192.0.2.1/24", "2001:db8:f::1/64")
     for address in BEYOND.values():
         gateway.add_address(address, "lo")

@@ -120,7 +120,7 @@ class ReadingTest(CommandsTestCase):
         wait_until(lambda: command.table("check") == (0, []), "a new record")
 
     def test_a_deleted_state_folder_costs_no_repair_and_comes_back(self):
-        self.patch(watcher, "_FULL_COMPARISON_SECONDS", (1, 1))
+        self.patch(watcher, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
         self.wait_for_record(lambda record: record["run"] == self.agent.node.state.run)
         STATE.folder.rename(seal.STATE / f"deleted-{self.id}")

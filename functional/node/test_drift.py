@@ -95,9 +95,11 @@ class RepairTest(DriftTest):
         self.wait_for_repair(1)
         self.assertIn("172.18.0.0/16", self.namespace.run("ip", "route"))
 
-    def test_sysctls_are_restored_by_the_full_comparison(self):
-        self.patch(watcher, "_FULL_COMPARISON_SECONDS", (1, 1))
+    def test_sysctls_are_restored_by_a_routine_visit(self):
+        self.patch(watcher, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
+        router = self.agent.router_info[self.router["id"]]
+        wait_until(router.is_at_rest, "the router to be at rest")
         changed = {
             "net/ipv4/conf/all/arp_ignore": 0,
             "net/ipv4/fib_multipath_hash_policy": 0,

@@ -18,6 +18,7 @@ CALLS = {
     entrypoints.observe: ([], [], OPTIONS, True),
     entrypoints.create_namespace: (),
     entrypoints.delete_namespace: (),
+    entrypoints.sysctls_hold: ({},),
     entrypoints.write_sysctls: ({"ipv4/ip_forward": 1},),
     entrypoints.replace_links: ([], [], False),
     entrypoints.configure_links: ([], []),
@@ -31,6 +32,11 @@ CALLS = {
     entrypoints.sweep_connections: (Sweep(), {}),
     entrypoints.read_counters: (False,),
     entrypoints.announce: ([],),
+}
+BRIDGE_CALLS = {
+    entrypoints.bridge_incarnation: (),
+    entrypoints.replace_flows: ([1], ([], [])),
+    entrypoints.renew_flows: ([1], 0),
 }
 
 
@@ -52,8 +58,28 @@ class PrivilegeTest(base.NodeTest):
             entrypoints.changed_namespaces,
             entrypoints.send_probes,
             entrypoints.collect_answers,
+            entrypoints.read_devices,
+            entrypoints.read_local_vlans,
+            entrypoints.ready_uplink,
         }
-        self.assertEqual(exported, CALLS.keys() | without_namespace)
+        self.assertEqual(
+            exported, CALLS.keys() | BRIDGE_CALLS.keys() | without_namespace
+        )
+
+    def test_flows_go_only_to_gateway_bridges_and_take_no_text(self):
+        for call, arguments in BRIDGE_CALLS.items():
+            for name in ("br-int", "tcp:127.0.0.1", "gw-a/../br-int", "--help", None):
+                self.assertRaises(ValueError, call, name, *arguments)
+        for name in ("unix:/x", "--help", "a b"):
+            self.assertRaises(ValueError, entrypoints.read_local_vlans, name)
+        # The host has addresses on it.
+        self.assertRaises(ValueError, entrypoints.ready_uplink, "lo")
+        self.assertRaises(ValueError, entrypoints.ready_uplink, "../all")
+        text = "1,actions=drop"
+        for ports, targets in (([text], []), ([1], [(text, bytes(4), bytes(6))])):
+            self.assertRaises(
+                ValueError, entrypoints.replace_flows, "gw-x", ports, (targets, [])
+            )
 
     def test_foreign_and_malformed_namespaces_are_refused(self):
         router_id = payloads.new_id()

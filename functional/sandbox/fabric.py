@@ -10,7 +10,7 @@ from l3_route_agent.dataplane import frames
 
 
 class Fabric:
-    """A switch outside the node. `uplink` is the node's end of the cable: it is down."""
+    """A switch outside the node. `uplink`, the node's end of the cable, is down."""
 
     def __init__(self, ovs):
         suffix = secrets.token_hex(3)

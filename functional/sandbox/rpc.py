@@ -1,5 +1,6 @@
-"""Ask the Neutron server what it would tell the L3 agent."""
+"""Speak to the Neutron server as its agents do."""
 
+import datetime
 import functools
 
 import oslo_messaging
@@ -26,6 +27,24 @@ class ServerRpc:
     def sync_routers(self, router_ids):
         return self._call(
             _L3_TOPIC, "sync_routers", host=seal.HOSTNAME, router_ids=router_ids
+        )
+
+    def report_agent(self, host, agent_type, **configurations):
+        """Registers an agent that does not run, on a node that is not there."""
+        state = {
+            "host": host,
+            "agent_type": agent_type,
+            "binary": agent_type,
+            "topic": "N/A",
+            "configurations": configurations,
+            "start_flag": True,
+        }
+        now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")
+        self._call(
+            "q-reports-plugin",
+            "report_state",
+            agent_state={"agent_state": state},
+            time=now,
         )
 
     def _call(self, topic, method, timeout=60, **arguments):

@@ -54,6 +54,7 @@ class Reconciler:
         self._loans: dict[bytes, float] = {}
         self._removed_aliases = False
         self._hash_policy: dict[str, int] | None = None
+        self._sysctls: dict[str, int] = {}
         self._sweep = conntrack.Sweep()
         self._unannounced: set[Address] = set()
         self._wired: frozenset[str] | None = None
@@ -77,6 +78,10 @@ class Reconciler:
         self.routing.convert()
         if self._hash_policy:
             self._hash_policy = dict.fromkeys(self._hash_policy, FIVE_TUPLE_HASH)
+
+    def sysctls_hold(self) -> bool:
+        """Whether they are as the last pass left them."""
+        return entrypoints.sysctls_hold(self._namespace, self._sysctls)
 
     def reconcile(self, desired: Desired, confirmed: bool) -> Outcome:
         """Plugs or raises a port only if the server has just ``confirmed`` the router.
@@ -212,6 +217,7 @@ class Reconciler:
         self, desired: Desired, observed: Observed, outcome: Outcome
     ) -> None:
         wanted = desired.sysctls | (self._hash_policy or {})
+        self._sysctls = {n: v for n, v in wanted.items() if n in observed.sysctls}
         if changes := sysctls.plan_sysctls(wanted, observed):
             entrypoints.write_sysctls(self._namespace, changes)
             outcome.written += (f"sysctl net/{name}" for name in changes)

@@ -93,6 +93,10 @@ class ReconciledRouter(legacy_router.LegacyRouter):
             with router_lock(self.router_id):
                 self._upkeep.extensions_done()
 
+    def is_at_rest(self) -> bool:
+        current = self.agent.router_info.get(self.router_id) is self
+        return current and not self._deleted and self._upkeep.is_at_rest()
+
     def maintain(self, urgent: bool) -> None:
         successor = self.agent.router_info.get(self.router_id, self)
         if successor is not self:

@@ -26,6 +26,7 @@ LOG = log.getLogger(__name__)
 _EXTENSION_PATIENCE_SECONDS = 120
 # This many passes in a row that all repair are a fight, or a write that does not hold.
 _REPAIRS_BEFORE_BACKOFF = 5
+_FULL_COMPARISON_SECONDS = 600
 
 
 class Upkeep:
@@ -64,6 +65,7 @@ class Upkeep:
         self._settled = False
         self._resting = False
         self._repairs_in_a_row = 0
+        self._at_rest_until = 0.0
 
     def accept(self, payload: dict[str, Any], desired: Desired) -> None:
         self.desired = desired
@@ -104,6 +106,12 @@ class Upkeep:
             self.run(confirmed=False)
         elif self._settled:
             self._node.readiness.finished(self._router_id)
+
+    def is_at_rest(self) -> bool:
+        """Only reads, so it needs no lock."""
+        self.keep_record()
+        recent = time.monotonic() < self._at_rest_until
+        return self._settled and recent and self.reconciler.sysctls_hold()
 
     def repair(self, urgent: bool) -> None:
         if urgent:
@@ -223,6 +231,15 @@ class Upkeep:
         self._repairs_in_a_row = self._repairs_in_a_row + 1 if repaired else 0
         self._resting = self._repairs_in_a_row >= _REPAIRS_BEFORE_BACKOFF
         self._settled = outcome.translating and not (outcome.lost or outcome.incomplete)
+        # A refusal may lapse, and a group's shares change, with no event.
+        unsteady = (
+            outcome.problems
+            or self._iptables.held
+            or self.reconciler.routing.steering.groups
+        )
+        self._at_rest_until = (
+            0 if unsteady else time.monotonic() + _FULL_COMPARISON_SECONDS
+        )
         # Only an update from the server gives the other extensions a turn.
         needs_server = bool(
             outcome.lost

@@ -24,7 +24,7 @@ LOG = log.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 # For what raises no event, such as most sysctls. Spread, so that routers take turns.
-_FULL_COMPARISON_SECONDS = (45, 55)
+_ROUTINE_SECONDS = (45, 55)
 _WORKERS = 4
 
 
@@ -37,6 +37,9 @@ class Watched(Protocol):
 
     def refetch(self) -> None: ...
 
+    def is_at_rest(self) -> bool:
+        """A quick look, which spares most routine visits a full comparison."""
+
     def maintain(self, urgent: bool) -> None:
         """Compares and repairs. ``urgent`` says that waiting out a backoff is moot."""
 
@@ -48,7 +51,8 @@ class Watcher:
         self._lock = threading.Lock()
         self._routers: dict[str, Watched] = {}
         self._due: dict[str, float] = {}
-        self._urgent: set[str] = set()
+        # Those with a reason for their next visit, and whether it is urgent.
+        self._called_for: dict[str, bool] = {}
         self._busy: set[str] = set()
         self._rows: Mapping[str, BridgePort] = {}
         self._stranded: set[str] = set()
@@ -63,13 +67,13 @@ class Watcher:
     def watch(self, router: Watched) -> None:
         with self._lock:
             self._routers[router.ns_name] = router
-            self._due.setdefault(router.ns_name, _next_full_comparison())
+            self._due.setdefault(router.ns_name, _next_routine_visit())
 
     def forget(self, router: Watched) -> None:
         with self._lock:
             if self._routers.get(router.ns_name) is router:
                 del self._routers[router.ns_name], self._due[router.ns_name]
-                self._urgent.discard(router.ns_name)
+                self._called_for.pop(router.ns_name, None)
 
     def revisit(self, namespace: str, delay: float = 0, urgent: bool = False) -> None:
         with self._lock:
@@ -77,8 +81,9 @@ class Watcher:
                 self._due[namespace] = min(
                     self._due[namespace], time.monotonic() + delay
                 )
-                if urgent:
-                    self._urgent.add(namespace)
+                self._called_for[namespace] = urgent or self._called_for.get(
+                    namespace, False
+                )
 
     def revisit_at_once(self, namespace: str) -> None:
         self.revisit(namespace, urgent=True)
@@ -156,18 +161,19 @@ class Watcher:
         with self._lock:
             for namespace, due in self._due.items():
                 if due <= now and namespace not in self._busy:
-                    self._due[namespace] = _next_full_comparison()
+                    self._due[namespace] = _next_routine_visit()
                     self._busy.add(namespace)
-                    urgent = namespace in self._urgent
-                    self._urgent.discard(namespace)
+                    urgent = self._called_for.pop(namespace, None)
                     self._pool.submit(self._maintain, self._routers[namespace], urgent)
 
-    def _maintain(self, router: Watched, urgent: bool) -> None:
+    def _maintain(self, router: Watched, urgent: bool | None) -> None:
+        """``urgent`` is None on a routine visit."""
         try:
-            router.maintain(urgent)
+            if urgent is not None or not router.is_at_rest():
+                router.maintain(bool(urgent))
         except locks.Busy:
             # An extension may hold the lock through a whole RPC timeout.
-            self.revisit(router.ns_name, urgent=urgent)
+            self.revisit(router.ns_name, urgent=bool(urgent))
         except Exception:
             LOG.exception("Cannot repair %s", router.ns_name)
         finally:
@@ -175,5 +181,5 @@ class Watcher:
                 self._busy.discard(router.ns_name)
 
 
-def _next_full_comparison() -> float:
-    return time.monotonic() + random.uniform(*_FULL_COMPARISON_SECONDS)
+def _next_routine_visit() -> float:
+    return time.monotonic() + random.uniform(*_ROUTINE_SECONDS)

@@ -34,15 +34,17 @@ class Check(base.Lister):
         state = self.state()
         self.warn_if_stale(state)
         chosen = sorted(state.records.ids())
+        only = None
         if parsed_args.router is not None:
             chosen = [base.find_router(parsed_args.router, state)]
+            only = records.desired_of(state.records.read(chosen[0])).router
         elif not chosen and base.hosted_routers():
             raise CommandError(
                 "the agent has recorded none of this node's routers; see `doctor`"
             )
         elif others := set(base.hosted_routers()).difference(chosen):
             self.warn(f"Not ours, and not checked: {', '.join(sorted(others))}")
-        rows = kernel.bridge_rows(self.app.configuration)
+        rows = kernel.bridge_rows(self.app.configuration, only)
         found = []
         for router_id in chosen:
             try:

@@ -10,6 +10,7 @@ from l3_route_agent.dataplane import observer
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired, rule_options
 from l3_route_agent.model.kernel import BridgePort, Observed
+from l3_route_agent.model.router import Router
 
 _OVSDB_SECONDS = 5
 
@@ -37,13 +38,15 @@ def without_eventlet() -> Iterator[None]:
             del modules["eventlet"]
 
 
-def bridge_rows(conf: Any) -> Mapping[str, BridgePort]:
+def bridge_rows(conf: Any, only: Router | None = None) -> Mapping[str, BridgePort]:
     with without_eventlet():
         from l3_route_agent.ovs.database import Endpoint
         from l3_route_agent.ovs.ports import IntegrationBridge
 
     ovs = conf.OVS
-    bridge = IntegrationBridge(ovs.integration_bridge, Endpoint.of(ovs, _OVSDB_SECONDS))
+    bridge = IntegrationBridge(
+        ovs.integration_bridge, Endpoint.of(ovs, _OVSDB_SECONDS), only
+    )
     try:
         return bridge.rows()
     except Exception as error:

@@ -86,9 +86,9 @@ class Trace(base.RouterCommand, base.Lister):
         state, router_id = self.locate(parsed_args.router)
         record = state.records.read(router_id)
         self.warn_if_stale(state, record)
-        trace = tracer_for(record, kernel.bridge_rows(self.app.configuration)).trace(
-            packet
-        )
+        router = records.desired_of(record).router
+        rows = kernel.bridge_rows(self.app.configuration, router)
+        trace = tracer_for(record, rows).trace(packet)
         self.exit_status = (
             self.failure_status if trace.uncertain else int(trace.dropped)
         )

@@ -96,6 +96,15 @@ def delete_namespace(namespace: str) -> None:
 
 
 @privileged.entrypoint
+def sysctls_hold(namespace: str, values: dict[str, int]) -> bool:
+    try:
+        with namespaces.entered(namespace):
+            return sysctls.read(values) == values
+    except namespaces.NamespaceMissing:
+        return False
+
+
+@privileged.entrypoint
 def write_sysctls(namespace: str, values: dict[str, int]) -> None:
     with namespaces.entered(namespace):
         sysctls.write(values)

@@ -4,6 +4,7 @@ Each namespace has two small sockets subscribed to the kernel's events. One that
 is readable, or has overflowed, means "compare this router again".
 """
 
+import collections
 import contextlib
 import errno
 import resource
@@ -29,6 +30,9 @@ _GROUPS = {
 _BUFFER_BYTES = 4096
 # More than the buffer holds: a busy writer cannot keep us draining.
 _MOST_READS = 64
+# Reading legacy tables is the largest cost of an idle node, so only these are read.
+_TABLES_WITH_GATES = (b"nat", b"filter")
+_CALLS_PER_LEGACY_READ = 3
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Monitor:
         self._watches: dict[str, _Watch] = {}
         self._namespace_of: dict[int, str] = {}
         self._calls = 0
+        # Two, because a change within the same clock tick leaves the stamp as it was.
+        self._stamps = collections.deque([-1], maxlen=2)
         # rootwrap leaves us 1,024 descriptors.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -62,10 +68,18 @@ class Monitor:
                 for listener in self._watches[namespace].sockets:
                     _drain(listener)
             self._calls += 1
+            stamp = namespaces.folder_stamp()
+            renamed = set(self._stamps) != {stamp}
+            self._stamps.append(stamp)
             for turn, namespace in enumerate(watched, self._calls):
+                its_turn = turn % _CALLS_PER_LEGACY_READ == 0
                 try:
-                    if not self._still_holds(
-                        namespace, namespace in changed, turn % 2 == 0
+                    if not self._is_watched(namespace, renamed or namespace in changed):
+                        changed.add(namespace)
+                        self._close(namespace)
+                        self._open(namespace)
+                    elif self._legacy_changed(
+                        namespace, namespace in changed, its_turn
                     ):
                         changed.add(namespace)
                 except (namespaces.NamespaceMissing, OSError, ValueError):
@@ -77,27 +91,31 @@ class Monitor:
         with self._lock:
             self._close(namespace)
 
-    def _still_holds(self, namespace: str, had_event: bool, its_turn: bool) -> bool:
+    def _is_watched(self, namespace: str, in_doubt: bool) -> bool:
         watch = self._watches.get(namespace)
-        if watch is None or watch.identity != namespaces.identity(namespace):
-            self._close(namespace)
-            self._open(namespace)
-            return False
+        return watch is not None and (
+            not in_doubt or watch.identity == namespaces.identity(namespace)
+        )
+
+    def _legacy_changed(self, namespace: str, had_event: bool, its_turn: bool) -> bool:
+        watch = self._watches[namespace]
         if had_event:
             # Legacy tables come into being on their first use.
             with namespaces.entered(namespace):
-                tables = gates.LegacyTables()
+                tables = gates.LegacyTables(_TABLES_WITH_GATES)
             watch.legacy.close()
             watch.legacy = tables
         elif not (its_turn and watch.legacy_shape):
-            return True
+            return False
         before, watch.legacy_shape = watch.legacy_shape, watch.legacy.shape()
-        return watch.legacy_shape == before
+        return watch.legacy_shape != before
 
     def _open(self, namespace: str) -> None:
         identity = namespaces.identity(namespace)
         with namespaces.entered(namespace), contextlib.ExitStack() as on_error:
-            legacy = on_error.enter_context(contextlib.closing(gates.LegacyTables()))
+            legacy = on_error.enter_context(
+                contextlib.closing(gates.LegacyTables(_TABLES_WITH_GATES))
+            )
             watch = _Watch(identity, [], legacy, legacy.shape())
             for protocol, groups in _GROUPS.items():
                 kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK

@@ -5,6 +5,7 @@ import hashlib
 import re
 import socket
 import struct
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ class LegacyTables:
     This goes on reading the namespace that it was made in, and keeps it alive.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, only: Container[bytes] | None = None) -> None:
         self._handles: list[tuple[socket.socket, int, list[bytes]]] = []
         for listing, family, level in (
             ("ip_tables_names", socket.AF_INET, socket.IPPROTO_IP),
@@ -77,7 +78,8 @@ class LegacyTables:
         ):
             path = Path("/proc/thread-self/net", listing)
             # Asking about a table that is not listed would create it.
-            if path.exists() and (tables := path.read_bytes().split()):
+            listed = path.read_bytes().split() if path.exists() else []
+            if tables := [name for name in listed if only is None or name in only]:
                 self._handles.append(
                     (socket.socket(family, socket.SOCK_DGRAM), level, tables)
                 )

@@ -42,6 +42,14 @@ def identity(name: str) -> int | None:
         return None
 
 
+def folder_stamp() -> int:
+    """Changes when a namespace gets or loses a name."""
+    try:
+        return _FOLDER.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
 @contextlib.contextmanager
 def opened(name: str) -> Iterator[int]:
     """A descriptor for a router's namespace, and for no other. Call from the host's."""

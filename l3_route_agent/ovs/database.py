@@ -30,7 +30,14 @@ class Endpoint(NamedTuple):
 class Database:
     """Connects on first use, so that OVSDB being away at start-up is only a retry."""
 
-    def __init__(self, endpoint: Endpoint, columns: Mapping[str, list[str]]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        columns: Mapping[str, list[str]],
+        conditions: Mapping[str, list[Any]] | None = None,
+    ) -> None:
+        """A table with ``conditions`` has only the rows that meet one of them."""
+        self._conditions = conditions or {}
         self._endpoint = endpoint
         self._columns = columns
         self._connecting = threading.Lock()
@@ -73,7 +80,10 @@ class Database:
             # ovsdbapp keeps one connection per class, and Neutron has its own.
             _ovsdb_connection = None
 
-        return Api(connection.Connection(connection.OvsdbIdl(uri, schema), timeout))
+        idl = connection.OvsdbIdl(uri, schema)
+        for table, alternatives in self._conditions.items():
+            idl.cond_change(table, alternatives)
+        return Api(connection.Connection(idl, timeout))
 
 
 def refusal(interface: Any) -> str | None:

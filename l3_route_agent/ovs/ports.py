@@ -7,6 +7,7 @@ from neutron_lib.plugins.ml2 import ovs_constants
 
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import BridgePort
+from l3_route_agent.model.router import Router
 from l3_route_agent.ovs.database import BridgeError, Database, Endpoint, refusal
 
 # Finds a router's ports again when their devices are gone.
@@ -24,10 +25,23 @@ _COLUMNS = {
 }
 
 
+def _rows_of(router: Router) -> list[Any]:
+    labelled = ["external_ids", "includes", ["map", [[ROUTER_KEY, router.id]]]]
+    devices = [port.device for port in router.ports]
+    named = (*devices, *map(names.veth_peer, devices))
+    return [labelled, *(["name", "==", name] for name in named)]
+
+
 class IntegrationBridge:
-    def __init__(self, name: str, endpoint: Endpoint) -> None:
+    def __init__(
+        self, name: str, endpoint: Endpoint, only: Router | None = None
+    ) -> None:
+        """With ``only``, it is for reading that router's ports, and starts faster."""
         self._name = name
         self._database = Database(endpoint, _COLUMNS)
+        if only:
+            columns = _COLUMNS | {"Port": ["name", "interfaces", "tag"]}
+            self._database = Database(endpoint, columns, {"Interface": _rows_of(only)})
         self._rows: tuple[int, Mapping[str, BridgePort]] | None = None
 
     def rows(self) -> Mapping[str, BridgePort]:
@@ -93,8 +107,8 @@ class IntegrationBridge:
             rows = {}
             for port in bridge.ports:
                 name = port.name
-                if name.startswith(_PREFIXES):
-                    interface = port.interfaces[0]
+                if name.startswith(_PREFIXES) and (members := port.interfaces):
+                    interface = members[0]
                     labels = interface.external_ids
                     rows[name] = BridgePort(
                         name=name,
