@@ -37,12 +37,13 @@ def updates(options):
 
 def print_figures(figures):
     for name, value in figures.items():
-        print(f"{name:<50}{value:>8.2f}")
+        print(f"{name:<58}{value:>8.2f}")
 
 
 def watching(options):
-    progress(f"Building {options.routers} routers, and leaving them idle")
-    print_figures(measure("watching", options.routers, options.iptables))
+    count = options.routers or 250
+    progress(f"Building {count} routers, and leaving them idle")
+    print_figures(measure("watching", count, options.iptables))
 
 
 def failover(_options):
@@ -50,12 +51,20 @@ def failover(_options):
     print_figures(measure("failover"))
 
 
+def gateway(options):
+    count = options.routers or 200
+    progress(f"Moving an uplink, then sending ARP requests toward {count} routers")
+    print_figures(measure("gateway", count))
+
+
 def main():
-    suites = {"updates": updates, "watching": watching, "failover": failover}
+    suites = {each.__name__: each for each in (updates, watching, failover, gateway)}
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("suite", nargs="?", choices=suites, default="updates")
     parser.add_argument("--runs", type=int, default=3, help="for updates")
-    parser.add_argument("--routers", type=int, default=250, help="for watching")
+    parser.add_argument(
+        "--routers", type=int, help="for watching (250) and gateway (200)"
+    )
     parser.add_argument(
         "--iptables", choices=("nft", "legacy"), default="nft", help="for watching"
     )

@@ -20,7 +20,7 @@ class GatewayTest(base.NodeTest):
 
     @property
     def gateways(self):
-        return self.agent.l3_ext_manager["l3_route_agent"].obj.gateways
+        return next((each.obj.gateways for each in self.agent.l3_ext_manager), None)
 
     def name_uplink(self, uplink, **options):
         pairs = [f"{physical.BRIDGE}:{uplink}"]

@@ -2,6 +2,7 @@
 
 import socket
 import tempfile
+import uuid
 from pathlib import Path
 
 from functional.sandbox import seal
@@ -58,8 +59,8 @@ class OpenVSwitch:
         return self.vsctl("list-ports", bridge).split()
 
     def _configuration_applied(self):
-        # `init` changes nothing, but returns only once ovs-vswitchd has caught up.
-        self.vsctl("init")
+        # Only a change makes ovs-vsctl wait until ovs-vswitchd has its bridges up.
+        self.vsctl("set", "Open_vSwitch", ".", f"external_ids:run={uuid.uuid4()}")
         return True
 
 

@@ -89,7 +89,7 @@ class Gateways:
         move = gateway.plan_upkeep(pair, self._bridges.read(), devices, self._datapath)
         if steps := list(gateway.describe(move, devices)):
             self._bridges.wire(pair, move.after.wiring)
-            LOG.info("Gateway %s: did %s", pair, "; ".join(steps))
+            LOG.info("Gateway %s, done: %s", pair, "; ".join(steps))
         entrypoints.ready_uplink(pair.uplink)
         self._complete[pair] = move.after.wiring, looks[1]
 
