@@ -1,1 +1,1 @@
-"""Builds the gateway bridges, for the agent and the command."""
+"""Moves uplinks, and the host's addresses with them, for the gateway commands."""
