@@ -6,6 +6,7 @@ import json
 import random
 import statistics
 import sys
+import threading
 import time
 import timeit
 import urllib.request
@@ -16,9 +17,10 @@ from functional.node import agent, base, privileged_calls
 from functional.sandbox import command
 from functional.sandbox.iptables import LegacyBackend
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent import upkeep
 from tests import payloads
 
-# Two rounds of full comparisons.
+# Two routine visits to each router.
 IDLE_SECONDS = 100
 METRICS_PORT = 9999
 EDITS = {
@@ -39,7 +41,14 @@ def idle_router(number):
 
 
 def processor_seconds(processes):
-    return sum(sum(process.cpu_times()[:4]) for process in processes)
+    """Less the threads that poll the in-memory broker, which no real agent has."""
+    pollers = {t.native_id for t in threading.enumerate() if "(_runner)" in t.name}
+    polling = sum(
+        thread.user_time + thread.system_time
+        for thread in psutil.Process().threads()
+        if thread.id in pollers
+    )
+    return sum(sum(process.cpu_times()[:4]) for process in processes) - polling
 
 
 def seconds_to_repair(node, router, edit):
@@ -118,7 +127,13 @@ def main(count, backend):
     # The last announcements and link-local addresses are not idle work.
     time.sleep(10)
 
+    # Their turns would fall in this time, had the routers not all been built at once.
+    due = routers[: round(count * IDLE_SECONDS / upkeep.FULL_COMPARISON_SECONDS)]
     before = processor_seconds(processes)
+    for router in due:
+        running.node.watcher.revisit(
+            base.namespace_of(router).namespace, random.uniform(0, IDLE_SECONDS / 3)
+        )
     time.sleep(IDLE_SECONDS)
     figures = {
         "Idle cost, % of a core": (processor_seconds(processes) - before)

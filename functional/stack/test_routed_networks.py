@@ -5,8 +5,6 @@ This node reaches the near segment only. A real router joins it to the far one.
 
 import json
 
-from openstack import exceptions
-
 from functional.sandbox import command, config, fabric, seal
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.processes import run
@@ -70,7 +68,7 @@ class RoutedNetworkTest(base.StackTestCase):
 
     def test_only_the_gateways_segment_and_routed_subnets_work_here(self):
         beside = self.new_subnet(segment_id=self.near.segment_id)
-        routed = self.new_subnet(service_types=["network:routed"])
+        routed = self.new_subnet(service_types=["network:routed", "network:floatingip"])
         upstream, distant = self.build_the_outside()
         upstream.add_address(nth_cidr(beside, 1))
 
@@ -150,13 +148,11 @@ class RoutedNetworkTest(base.StackTestCase):
         wait_until(lambda: not router_namespace(later.id).exists(), "it to leave")
 
         (here,) = self.api.agents(host=seal.HOSTNAME, agent_type="L3 agent")
-        self.assertRaisesRegex(
-            exceptions.ConflictException,
-            "does not reach the segment",
-            self.api.add_router_to_agent,
-            here,
-            nowhere,
+        reply = self.api.post(
+            f"/agents/{here.id}/l3-routers", json={"router_id": nowhere.id}
         )
+        self.assertEqual(409, reply.status_code)
+        self.assertIn("does not reach the segment", reply.text)
         # A starting agent asks for every router that has no node.
         self.assertNotIn(nowhere.id, self.stack.rpc.router_ids())
         self.settle(near)

@@ -26,7 +26,7 @@ LOG = log.getLogger(__name__)
 _EXTENSION_PATIENCE_SECONDS = 120
 # This many passes in a row that all repair are a fight, or a write that does not hold.
 _REPAIRS_BEFORE_BACKOFF = 5
-_FULL_COMPARISON_SECONDS = 600
+FULL_COMPARISON_SECONDS = 600
 
 
 class Upkeep:
@@ -238,7 +238,7 @@ class Upkeep:
             or self.reconciler.routing.steering.groups
         )
         self._at_rest_until = (
-            0 if unsteady else time.monotonic() + _FULL_COMPARISON_SECONDS
+            0 if unsteady else time.monotonic() + FULL_COMPARISON_SECONDS
         )
         # Only an update from the server gives the other extensions a turn.
         needs_server = bool(
