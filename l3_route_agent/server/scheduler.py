@@ -88,10 +88,10 @@ def _gateway_port(plugin: Any, context: Any, router_id: str) -> dict[str, Any] |
     return ports[0] if ports else None
 
 
-@db_api.CONTEXT_READER
 def _reach(context: Any, port: Mapping[str, Any]) -> Reach | None:
     """None if any node will do."""
-    subnets = subnet.Subnet.get_objects(context, network_id=port["network_id"])
+    with db_api.CONTEXT_READER.using(context):
+        subnets = subnet.Subnet.get_objects(context, network_id=port["network_id"])
     if own := {fixed["subnet_id"] for fixed in port["fixed_ips"]}:
         usable = [each for each in subnets if each.id in own]
     else:
@@ -104,7 +104,9 @@ def _reach(context: Any, port: Mapping[str, Any]) -> Reach | None:
     reach: dict[str, set[str]] = {s.segment_id: set() for s in usable if s.segment_id}
     if not reach:
         return None
-    for each in network.SegmentHostMapping.get_objects(context, segment_id=list(reach)):
+    with db_api.CONTEXT_READER.using(context):
+        mapped = network.SegmentHostMapping.get_objects(context, segment_id=list(reach))
+    for each in mapped:
         reach[each.segment_id].add(each.host)
     return reach
 
