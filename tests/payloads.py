@@ -62,6 +62,22 @@ def route(destination, nexthop):
     return {"destination": destination, "nexthop": nexthop}
 
 
+def resource(destination, nexthop, distance=1, weight=1, **fields):
+    """An entry of `router_routes`."""
+    return {
+        "id": new_id(),
+        "destination": destination,
+        "nexthop": nexthop,
+        "nexthop_port_id": None,
+        "unresolved_reason": None if nexthop else "its port was deleted",
+        "distance": distance,
+        "weight": weight,
+        "revision_number": 0,
+        "status": "PENDING",
+        "status_reason": "no agent has reported on it",
+    } | fields
+
+
 def router(*interfaces, gateway=None, floating_ips=(), routes=(), **fields):
     return {
         "id": new_id(),

@@ -23,10 +23,16 @@ NEXTHOPS = (
     *(f"2001:db8:{network}::{host}" for network in INSIDE for host in (10, 11)),
     *("198.18.0.9", "2001:db8:100::9"),
 )
+PAIRS = [
+    (destination, nexthop)
+    for destination in DESTINATIONS
+    for nexthop in NEXTHOPS
+    if "." in destination or ":" in nexthop
+]
 
 
 class History:
-    def __init__(self, seed):
+    def __init__(self, seed, with_resources=False):
         self.random = random.Random(seed)
         self.router_id = self._new_id()
         self._interfaces = {network: self._interface(network) for network in INSIDE}
@@ -34,6 +40,7 @@ class History:
         self._routes = self._new_routes()
         self._floating = self._new_floating()
         self._snat = True
+        self._resources = [] if with_resources else None
 
     def step(self):
         """Changes a few things, and returns the payload."""
@@ -49,7 +56,10 @@ class History:
             self._floating = self._new_floating()
         if chance() < 0.3:
             self._snat = not self._snat
-        return self._payload()
+        if self._resources is None:
+            return self._payload()
+        self._resources = self._new_resources()
+        return self._payload() | {"router_routes": self._resources}
 
     def _payload(self):
         floating_ips = [
@@ -104,14 +114,36 @@ class History:
         return port
 
     def _new_routes(self, old=()):
-        pairs = [
-            (destination, nexthop)
-            for destination in DESTINATIONS
-            for nexthop in NEXTHOPS
-            if "." in destination or ":" in nexthop
-        ]
         kept = [each for each in old if self.random.random() < 0.6]
-        return list(dict.fromkeys(kept + self._some(pairs, 8)))
+        return list(dict.fromkeys(kept + self._some(PAIRS, 8)))
+
+    def _new_resources(self):
+        """Most are for a prefix that has a route already; some equal that route."""
+        choice, chance = self.random.choice, self.random.random
+
+        def changeable(destination):
+            nexthops = [nexthop for each, nexthop in PAIRS if each == destination]
+            return {
+                "nexthop": None if chance() < 0.2 else choice(nexthops),
+                "distance": choice([1, 1, 2, 200]),
+                "weight": choice([1, 1, 3, 255]),
+            }
+
+        resources = [
+            each | (changeable(each["destination"]) if chance() < 0.3 else {})
+            for each in self._resources
+            if chance() < 0.8
+        ]
+        for _ in range(self.random.randint(0, 6)):
+            taken = [(each["destination"], each["nexthop"]) for each in resources]
+            destination, nexthop = choice([*self._routes, *taken, choice(PAIRS)])
+            fields = changeable(destination)
+            if chance() < 0.3:
+                fields["nexthop"] = nexthop
+            resources.append(
+                payloads.resource(destination, id=self._new_id(), **fields)
+            )
+        return resources
 
     def _new_floating(self):
         addresses = self._some([f"198.18.0.{host}" for host in range(50, 55)], 4)

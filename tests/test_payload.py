@@ -158,7 +158,7 @@ class PayloadTest(testtools.TestCase):
     def test_junk_anywhere_is_refused_or_reported_in_printable_words(self):
         outcomes = set()
         for seed in range(1500):
-            history = History(seed)
+            history = History(seed, with_resources=True)
             payload = history.step()
             container, key = history.random.choice(list(places(payload)))
             container[key] = history.random.choice(JUNK)

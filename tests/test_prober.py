@@ -5,9 +5,10 @@ import types
 import testtools
 
 from l3_route_agent.agent import prober
+from l3_route_agent.model.candidates import in_tiers
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
-from l3_route_agent.plan.groups import choose_legs
+from l3_route_agent.plan.choice import choose_legs
 
 DEVICE, SOURCE, ROUND = "qr-00000000-00", bytes([10, 0, 0, 1]), 0.2
 A, B = LEGS = tuple(Leg(DEVICE, bytes([10, 0, 0, n])) for n in (2, 3))
@@ -18,6 +19,7 @@ class ProberTest(testtools.TestCase):
         super().setUp()
         self.clock, self.sent, self.silent = 0.0, {}, set()
         self.members = list(LEGS)
+        self.candidates = in_tiers((1, leg, 1) for leg in LEGS)
         self.patch(prober, "time", types.SimpleNamespace(monotonic=lambda: self.clock))
         self.patch(prober, "entrypoints", self)
         self.patch(prober, "Timers", lambda _: self)
@@ -51,8 +53,10 @@ class ProberTest(testtools.TestCase):
 
     def steer(self, _changes):
         standing = self.prober.standing("ns")
-        self.members = choose_legs(
-            LEGS, self.members, lambda x: standing.get(x, Health.UNKNOWN)
+        self.members = list(
+            choose_legs(
+                self.candidates, self.members, lambda x: standing.get(x, Health.UNKNOWN)
+            )
         )
 
     def start(self, offset):
@@ -82,6 +86,31 @@ class ProberTest(testtools.TestCase):
                     for _ in range(count):
                         self.run_rounds(1)
                         self.assertEqual(set(LEGS), set(self.members), (offset, rounds))
+
+    def test_a_backup_takes_over_in_two_seconds_and_yields_after_the_hold(self):
+        self.candidates = in_tiers([(1, A, 1), (2, B, 1)])
+        for offset in range(5):
+            self.start(offset)
+            self.assertEqual([A], self.members)
+            for silent, rounds, expected in (
+                ({A.gateway}, 9, B),
+                (set(), 20, B),
+                (set(), 15, A),
+            ):
+                self.silent = silent
+                self.run_rounds(rounds)
+                self.assertEqual([expected], self.members, (offset, rounds))
+
+    def test_an_outage_that_silences_the_backup_too_moves_nothing(self):
+        self.candidates = in_tiers([(1, A, 1), (2, B, 1)])
+        for offset in range(5):
+            for rounds in (3, 5, 8, 12, 23, 40):
+                self.start(offset)
+                for silent, count in (({A.gateway, B.gateway}, rounds), (set(), 40)):
+                    self.silent = silent
+                    for _ in range(count):
+                        self.run_rounds(1)
+                        self.assertEqual([A], self.members, (offset, rounds))
 
     def test_a_starved_node_declares_nothing_dead(self):
         self.start(0)

@@ -9,7 +9,7 @@ from l3_route_agent.agent.reporter import Reporter, RouterStatuses
 class ReporterTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
-        self.reporter = Reporter()
+        self.reporter = Reporter("floating IP", 100)
         self.addCleanup(self.reporter.stop)
         self.sent = queue.Queue()
         self.server_answers = threading.Event()

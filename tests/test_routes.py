@@ -5,7 +5,8 @@ from l3_route_agent.model.desired import desire
 from l3_route_agent.model.kernel import PROTOCOL_KERNEL, Leg, Route
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
-from l3_route_agent.plan.routes import plan_guards, plan_routes, wanted_routes
+from l3_route_agent.plan.guards import closed_routes, plan_guards, presumably_served
+from l3_route_agent.plan.routes import plan_routes, wanted_routes
 from tests import payloads
 from tests.observations import holding
 from tests.random_routers import History
@@ -27,7 +28,8 @@ def chosen(desired, prefix):
 
 
 def plan(desired, observed):
-    return plan_routes(desired, observed, wanted_routes(desired, observed, {}))
+    closed = closed_routes(desired, observed, presumably_served(desired, observed))
+    return plan_routes(desired, observed, wanted_routes(desired, closed, {}))
 
 
 def built(desired):
@@ -80,7 +82,9 @@ class SelectionTest(testtools.TestCase):
 class PlanTest(testtools.TestCase):
     def test_a_route_in_use_is_closed_before_its_port_goes(self):
         for route in ("10.9.0.0/24 10.2.0.9", "0.0.0.0/0 10.2.0.9"):
-            guards = plan_guards(wanting(route, ports=[A]), built(wanting(route)))
+            guards = plan_guards(
+                wanting(route, ports=[A]), built(wanting(route)), set()
+            )
             self.assertEqual(
                 [f"route {route.split()[0]} unreachable"], list(map(str, guards))
             )
@@ -107,7 +111,7 @@ class PlanTest(testtools.TestCase):
 
     def test_any_history_ends_at_the_selection_without_a_gap(self):
         for seed in range(150):
-            history, table = History(seed), {}
+            history, table = History(seed, with_resources=seed % 2), {}
             for _ in range(8):
                 desired = desire(parse_router(history.step()), Settings())
                 wanted = desired.selection.routes

@@ -70,6 +70,7 @@ class Server:
         self.routers = {}
         self.statuses = {}
         self.subnets = []
+        self.route_statuses = {}
         self.fetches = 0
         self.failure = None
 
@@ -108,6 +109,8 @@ class Server:
         for each in payload.get("_floatingips") or ():
             if isinstance(each, dict) and each.get("id") in self.statuses:
                 each["status"] = self.statuses[each["id"]]
+        for each in payload.get("router_routes") or ():
+            each.update(self.route_statuses.get(each["id"], {}))
         return payload
 
 

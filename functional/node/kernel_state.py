@@ -39,9 +39,12 @@ def routes(namespace):
     objects = {each["id"]: each for each in namespace.ip("nexthop")}
 
     def nexthops(match):
-        members = [objects[member["id"]] for member in objects[int(match[1])]["group"]]
+        members = [
+            (objects[member["id"]], member.get("weight", 1))
+            for member in objects[int(match[1])]["group"]
+        ]
         return "group " + ",".join(
-            sorted(f"{m['gateway']}%{m['dev']}" for m in members)
+            sorted(f"{m['gateway']}%{m['dev']}*{weight}" for m, weight in members)
         )
 
     return sorted(

@@ -34,7 +34,7 @@ class HistoryTest(base.NodeTest):
         self.restart()
 
     def check(self, seed):
-        history = History(seed)
+        history = History(seed, with_resources=seed % 4 > 0)
         for _ in range(UPDATES):
             last = history.step()
             self.agent.update(last, wire=False)
@@ -51,7 +51,8 @@ class HistoryTest(base.NodeTest):
         # its port is unreachable, where one that never had a port is absent.
         closed = {_destination(r) for r in updated["routes"] if _is_closed(r)}
         listed = {
-            ipaddress.ip_network(route["destination"]) for route in last["routes"]
+            ipaddress.ip_network(route["destination"])
+            for route in (*last["routes"], *last.get("router_routes", ()))
         }
         self.assertLessEqual(closed, listed, seed)
         for prefix in closed:

@@ -49,13 +49,11 @@ class NexthopCare:
             if (source := _probe_source(ports[leg.device], leg))
         }
         self._unprobeable = set(legs) - sources.keys()
-        selection = desired.selection
         peers: dict[Leg, set[Leg]] = {}
-        for group in {selection.routes[prefix].legs for prefix in selection.ecmp}:
-            for leg in group:
-                peers.setdefault(leg, set()).update(
-                    each for each in group if each != leg
-                )
+        for candidates in set(desired.selection.ecmp.values()):
+            rivals = {each.leg for each in candidates}
+            for leg in rivals:
+                peers.setdefault(leg, set()).update(rivals - {leg})
         self._node.prober.watch(self._namespace, sources, peers, self._health_changed)
         keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
         self._node.resolver.watch(self._router_id, keys, self._on_news)

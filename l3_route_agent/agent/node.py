@@ -10,7 +10,7 @@ from neutron_lib.agent import topics
 from oslo_log import log
 
 from l3_route_agent import options
-from l3_route_agent.agent import server_calls
+from l3_route_agent.agent import route_rpc, server_calls
 from l3_route_agent.agent.announcer import Announcer
 from l3_route_agent.agent.janitor import Janitor
 from l3_route_agent.agent.metrics import Metrics
@@ -23,11 +23,15 @@ from l3_route_agent.agent.resolver import Resolver
 from l3_route_agent.agent.segments import get_subnets
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.agent.watcher import Watcher
+from l3_route_agent.model.resources import Report
 from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
+
+# The server updates them one by one, while other routers' reports wait.
+_FLOATING_IPS_PER_CALL = 100
 
 
 def get_ports(filters: dict[str, Any]) -> list[dict[str, Any]]:
@@ -57,7 +61,10 @@ class Node:
             conf.OVS.integration_bridge, Endpoint.of(conf.OVS, conf.OVS.ovsdb_timeout)
         )
         self.announcer = Announcer()
-        self.reporter = Reporter()
+        self.reporter = Reporter[str]("floating IP", _FLOATING_IPS_PER_CALL)
+        # Threads of their own: neither the disk nor the other reports hold them up.
+        self.route_judge = Timers("Judging routes")
+        self.route_reporter = Reporter[Report]("route", route_rpc.MOST_PER_CALL)
         self.recorder = Timers("Recording routers")
         self.watcher = Watcher(self.bridge, self.state)
         ours = conf[options.GROUP]
@@ -100,6 +107,8 @@ class Node:
             self.recovery,
             self.announcer,
             self.reporter,
+            self.route_judge,
+            self.route_reporter,
             self.recorder,
         ):
             worker.stop()

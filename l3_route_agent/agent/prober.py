@@ -30,7 +30,7 @@ class _Target(NamedTuple):
     wire: Wire
     leg: Leg
     source: bytes
-    # The legs that share an ECMP route with it.
+    # The legs that share a prefix with it.
     peers: Collection[Leg]
 
 

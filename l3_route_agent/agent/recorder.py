@@ -106,7 +106,7 @@ class Recorder:
         record = _describe(facts, states, behind)
         with self._lock:
             if self._facts is not None:
-                counts = collections.Counter(each.state for each in states)
+                counts = collections.Counter(each.finding.state for each in states)
                 self._node.metrics.summaries[self._router_id] = Summary(
                     facts.sync, counts
                 )
@@ -160,12 +160,15 @@ def _describe(
         "problems": facts.problems,
         "routes": [
             {
+                "id": state.id,
                 "destination": state.destination,
                 "nexthop": state.nexthop,
-                "state": state.state,
-                "reason": state.reason,
-                "share": round(state.share, 3),
-                **(nexthops.get(state.leg, _NO_NEXTHOP)),
+                "distance": state.distance,
+                "weight": state.weight,
+                "state": state.finding.state,
+                "reason": state.finding.reason,
+                "share": round(state.finding.share, 3),
+                **(nexthops.get(state.finding.leg, _NO_NEXTHOP)),
             }
             for state in states
         ],

@@ -1,9 +1,10 @@
-"""Tells the server the status of floating IPs, off the update path."""
+"""Tells the server the status of a router's objects, off the update path."""
 
 import itertools
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from oslo_log import log
 
@@ -12,41 +13,41 @@ from l3_route_agent.model.status import ACTIVE, DOWN, ERROR
 
 LOG = log.getLogger(__name__)
 
-# The server updates them one by one, while other routers' reports wait.
-_MOST_PER_CALL = 100
-
-Send = Callable[[str, dict[str, str]], object]
+T = TypeVar("T")
+Send = Callable[[str, dict[str, T]], object]
 
 
 @dataclass
-class _Report:
-    send: Send
-    statuses: dict[str, str] = field(default_factory=dict)
+class _Report(Generic[T]):
+    send: Send[T]
+    statuses: dict[str, T] = field(default_factory=dict)
     backoff: Backoff = field(default_factory=Backoff)
     outdated: bool = False
     # The router is gone from here: a late DOWN would overwrite its new node's ACTIVE.
     parting: bool = False
 
 
-class Reporter:
+class Reporter(Generic[T]):
     """One thread sends all, so that an old status never overtakes a newer one."""
 
-    def __init__(self) -> None:
-        self._timers = Timers("Reporting floating IP statuses")
+    def __init__(self, subject: str, most_per_call: int) -> None:
+        self._subject = subject
+        self._most_per_call = most_per_call
+        self._timers = Timers(f"Reporting {subject} statuses")
         self._changed = threading.Condition()
-        self._reports: dict[str, _Report] = {}
+        self._reports: dict[str, _Report[T]] = {}
 
     def report(
         self,
-        send: Send,
+        send: Send[T],
         router_id: str,
-        statuses: Mapping[str, str],
+        statuses: Mapping[str, T],
         departed: Collection[str] = (),
         parting: bool = False,
     ) -> None:
         """Departed ones are left out, since another router may have them by now.
 
-        On any report, the server sets DOWN those that have no router.
+        On any report, the server sets DOWN the floating IPs that have no router.
         """
         with self._changed:
             if router_id not in self._reports:
@@ -55,8 +56,8 @@ class Reporter:
             report = self._reports[router_id]
             report.outdated, report.parting = True, parting
             report.statuses.update(statuses)
-            for floating_ip_id in departed:
-                report.statuses.pop(floating_ip_id, None)
+            for object_id in departed:
+                report.statuses.pop(object_id, None)
 
     def wait_until_sent(self, timeout: float) -> bool:
         with self._changed:
@@ -69,12 +70,16 @@ class Reporter:
         with self._changed:
             report = self._reports[router_id]
             report.outdated = False
-            statuses = dict(itertools.islice(report.statuses.items(), _MOST_PER_CALL))
+            unsent = report.statuses.items()
+            statuses = dict(itertools.islice(unsent, self._most_per_call))
         try:
             report.send(router_id, statuses)
         except Exception as error:
             LOG.warning(
-                "Router %s: cannot report floating IP statuses: %r", router_id, error
+                "Router %s: cannot report %s statuses: %r",
+                router_id,
+                self._subject,
+                error,
             )
             with self._changed:
                 self._continue(
@@ -82,8 +87,10 @@ class Reporter:
                 )
             return
         with self._changed:
-            for floating_ip_id, _ in statuses.items() & report.statuses.items():
-                del report.statuses[floating_ip_id]
+            report.backoff.reset()
+            for object_id, sent in statuses.items():
+                if report.statuses.get(object_id) == sent:
+                    del report.statuses[object_id]
             self._continue(router_id, 0 if report.outdated or report.statuses else None)
 
     def _continue(self, router_id: str, delay: float | None) -> None:
@@ -95,9 +102,11 @@ class Reporter:
 
 
 class RouterStatuses:
-    """Works out which of one router's statuses the server does not have yet."""
+    """Works out which of one router's floating IP statuses the server lacks."""
 
-    def __init__(self, reporter: Reporter, send: Send, router_id: str) -> None:
+    def __init__(
+        self, reporter: Reporter[str], send: Send[str], router_id: str
+    ) -> None:
         self._reporter = reporter
         self._send = send
         self._router_id = router_id

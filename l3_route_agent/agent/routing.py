@@ -9,13 +9,14 @@ from l3_route_agent.agent.steering import Steered, Steering
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.nexthops import NO_CARRIER
 from l3_route_agent.model import ip
+from l3_route_agent.model.candidates import Candidates, unweighted, working_first
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import BUCKETS, GroupSetting, Leg, Observed, Route
-from l3_route_agent.model.route_states import Installed, Use
+from l3_route_agent.model.route_states import Installed, Use, fair_shares
 from l3_route_agent.model.router import Problem
 from l3_route_agent.model.routes import Selection
-from l3_route_agent.plan import groups, routes
+from l3_route_agent.plan import groups, guards, routes
 from l3_route_agent.plan.routes import RouteChange
 
 Refused = list[tuple[RouteChange, str]]
@@ -38,15 +39,18 @@ class Routing:
         # Multipath routes that were live when we began: a group would move their flows.
         self._classic: set[Prefix] | None = None
         self._left_in_kernel: set[Route] = set()
+        self._served: guards.Served | None = None
 
     def convert(self) -> None:
         self._classic = set()
 
     def close_pending(self, desired: Desired, observed: Observed) -> bool:
         """Returns whether it wrote anything."""
-        guards = routes.plan_guards(desired, observed)
-        self._write(guards)
-        return bool(guards)
+        if self._served is None:
+            self._served = guards.presumably_served(desired, observed)
+        changes = guards.plan_guards(desired, observed, self._served)
+        self._write(changes)
+        return bool(changes)
 
     def converge(
         self,
@@ -56,40 +60,51 @@ class Routing:
         outcome: Outcome,
     ) -> None:
         refusals: dict[bytes, str] = {}
+        served = self._served or set()
         while True:
             feasible = desired.hindered(outcome.lost, refusals)
+            self._served = guards.now_served(feasible, served)
+            closed = guards.closed_routes(feasible, observed, served)
             try:
-                self._converge(feasible, observed, outcome)
+                self._converge(feasible, observed, closed, outcome)
                 return
             except _NexthopsRefused as refused:
                 # Each round has fewer nexthops, so this ends.
                 refusals.update(refused.causes)
                 observed = observe_again()
 
-    def _converge(self, desired: Desired, observed: Observed, outcome: Outcome) -> None:
+    def _converge(
+        self,
+        desired: Desired,
+        observed: Observed,
+        closed: Mapping[Prefix, Route],
+        outcome: Outcome,
+    ) -> None:
         selection, settings = desired.selection, desired.settings
         live = groups.live_routes(selection.ecmp, observed)
         if self._classic is None:
             self._classic = {p for p, route in live.items() if len(route.legs) > 1}
         if not outcome.lost:
-            self._classic &= selection.ecmp
-        classic = self._classic if settings.use_groups else selection.ecmp
+            self._classic.intersection_update(selection.ecmp)
 
-        ecmp = {p: selection.routes[p].legs for p in selection.ecmp - classic}
+        working = outcome.wired - outcome.lost
+        ordered = {c: working_first(c, working) for c in set(selection.ecmp.values())}
+        classic: dict[Prefix, Candidates] = {}
+        ecmp: dict[Prefix, Candidates] = {}
+        for prefix, candidates in selection.ecmp.items():
+            plain = prefix in self._classic or not settings.use_groups
+            (classic if plain else ecmp)[prefix] = ordered[candidates]
         ids = self._make_nexthops(set(ecmp.values()), desired, observed)
-        usable = {
-            legs: tuple(x for x in legs if x in ids) for legs in set(ecmp.values())
-        }
-        ecmp = {prefix: usable[legs] for prefix, legs in ecmp.items() if usable[legs]}
+        ecmp = groups.with_objects(ecmp, ids)
         plan = groups.plan_groups(
             ecmp, live, observed, ids, bool(settings.idle_seconds)
         )
         steered = self._make_groups(plan, observed, ids, settings.idle_seconds)
 
         shapes = groups.shape_routes(
-            selection, plan, classic, live, self._current_health()
+            selection, plan, classic, live, observed, self._current_health()
         )
-        wanted = routes.wanted_routes(desired, observed, shapes)
+        wanted = routes.wanted_routes(desired, closed, shapes)
         changes = routes.plan_routes(desired, observed, wanted)
         # A live group changes after its old prefixes leave, and before new ones come.
         arriving = [
@@ -120,21 +135,22 @@ class Routing:
         outcome.problems += selection.problems
         outcome.problems += (Problem(str(c), f"refused: {why}") for c, why in refused)
         outcome.installed = Installed(
+            router=desired.router,
             selection=selection,
-            uses=self._uses(selection, plan, shapes, observed, ids),
+            uses=self._uses(selection, plan, classic, shapes, observed, ids),
             refused={Prefix(*c.route[:2]): why for c, why in refused if c.install},
-            working_devices=outcome.wired - outcome.lost,
+            working_devices=working,
         )
         settling = [group.settles_at for group in steered.values() if group.settling]
         if settling:
             outcome.revisit_after = min(settling) - time.monotonic()
 
     def _make_nexthops(
-        self, leg_sets: set[groups.Legs], desired: Desired, observed: Observed
+        self, leg_sets: set[Candidates], desired: Desired, observed: Observed
     ) -> dict[Leg, int]:
         """A leg whose port has no carrier gets no id."""
         ids = groups.nexthop_ids(observed)
-        missing = sorted({leg for legs in leg_sets for leg in legs} - ids.keys())
+        missing = sorted({c.leg for each in leg_sets for c in each} - ids.keys())
         if not missing:
             return ids
         on_link = [r for r in desired.selection.routes.values() if r.is_on_link]
@@ -162,13 +178,17 @@ class Routing:
     ) -> dict[int, Steered]:
         steered, settings = {}, []
         health_of = self._current_health()
-        for number, legs in plan.legs_of.items():
+        for number, candidates in plan.candidates_of.items():
             if found := observed.groups.get(number):
-                steered[number] = Steered(legs, found.weights, found.idle_seconds)
+                steered[number] = Steered(candidates, found.weights, found.idle_seconds)
                 continue
             layout = plan.layouts.get(number, ())
             settles_at = time.monotonic() + idle_seconds if layout else 0.0
-            group = Steered(legs, collections.Counter(layout), idle_seconds, settles_at)
+            inherited = layout or [
+                ids[leg] for leg in plan.on_backup.get(number, ()) if leg in ids
+            ]
+            weights = collections.Counter(inherited)
+            group = Steered(candidates, weights, idle_seconds, settles_at)
             group.weights = group.wanted_weights(ids, health_of)
             steered[number] = group
             settings.append(
@@ -204,7 +224,7 @@ class Routing:
             {
                 (ip.version(change.route.network), leg)
                 for change, _ in refused
-                for leg in change.route.legs
+                for leg in unweighted(change.route.legs)
                 if change.install and leg.gateway in selection.legs
             }
         )
@@ -223,6 +243,7 @@ class Routing:
         self,
         selection: Selection,
         plan: groups.GroupPlan,
+        classic: Mapping[Prefix, Candidates],
         shapes: Mapping[Prefix, tuple[Route, ...]],
         observed: Observed,
         ids: dict[Leg, int],
@@ -232,19 +253,19 @@ class Routing:
         for number, group in self.steering.groups.items():
             found = observed.groups.get(number)
             counts = collections.Counter(found.layout if found else ())
-            shares = {
-                leg: counts[ids[leg]] / BUCKETS if found else 1 / len(group.weights)
-                for leg in group.legs
-                if ids[leg] in group.weights
-            }
-            by_group[number] = Use(shares, number, group.settling)
-        uses, known = {}, frozenset(ids)
+            members = group.members(ids)
+            shares = {leg: counts[ids[leg]] / BUCKETS for leg in members}
+            if not any(shares.values()):
+                shares = fair_shares(group.candidates, members)
+            by_group[number] = Use(group.candidates, shares, number, group.settling)
+        uses = {}
         for prefix, (route, *_) in shapes.items():
-            if route.legs:
-                uses[prefix] = Use(dict.fromkeys(route.legs, 1 / len(route.legs)))
+            if prefix in classic:
+                shares = fair_shares(classic[prefix], unweighted(route.legs))
+                uses[prefix] = Use(classic[prefix], shares)
                 continue
-            use = by_group.get(plan.group_of.get(prefix, 0), Use({}))
-            if absent := frozenset(selection.routes[prefix].legs) - known:
-                use = use._replace(without_carrier=absent)
+            use = by_group.get(plan.group_of.get(prefix, 0), Use((), {}))
+            if absent := [c.leg for c in selection.ecmp[prefix] if c.leg not in ids]:
+                use = use._replace(without_carrier=frozenset(absent))
             uses[prefix] = use
         return uses

@@ -10,13 +10,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from l3_route_agent.dataplane import entrypoints
-from l3_route_agent.model.kernel import GroupSetting, Leg
-from l3_route_agent.plan.groups import HealthOf, Legs, choose_legs
+from l3_route_agent.model.candidates import Candidates
+from l3_route_agent.model.kernel import BUCKETS, GroupSetting, Leg
+from l3_route_agent.plan.choice import choose_legs
+from l3_route_agent.plan.groups import HealthOf
 
 
 @dataclass
 class Steered:
-    legs: Legs
+    candidates: Candidates
     # As the kernel has them: by nexthop id.
     weights: dict[int, int]
     idle_seconds: int
@@ -27,16 +29,25 @@ class Steered:
     def settling(self) -> bool:
         return time.monotonic() < self.settles_at
 
+    def members(self, ids: Mapping[Leg, int]) -> frozenset[Leg]:
+        return frozenset(c.leg for c in self.candidates if ids[c.leg] in self.weights)
+
     def wanted_weights(
         self, ids: Mapping[Leg, int], health_of: HealthOf
     ) -> dict[int, int]:
-        in_use = {leg for leg in self.legs if ids[leg] in self.weights}
-        chosen = [ids[leg] for leg in choose_legs(self.legs, in_use or None, health_of)]
-        # Weights equal to their bucket counts leave the kernel no bucket to move.
-        kept = {i: self.weights[i] for i in chosen if i in self.weights}
-        if kept and self.settling:
-            return kept if len(kept) > 1 else dict.fromkeys(kept, 1)
-        return dict.fromkeys(chosen, 1)
+        chosen = choose_legs(self.candidates, self.members(ids), health_of)
+        wanted = {ids[leg]: weight for leg, weight in chosen.items()}
+        kept = [i for i in wanted if i in self.weights]
+        if not (kept and self.settling):
+            return wanted
+        if len(kept) == 1:
+            return {kept[0]: 1}
+        if sum(self.weights.values()) != BUCKETS:
+            return {i: wanted[i] for i in kept}
+        # Weights that add up to the buckets, and of which none shrinks, leave the
+        # kernel only the buckets of departed members to move.
+        each, odd = divmod(BUCKETS - sum(self.weights[i] for i in kept), len(kept))
+        return {i: self.weights[i] + each + (n < odd) for n, i in enumerate(kept)}
 
 
 class Steering:
@@ -71,12 +82,7 @@ class Steering:
 
     def members(self) -> dict[int, frozenset[Leg]]:
         with self._lock:
-            return {
-                number: frozenset(
-                    x for x in group.legs if self._ids[x] in group.weights
-                )
-                for number, group in self.groups.items()
-            }
+            return {n: group.members(self._ids) for n, group in self.groups.items()}
 
     def steer(self) -> dict[int, str]:
         """Returns the kernel's message for each group that it would not change."""

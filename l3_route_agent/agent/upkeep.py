@@ -1,11 +1,13 @@
 """Runs one router's passes, and decides what follows: reports, retries, the server."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
 
 from oslo_log import log
 
+from l3_route_agent.agent import route_rpc
 from l3_route_agent.agent.iptables import HeldManager
 from l3_route_agent.agent.journal import Journal
 from l3_route_agent.agent.nexthop_care import NexthopCare
@@ -14,10 +16,12 @@ from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.reconciler import Reconciler
 from l3_route_agent.agent.recorder import Recorder, now
 from l3_route_agent.agent.reporter import RouterStatuses
+from l3_route_agent.agent.route_statuses import RouteStatuses
 from l3_route_agent.agent.timers import Backoff
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.status import Sync
 
 LOG = log.getLogger(__name__)
@@ -49,11 +53,19 @@ class Upkeep:
         self._recorder = Recorder(
             node, router_id, lambda: self.reconciler.routing.steering.members()
         )
-        self.nexthops = NexthopCare(node, router_id, self._steer, self._recorder.soon)
+        self.nexthops = NexthopCare(node, router_id, self._steer, self._on_news)
         self.reconciler: Reconciler = Reconciler(
             router_id, node.bridge, self._arm, self.nexthops.current_health
         )
         self.statuses = RouterStatuses(node.reporter, self._report, router_id)
+        self._routes = RouteStatuses(
+            router_id,
+            node.route_judge,
+            node.route_reporter,
+            functools.partial(route_rpc.send_statuses, agent.host),
+            functools.partial(node.prober.health, self._namespace),
+            self.reconciler.routing.steering.members,
+        )
         self._journal = Journal(router_id)
         self._backoff = Backoff()
         self.desired: Desired | None = None
@@ -75,9 +87,10 @@ class Upkeep:
         )
         self.statuses.hear(desired.router.reported_statuses)
         self.reconciler.review_loans(desired.router.port_forwarding_addresses)
+        self._routes.accept(desired)
         self.nexthops.follow(desired)
 
-    def refuse(self, error: Exception) -> None:
+    def refuse(self, error: PayloadError) -> None:
         LOG.error(
             "Router %s: update refused, and its last good state kept: %s",
             self._router_id,
@@ -90,11 +103,13 @@ class Upkeep:
         self._refusal = str(error)
         self._note_failure("payload", f"update refused: {error}")
         self._recorder.note(refused_update=self._refusal)
+        self._routes.refuse(error.resources())
 
     def keep_record(self) -> None:
         self._recorder.soon()
 
     def abandon(self) -> None:
+        self._routes.part()
         self.nexthops.abandon()
         self._recorder.erase()
 
@@ -138,7 +153,8 @@ class Upkeep:
             self._follow_up(self.desired, outcome, confirmed)
         except NamespaceMissing:
             self.namespace_lost = True
-            self._recorder.note(sync=Sync.WAITING)
+            self._recorder.note(sync=Sync.WAITING, installed=None)
+            self._routes.lose_namespace()
             if watching_for_drift:
                 self._journal.lost("its namespace", self._count_repair())
             self.retry(ask_server=not confirmed)
@@ -149,6 +165,7 @@ class Upkeep:
                 "Router %s: a pass failed, and will be retried", self._router_id
             )
             self.statuses.fail()
+            self._routes.fail()
             self._resting = True
             self.retry(ask_server=False)
             return False
@@ -178,6 +195,8 @@ class Upkeep:
         if outcome.reset_devices:
             # Whoever unplugged the ports may still be reporting DOWN.
             self.statuses.distrust()
+            self._routes.distrust()
+        self._routes.conclude(outcome.installed)
         # A fenced router may be working elsewhere, and is then not ours to speak of.
         if outcome.statuses is not None and (confirmed or not outcome.lost):
             self.statuses.tell(outcome.statuses, even_if_same=outcome.removed_aliases)
@@ -267,6 +286,10 @@ class Upkeep:
             return False
         self._iptables.release()
         return True
+
+    def _on_news(self) -> None:
+        self._recorder.soon()
+        self._routes.soon()
 
     def _steer(self) -> None:
         self.reconciler.routing.steering.steer()

@@ -11,6 +11,7 @@ from l3_route_agent import options
 from l3_route_agent.cli import base
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.model import nat
+from l3_route_agent.model.candidates import route_legs, tiers_of, weights_of
 from l3_route_agent.model.desired import Desired, desire
 from l3_route_agent.model.payload import PayloadError, parse_router
 
@@ -79,6 +80,11 @@ def _objects(desired: Desired) -> Iterator[tuple[str, str]]:
     ):
         kind, _, text = str(each).partition(" ")
         yield kind, text
+    for prefix, candidates in sorted(desired.selection.ecmp.items()):
+        for tier in tiers_of(candidates)[1:]:
+            legs = route_legs(weights_of(tier))
+            backup = desired.selection.routes[prefix]._replace(legs=legs)
+            yield "backup", str(backup).partition(" ")[2]
     for name, elements in desired.elements.items():
         for key in sorted(elements):
             mapped = "" if elements[key] is None else f" : {nat.show(elements[key])}"

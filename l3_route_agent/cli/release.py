@@ -14,13 +14,13 @@ from l3_route_agent.cli.base import (
 from l3_route_agent.dataplane import handback
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
-from l3_route_agent.model import names
+from l3_route_agent.model import names, route_api
 from l3_route_agent.model.desired import desire
-from l3_route_agent.model.ip import Prefix
-from l3_route_agent.model.kernel import Route
 from l3_route_agent.model.payload import parse_router
+from l3_route_agent.model.resources import Resource
 from l3_route_agent.model.router import Settings
-from l3_route_agent.state import State
+from l3_route_agent.model.routes import Selection
+from l3_route_agent.state import RecordError, State
 
 _FAILURES = (
     handback.Refused,
@@ -54,20 +54,39 @@ class Release(base.Command):
         return 0 if all(released) else 1
 
     def _release(self, router_id: str) -> bool:
-        def ask_wanted() -> dict[Prefix, Route]:
+        resources: list[Resource] = []
+
+        def ask_wanted() -> Selection:
             # Imported here: the messaging libraries are slow to load.
             from l3_route_agent.cli.server import fetch_router
 
-            payload = fetch_router(self.app.configuration, router_id)
-            return desire(parse_router(payload), Settings()).selection.routes
+            router = parse_router(fetch_router(self.app.configuration, router_id))
+            resources.extend(router.resources.valid)
+            return desire(router, Settings()).selection
 
         try:
-            namespace = names.namespace(router_id)
-            done = handback.release(namespace, netutils.is_ipv6_enabled(), ask_wanted)
+            done = handback.release(
+                names.namespace(router_id),
+                netutils.is_ipv6_enabled(),
+                ask_wanted,
+                self._had_resources(router_id),
+            )
         except _FAILURES as error:
             self.warn(f"Router {router_id} is not released: {error}")
             return False
         self._state.forget(router_id)
         result = "; ".join(done) or "nothing of ours is left"
         self.say(f"Router {router_id}: {result}")
+        for each in resources:
+            self.warn(
+                f"Router {router_id}: nobody maintains the route {each.id} to "
+                f"{each.destination} now. Move it to the router's routes attribute"
+            )
         return True
+
+    def _had_resources(self, router_id: str) -> bool | None:
+        try:
+            payload = self._state.records.read(router_id)["payload"]
+        except RecordError:
+            return None
+        return bool(payload.get(route_api.PAYLOAD_KEY)) if payload else None

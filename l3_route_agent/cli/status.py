@@ -9,7 +9,7 @@ from cliff import columns, show
 
 from l3_route_agent.cli import base, records
 from l3_route_agent.cli.base import Table
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, route_api
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Port, Router
 from l3_route_agent.model.status import Sync
@@ -61,7 +61,8 @@ class List(base.Lister):
             "Ports": len(payload.get("_interfaces") or ())
             + bool(payload.get("gw_port")),
             "Floating IPs": len(payload.get("_floatingips") or ()),
-            "Routes": len(payload.get("routes") or ()),
+            "Routes": len(payload.get("routes") or ())
+            + len(payload.get(route_api.PAYLOAD_KEY) or ()),
             "Updated": record["updated_at"],
             "Seconds": record["seconds"],
             "Last Error": record["last_error"],
@@ -155,14 +156,25 @@ class Routes(base.RouterCommand, base.Lister):
         state, router_id = self.locate(parsed_args.router)
         record = state.records.read(router_id)
         self.warn_if_stale(state, record)
-        plain = ("destination", "nexthop", "state", "reason", "share", "router_port")
+        plain = (
+            "destination",
+            "nexthop",
+            "distance",
+            "weight",
+            "state",
+            "reason",
+            "share",
+            "router_port",
+        )
         header = [
+            "ID",
             *(key.replace("_", " ").title() for key in plain),
             "Nexthop Port",
             "Behind",
         ]
         return header, [
             [
+                route.get("id"),
                 *map(route.get, plain),
                 records.nexthop_port_id(route),
                 records.behind(route),

@@ -1,6 +1,6 @@
 """Removes what is ours from a namespace that the stock classes have again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from l3_route_agent.dataplane import (
     gates,
@@ -14,8 +14,7 @@ from l3_route_agent.dataplane import (
 )
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model.desired import COMPAT_MODE_SYSCTL
-from l3_route_agent.model.ip import Prefix
-from l3_route_agent.model.kernel import Route
+from l3_route_agent.model.routes import Selection
 from l3_route_agent.plan.handback import plan_handback, special_routes
 
 
@@ -24,18 +23,31 @@ class Refused(Exception):
 
 
 def release(
-    namespace: str, use_ipv6: bool, ask_wanted: Callable[[], Mapping[Prefix, Route]]
+    namespace: str,
+    use_ipv6: bool,
+    ask_wanted: Callable[[], Selection],
+    had_resources: bool | None,
 ) -> list[str]:
-    """Returns what it did. ``ask_wanted`` is called only if the kernel cannot tell."""
-    with namespaces.entered(namespace), Netlink() as rtnl:
+    """Returns what it did. ``ask_wanted`` is called only if the kernel cannot tell.
+
+    ``had_resources`` is None if nobody knows whether the router had route resources.
+    """
+    with (
+        namespaces.entered(namespace),
+        Netlink() as rtnl,
+        Netlink(netlink.NETFILTER) as netfilter,
+    ):
         if any(gates.read(use_ipv6).open):
             raise Refused(
                 "its traffic still goes through our rules. Restart the agent without "
                 "the extension, or with the router excluded, and let it sync first"
             )
         special = special_routes(routing.read_routes(rtnl, links.router_names()))
+        if had_resources is None:
+            had_resources = bool(special or nftables.read_rules(netfilter))
     # Stock may not have reached such a route yet, or it was deleted meanwhile.
-    wanted = ask_wanted() if any(route.legs or route.group for route in special) else {}
+    in_doubt = had_resources or any(route.legs or route.group for route in special)
+    wanted = ask_wanted() if in_doubt else Selection({}, {})
 
     with (
         namespaces.entered(namespace),

@@ -69,7 +69,11 @@ class Route(NamedTuple):
         return bool(self.legs) and not self.legs[0].gateway
 
     def __str__(self) -> str:
-        ways = [ip.show(gateway) if gateway else dev for dev, gateway, _ in self.legs]
+        ways = [
+            (ip.show(gateway) if gateway else device)
+            + f" weight {weight}" * (weight > 1)
+            for device, gateway, weight in self.legs
+        ]
         how = f"via {', '.join(ways)}" if ways else "unreachable"
         if self.group:
             how = f"via group {self.group}"

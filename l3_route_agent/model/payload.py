@@ -5,11 +5,19 @@ malformed refuses the whole payload: leaving a port out would unplug it.
 """
 
 import re
-import reprlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip, names, route_api
+from l3_route_agent.model.fields import (
+    as_mapping,
+    as_optional_text,
+    as_sequence,
+    as_text,
+    field,
+    quote,
+)
+from l3_route_agent.model.resources import Resources, parse_resources
 from l3_route_agent.model.router import (
     ExtraRoute,
     FixedIp,
@@ -31,31 +39,36 @@ _RA_MODES = (None, "slaac", "dhcpv6-stateless", "dhcpv6-stateful")
 # Neutron's placeholder for a subnet that waits for prefix delegation.
 _UNDELEGATED = ip.Prefix(bytes(16), 64)
 
-_ESCAPER = reprlib.Repr()
-_ESCAPER.maxstring = 60
-_quote = _ESCAPER.repr
-
-T = TypeVar("T")
-
 
 class PayloadError(ValueError):
     """The payload cannot be understood, or is past a limit."""
 
+    def __init__(self, cause: str, payload: object = None) -> None:
+        super().__init__(cause)
+        self._payload = payload
+
+    def resources(self) -> Resources:
+        """Its route resources, which still need a status."""
+        payload = self._payload
+        raws = payload.get(route_api.PAYLOAD_KEY) if isinstance(payload, dict) else None
+        return parse_resources(raws if isinstance(raws, list) else ())
+
 
 def parse_router(payload: object) -> Router:
     try:
-        return _router(_mapping(payload))
+        return _router(as_mapping(payload))
     except ValueError as error:
-        raise PayloadError(str(error)) from None
+        raise PayloadError(str(error), payload) from None
 
 
 def _router(raw: Mapping[str, Any]) -> Router:
-    raw_routes = _field(raw, "routes", _sequence)
-    raw_floating_ips = _field(raw, "_floatingips", _sequence)
-    raw_interfaces = _field(raw, "_interfaces", _sequence)
+    raw_routes = field(raw, "routes", as_sequence)
+    raw_resources = field(raw, route_api.PAYLOAD_KEY, as_sequence)
+    raw_floating_ips = field(raw, "_floatingips", as_sequence)
+    raw_interfaces = field(raw, "_interfaces", as_sequence)
     raw_gateway = raw.get("gw_port")
     for count, limit, what in (
-        (len(raw_routes), MAX_ROUTES, "routes"),
+        (len(raw_routes) + len(raw_resources), MAX_ROUTES, "routes"),
         (len(raw_floating_ips), MAX_FLOATING_IPS, "floating IPs"),
         (len(raw_interfaces) + bool(raw_gateway), MAX_PORTS, "ports"),
     ):
@@ -70,13 +83,14 @@ def _router(raw: Mapping[str, Any]) -> Router:
     malformed: list[Problem] = []
     unusable: list[Problem] = []
     return Router(
-        id=_field(raw, "id", _uuid),
+        id=field(raw, "id", _uuid),
         gateway=gateway,
         interfaces=interfaces,
-        snat=_field(raw, "enable_snat", _true_unless_false),
+        snat=field(raw, "enable_snat", _true_unless_false),
         floating_ips=_floating_ips(raw_floating_ips, gateway, unusable),
         routes=_routes(raw_routes, malformed),
-        port_forwarding_addresses=_field(raw, "port_forwardings_fip_set", _host_set),
+        resources=parse_resources(raw_resources),
+        port_forwarding_addresses=field(raw, "port_forwardings_fip_set", _host_set),
         reported_statuses={
             item["id"]: item.get("status")
             for item in raw_floating_ips
@@ -91,10 +105,10 @@ def _routes(raws: Sequence[Any], problems: list[Problem]) -> tuple[ExtraRoute, .
     routes = []
     for raw in raws:
         try:
-            destination = _field(_mapping(raw), "destination", ip.parse_prefix)
-            nexthop = _field(raw, "nexthop", ip.parse_address)
+            destination = field(as_mapping(raw), "destination", ip.parse_prefix)
+            nexthop = field(raw, "nexthop", ip.parse_address)
         except ValueError as error:
-            problems.append(Problem(f"route {_quote(raw)}", str(error)))
+            problems.append(Problem(f"route {quote(raw)}", str(error)))
         else:
             routes.append(ExtraRoute(destination, nexthop))
     return tuple(routes)
@@ -106,14 +120,14 @@ def _floating_ips(
     parsed = []
     for raw in raws:
         try:
-            if obstacle := _field(_mapping(raw), OBSTACLE_KEY, _optional_text):
+            if obstacle := field(as_mapping(raw), OBSTACLE_KEY, as_optional_text):
                 raise ValueError(obstacle if obstacle.isprintable() else repr(obstacle))
             parsed.append(
                 FloatingIp(
-                    id=_field(raw, "id", _text),
-                    address=_field(raw, "floating_ip_address", _unicast_v4),
-                    fixed_address=_field(raw, "fixed_ip_address", _unicast_v4),
-                    fixed_scope=_field(raw, "fixed_ip_address_scope", _optional_text),
+                    id=field(raw, "id", as_text),
+                    address=field(raw, "floating_ip_address", _unicast_v4),
+                    fixed_address=field(raw, "fixed_ip_address", _unicast_v4),
+                    fixed_scope=field(raw, "fixed_ip_address_scope", as_optional_text),
                 )
             )
         except ValueError as error:
@@ -137,101 +151,67 @@ def _floating_ips(
 
 
 def floating_ip_subject(floating_ip_id: object) -> str:
-    return f"floating IP {_quote(floating_ip_id)}"
+    return f"floating IP {quote(floating_ip_id)}"
 
 
 def _port(value: object, device_prefix: str) -> Port:
     label = value.get("id") if isinstance(value, dict) else value
     try:
-        raw = _mapping(value)
-        port_id = _field(raw, "id", _uuid)
+        raw = as_mapping(value)
+        port_id = field(raw, "id", _uuid)
         subnets = _subnets(raw, "subnets")
         fixed_ips = [
-            _fixed_ip(_mapping(item), subnets)
-            for item in _field(raw, "fixed_ips", _sequence)
+            _fixed_ip(as_mapping(item), subnets)
+            for item in field(raw, "fixed_ips", as_sequence)
         ]
         return Port(
             id=port_id,
-            network_id=_field(raw, "network_id", _optional_text),
+            network_id=field(raw, "network_id", as_optional_text),
             subnet_ids=frozenset(
-                _field(_mapping(subnet), "id", _optional_text) or ""
+                field(as_mapping(subnet), "id", as_optional_text) or ""
                 for key in ("subnets", "extra_subnets")
-                for subnet in _field(raw, key, _sequence)
+                for subnet in field(raw, key, as_sequence)
             ),
             device=names.device(device_prefix, port_id),
-            mac=_field(raw, "mac_address", _mac),
-            mtu=_field(raw, "mtu", _mtu),
-            enabled=_field(raw, "admin_state_up", _true_unless_false),
+            mac=field(raw, "mac_address", _mac),
+            mtu=field(raw, "mtu", _mtu),
+            enabled=field(raw, "admin_state_up", _true_unless_false),
             fixed_ips=tuple(f for f in fixed_ips if ip.prefix_of(*f) != _UNDELEGATED),
             subnets=subnets,
             other_prefixes=tuple(s.prefix for s in _subnets(raw, "extra_subnets")),
-            scopes=_field(raw, "address_scopes", _scopes),
+            scopes=field(raw, "address_scopes", _scopes),
         )
     except ValueError as error:
-        raise ValueError(f"port {_quote(label)}: {error}") from None
+        raise ValueError(f"port {quote(label)}: {error}") from None
 
 
 def _fixed_ip(raw: Mapping[str, Any], subnets: Sequence[Subnet]) -> FixedIp:
-    address = _field(raw, "ip_address", ip.parse_address)
+    address = field(raw, "ip_address", ip.parse_address)
     length = raw.get("prefixlen")
     if length is None:
         lengths = (s.prefix.length for s in subnets if ip.contains(s.prefix, address))
         length = next(lengths, len(address) * 8)
     if type(length) is not int or not 0 <= length <= len(address) * 8:
         most = len(address) * 8
-        raise ValueError(f"prefixlen {_quote(length)} is no integer from 0 to {most}")
+        raise ValueError(f"prefixlen {quote(length)} is no integer from 0 to {most}")
     return FixedIp(address, length)
 
 
 def _subnets(port: Mapping[str, Any], key: str) -> tuple[Subnet, ...]:
     subnets = (
         Subnet(
-            prefix=_field(_mapping(raw), "cidr", ip.parse_prefix),
-            gateway=_field(raw, "gateway_ip", _optional_address),
-            ra_mode=_field(raw, "ipv6_ra_mode", _ra_mode),
-            nameservers=_field(raw, "dns_nameservers", _nameservers),
+            prefix=field(as_mapping(raw), "cidr", ip.parse_prefix),
+            gateway=field(raw, "gateway_ip", _optional_address),
+            ra_mode=field(raw, "ipv6_ra_mode", _ra_mode),
+            nameservers=field(raw, "dns_nameservers", _nameservers),
         )
-        for raw in _field(port, key, _sequence)
+        for raw in field(port, key, as_sequence)
     )
     return tuple(subnet for subnet in subnets if subnet.prefix != _UNDELEGATED)
 
 
-def _field(raw: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T:
-    value = raw.get(key)
-    try:
-        return parse(value)
-    except ValueError as error:
-        if value is None:
-            raise ValueError(f"{key} is missing") from None
-        raise ValueError(f"{key} {_quote(value)} {error}") from None
-
-
-def _mapping(value: object) -> Mapping[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"{_quote(value)} is not an object")
-    return value
-
-
-def _sequence(value: object) -> Sequence[Any]:
-    if value is None:
-        return ()
-    if not isinstance(value, list | tuple | set):
-        raise ValueError("is not a list")
-    return tuple(value)
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError("is not text")
-    return value
-
-
-def _optional_text(value: object) -> str | None:
-    return None if value is None else _text(value) or None
-
-
 def _uuid(value: object) -> str:
-    text = _text(value).lower()
+    text = as_text(value).lower()
     if not names.is_uuid(text):
         raise ValueError("is not a UUID")
     return text
@@ -244,7 +224,7 @@ def _true_unless_false(value: object) -> bool:
 
 
 def _mac(value: object) -> bytes:
-    text = _text(value)
+    text = as_text(value)
     if not _MAC.fullmatch(text):
         raise ValueError("is not a MAC address")
     return bytes.fromhex(re.sub("[:-]", "", text))
@@ -268,17 +248,17 @@ def _unicast_v4(value: object) -> bytes:
 
 
 def _host_set(value: object) -> frozenset[bytes]:
-    return frozenset(ip.parse_prefix(item).network for item in _sequence(value))
+    return frozenset(ip.parse_prefix(item).network for item in as_sequence(value))
 
 
 def _nameservers(value: object) -> tuple[bytes, ...]:
     # The API also takes a zone (fe80::1%eth0), which means nothing on the wire.
-    texts = (_text(item).partition("%")[0] for item in _sequence(value))
+    texts = (as_text(item).partition("%")[0] for item in as_sequence(value))
     return tuple(ip.parse_address(text) for text in texts)
 
 
 def _ra_mode(value: object) -> str | None:
-    mode = _optional_text(value)
+    mode = as_optional_text(value)
     if mode not in _RA_MODES:
         raise ValueError("is not a router advertisement mode")
     return mode
@@ -286,7 +266,7 @@ def _ra_mode(value: object) -> str | None:
 
 def _scopes(value: object) -> tuple[tuple[int, str | None], ...]:
     return tuple(
-        (int(version), _optional_text(scope))
-        for version, scope in _mapping(value or {}).items()
+        (int(version), as_optional_text(scope))
+        for version, scope in as_mapping(value or {}).items()
         if version in (4, 6, "4", "6")
     )

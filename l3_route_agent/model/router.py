@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.ip import Prefix
+from l3_route_agent.model.resources import Resources
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,9 @@ class Router:
     interfaces: tuple[Port, ...]
     snat: bool
     floating_ips: tuple[FloatingIp, ...]
+    # The classic attribute's.
     routes: tuple[ExtraRoute, ...]
+    resources: Resources
     port_forwarding_addresses: frozenset[bytes]
     # What the server believes of every floating IP, malformed ones included.
     reported_statuses: dict[str, str | None]
@@ -99,7 +102,12 @@ class Router:
 
     @property
     def problems(self) -> tuple[Problem, ...]:
-        return self.malformed_routes + self.unusable_floating_ips
+        malformed = self.resources.malformed
+        return (
+            *self.malformed_routes,
+            *(Problem(f"route {each.label}", each.cause) for each in malformed),
+            *self.unusable_floating_ips,
+        )
 
     @property
     def ports(self) -> tuple[Port, ...]:

@@ -1,10 +1,18 @@
 """Route selection: from every candidate, the one route per prefix to install."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from l3_route_agent.model import ip
+from l3_route_agent.model.candidates import (
+    Candidates,
+    in_tiers,
+    route_legs,
+    tiers_of,
+    weights_of,
+)
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
     BUCKETS,
@@ -13,6 +21,8 @@ from l3_route_agent.model.kernel import (
     Leg,
     Route,
 )
+from l3_route_agent.model.resources import Resource
+from l3_route_agent.model.route_api import DEFAULT_DISTANCE, DEFAULT_WEIGHT
 from l3_route_agent.model.router import ExtraRoute, Port, Problem, Router, Settings
 
 MAX_LEGS = BUCKETS
@@ -24,6 +34,8 @@ OVERRIDE_METRIC_V6 = 1022
 
 # Nexthop -> the kernel's message
 Refusals = Mapping[bytes, str]
+# A distance, a leg and a weight.
+_Offer = tuple[int, Leg, int]
 
 
 class State(StrEnum):
@@ -35,16 +47,31 @@ class State(StrEnum):
     REFUSED = "refused"
 
 
+class Terms(NamedTuple):
+    distance: int = DEFAULT_DISTANCE
+    weight: int = DEFAULT_WEIGHT
+
+
+CLASSIC_TERMS = Terms()
+
+
 @dataclass(frozen=True)
 class Selection:
     refusals: Refusals
     # The way to each nexthop that is on one of the router's subnets.
     legs: dict[bytes, Leg]
+    # What its owners make of each route that a resource asks for.
+    terms: dict[ExtraRoute, Terms] = field(default_factory=dict)
+    # As they are while every nexthop is healthy.
     routes: dict[Prefix, Route] = field(default_factory=dict)
-    # The prefixes whose route has several legs.
-    ecmp: set[Prefix] = field(default_factory=set)
+    # The prefixes that have several legs, backups included.
+    ecmp: dict[Prefix, Candidates] = field(default_factory=dict)
     # Prefixes whose nexthops are all on no port: unreachable, if they were in use.
+    # Each has the nexthops of its classic routes.
     pending: dict[Prefix, set[bytes]] = field(default_factory=dict)
+    # The ids of resources whose nexthop is on no port, or has no address.
+    waiting: dict[Prefix, list[str]] = field(default_factory=dict)
+    unresolved: list[Resource] = field(default_factory=list)
     # Why each extra route that is no candidate is not.
     verdicts: dict[ExtraRoute, tuple[State, str]] = field(default_factory=dict)
 
@@ -53,6 +80,12 @@ class Selection:
         return [
             Problem(f"route {prefix} via {ip.show(nexthop)}", f"{state}: {reason}")
             for (prefix, nexthop), (state, reason) in self.verdicts.items()
+        ] + [
+            Problem(
+                f"route {each.destination} ({each.id})",
+                f"{State.PENDING}: {each.unresolved_reason}",
+            )
+            for each in self.unresolved
         ]
 
 
@@ -97,41 +130,103 @@ def select_routes(
     meant for an appliance does not leave by the default route.
     """
     direct = _direct_routes(router)
-    selection = Selection(refusals, _find_legs(router, direct))
+    terms = _combine_owners(router)
+    extra = (*router.routes, *terms)
+    selection = Selection(refusals, _find_legs(router, extra, direct), terms)
     routes = selection.routes
     routes.update(
         (prefix, route)
         for prefix, route in (direct | _default_routes(router, settings)).items()
         if route.legs[0].device not in lost_devices
     )
-    for prefix, legs in _candidates(router, direct, selection).items():
+    usable = _usable_legs(router, extra, direct, selection)
+    _note_pending(router, direct, selection)
+    # Thousands of prefixes may have the same legs.
+    ranked: dict[tuple[_Offer, ...], tuple[Candidates, tuple[Leg, ...]]] = {}
+    for prefix, legs in usable.items():
         selection.pending.pop(prefix, None)
-        if len(legs) > 1:
-            legs = sorted(set(legs))
-            for leg in legs[MAX_LEGS:]:
-                verdict = State.REFUSED, f"the prefix has over {MAX_LEGS} nexthops"
-                selection.verdicts[ExtraRoute(prefix, leg.gateway)] = verdict
-            del legs[MAX_LEGS:]
-        if lost_devices:
-            legs = [leg for leg in legs if leg.device not in lost_devices]
-        if len(legs) > 1:
-            selection.ecmp.add(prefix)
+        best = tuple(legs)
+        if len(legs) > 1 or lost_devices:
+            offers = _offers(prefix, legs, lost_devices, selection)
+            if offers not in ranked:
+                ranked[offers] = _rank(offers)
+            candidates, best = ranked[offers]
+            if len(candidates) > 1:
+                selection.ecmp[prefix] = candidates
         metric = extra_metric(prefix, router, settings)
         routes[prefix] = (
-            Route(prefix.network, prefix.length, metric, tuple(legs))
-            if legs
+            Route(prefix.network, prefix.length, metric, best)
+            if best
             else unreachable(prefix, metric)
         )
     return selection
+
+
+def _combine_owners(router: Router) -> dict[ExtraRoute, Terms]:
+    """Of equal routes, the lowest distance counts, and within it the highest weight."""
+    owners: dict[ExtraRoute, list[Terms]] = {}
+    for each in router.resources.valid:
+        if each.nexthop:
+            route = ExtraRoute(each.destination, each.nexthop)
+            owners.setdefault(route, []).append(Terms(each.distance, each.weight))
+    for route in owners.keys() & router.routes if owners else ():
+        owners[route].append(CLASSIC_TERMS)
+    return {
+        route: min(terms, key=lambda each: (each.distance, -each.weight))
+        for route, terms in owners.items()
+    }
+
+
+def _offers(
+    prefix: Prefix, legs: list[Leg], lost_devices: frozenset[str], selection: Selection
+) -> tuple[_Offer, ...]:
+    offers = []
+    for leg in set(legs):
+        terms = selection.terms.get(ExtraRoute(prefix, leg.gateway), CLASSIC_TERMS)
+        offers.append((terms.distance, leg, terms.weight))
+    offers.sort()
+    for _, leg, _ in offers[MAX_LEGS:]:
+        verdict = State.REFUSED, f"the prefix has over {MAX_LEGS} nexthops"
+        selection.verdicts[ExtraRoute(prefix, leg.gateway)] = verdict
+    return tuple(o for o in offers[:MAX_LEGS] if o[1].device not in lost_devices)
+
+
+def _rank(offers: tuple[_Offer, ...]) -> tuple[Candidates, tuple[Leg, ...]]:
+    """Also returns the legs of the best tier."""
+    candidates = in_tiers(offers)
+    return candidates, route_legs(weights_of(tiers_of(candidates)[0] if offers else ()))
+
+
+def _note_pending(
+    router: Router, direct: Mapping[Prefix, Route], selection: Selection
+) -> None:
+    portless = {
+        route
+        for route, (state, _) in selection.verdicts.items()
+        if state is State.PENDING
+    }
+    for prefix, nexthop in portless.intersection(router.routes) if portless else ():
+        selection.pending.setdefault(prefix, set()).add(nexthop)
+    for each in router.resources.valid:
+        prefix = each.destination
+        if each.nexthop is None:
+            selection.unresolved.append(each)
+        elif ExtraRoute(prefix, each.nexthop) not in portless:
+            continue
+        if prefix not in direct:
+            selection.pending.setdefault(prefix, set())
+            selection.waiting.setdefault(prefix, []).append(each.id)
 
 
 def _own_addresses(router: Router) -> set[bytes]:
     return {fixed.address for port in router.ports for fixed in port.fixed_ips}
 
 
-def _find_legs(router: Router, direct: Mapping[Prefix, Route]) -> dict[bytes, Leg]:
+def _find_legs(
+    router: Router, extra: Iterable[ExtraRoute], direct: Mapping[Prefix, Route]
+) -> dict[bytes, Leg]:
     devices = ip.PrefixTable((p, route.legs[0].device) for p, route in direct.items())
-    nexthops = {route.nexthop for route in router.routes} - _own_addresses(router)
+    nexthops = {route.nexthop for route in extra} - _own_addresses(router)
     return {
         nexthop: Leg(device, nexthop)
         for nexthop in nexthops
@@ -139,13 +234,16 @@ def _find_legs(router: Router, direct: Mapping[Prefix, Route]) -> dict[bytes, Le
     }
 
 
-def _candidates(
-    router: Router, direct: Mapping[Prefix, Route], selection: Selection
+def _usable_legs(
+    router: Router,
+    extra: Iterable[ExtraRoute],
+    direct: Mapping[Prefix, Route],
+    selection: Selection,
 ) -> dict[Prefix, list[Leg]]:
     """The usable extra routes. The others get their verdicts."""
     own, legs, refusals = _own_addresses(router), selection.legs, selection.refusals
     usable: dict[Prefix, list[Leg]] = {}
-    for route in router.routes:
+    for route in extra:
         prefix, nexthop = route
         if prefix in direct:
             verdict = (
@@ -158,7 +256,6 @@ def _candidates(
             verdict = State.REFUSED, "Linux routes no IPv6 through an IPv4 nexthop"
         elif nexthop not in legs:
             verdict = State.PENDING, "no port of the router is on the nexthop's subnet"
-            selection.pending.setdefault(prefix, set()).add(nexthop)
         elif nexthop in refusals:
             verdict = State.REFUSED, refusals[nexthop]
         else:

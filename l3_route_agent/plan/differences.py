@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from l3_route_agent.model import ip, nat
+from l3_route_agent.model.candidates import Candidates, weights_of
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
-from l3_route_agent.model.kernel import BridgePort, Observed, Route
+from l3_route_agent.model.kernel import BUCKETS, BridgePort, Group, Leg, Observed, Route
 from l3_route_agent.model.router import Port
-from l3_route_agent.plan import addresses, groups, ports, routes, sysctls
+from l3_route_agent.plan import addresses, groups, guards, ports, routes, sysctls
 
 
 class Difference(NamedTuple):
@@ -115,36 +116,28 @@ def _routes(desired: Desired, observed: Observed) -> Iterator[Difference]:
     live = groups.live_routes(selection.ecmp, observed)
     classic = selection.ecmp
     if desired.settings.use_groups:
-        classic = {prefix for prefix, route in live.items() if route.legs}
-    ecmp = {
-        prefix: selection.routes[prefix].legs for prefix in selection.ecmp - classic
-    }
+        classic = {p: selection.ecmp[p] for p, route in live.items() if route.legs}
+    ecmp = {p: each for p, each in selection.ecmp.items() if p not in classic}
     ids = groups.nexthop_ids(observed)
-    for leg in sorted({leg for legs in ecmp.values() for leg in legs} - ids.keys()):
+    for leg in sorted({c.leg for each in ecmp.values() for c in each} - ids.keys()):
         yield Difference(f"nexthop object for {ip.show(leg.gateway)}", "is missing")
-    usable = {
-        prefix: tuple(x for x in legs if x in ids) for prefix, legs in ecmp.items()
-    }
-    usable = {prefix: legs for prefix, legs in usable.items() if legs}
 
-    # As if all were busy: that equal groups have yet to merge is no difference.
-    busy = {
-        number: group._replace(busy=True) for number, group in observed.groups.items()
-    }
-    plan = groups.plan_groups(usable, live, observed._replace(groups=busy), ids, True)
-    for number, legs in plan.legs_of.items():
-        members = observed.groups[number].weights.keys() if number in busy else set()
-        if not members <= {ids[leg] for leg in legs}:
-            yield Difference(
-                f"nexthop group {number}", "has a member that it should not"
-            )
+    # That equal groups have yet to merge is no difference.
+    usable = groups.with_objects(ecmp, ids)
+    plan = groups.plan_groups(usable, live, observed, ids, True, merge=False)
+    for number, candidates in plan.candidates_of.items():
+        group = observed.groups.get(number)
+        if fault := group and _group_fault(group, candidates, ids):
+            yield Difference(f"nexthop group {number}", fault)
     for number in groups.stale_objects(observed, plan, ids):
         yield Difference(f"nexthop object {number}", "should not be there")
 
     shapes = groups.shape_routes(
-        selection, plan, classic, live, lambda _: Health.UNKNOWN
+        selection, plan, classic, live, observed, lambda _: Health.UNKNOWN
     )
-    wanted = routes.wanted_routes(desired, observed, shapes)
+    served = guards.presumably_served(desired, observed)
+    closed = guards.closed_routes(desired, observed, served)
+    wanted = routes.wanted_routes(desired, closed, shapes)
     in_place: dict[tuple[Any, ...], Route] = {
         r[:3]: r for r in reversed(observed.routes)
     }
@@ -153,3 +146,18 @@ def _routes(desired: Desired, observed: Observed) -> Iterator[Difference]:
         if install and route[:3] in in_place:
             finding = f"is replaced by the {in_place[route[:3]]}"
         yield Difference(str(route), finding)
+
+
+def _group_fault(
+    group: Group, candidates: Candidates, ids: Mapping[Leg, int]
+) -> str | None:
+    members = [each for each in candidates if ids[each.leg] in group.weights]
+    if len(members) < len(group.weights):
+        return "has a member that it should not"
+    if len({each.tier for each in members}) > 1:
+        return "mixes nexthops of different distances"
+    wanted = {ids[leg]: weight for leg, weight in weights_of(members).items()}
+    # A fresh copy's weights are its bucket counts.
+    if group.weights != wanted and sum(group.weights.values()) != BUCKETS:
+        return "has other weights than its routes"
+    return None

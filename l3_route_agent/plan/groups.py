@@ -8,46 +8,29 @@ place, or copied first if other prefixes need it as it is.
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from l3_route_agent.model.candidates import (
+    Candidates,
+    route_legs,
+    unweighted,
+    weights_of,
+)
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
     BUCKETS,
     NEXTHOP_IDS,
+    Group,
     Leg,
     Observed,
     Route,
 )
 from l3_route_agent.model.routes import Selection, unreachable
+from l3_route_agent.plan.choice import choose_legs
 from l3_route_agent.plan.routes import is_ours
 
-Legs = tuple[Leg, ...]
 HealthOf = Callable[[Leg], Health]
-
-
-def choose_legs(
-    legs: Collection[Leg], in_use: Collection[Leg] | None, health_of: HealthOf
-) -> list[Leg]:
-    """``in_use`` is None for a new route. The result is never empty.
-
-    A leg that we know nothing of stays as it is, so that a restart changes nothing.
-    Dead last legs stay too: the default route is no stand-in for a firewall.
-    """
-    health = {leg: health_of(leg) for leg in legs}
-    if in_use is None:
-        in_use = [leg for leg in legs if health[leg] is Health.UNKNOWN]
-    staying = [leg for leg in legs if leg in in_use]
-    alive = [
-        leg
-        for leg in legs
-        if health[leg] in (Health.UP, Health.UNPROBED)
-        or (health[leg] is not Health.DOWN and leg in in_use)
-    ]
-    if any(health[leg] is not Health.DOUBTFUL for leg in alive):
-        return alive
-    # All fall silent together when the fault is on our side; that must move no flow.
-    returning = [leg for leg in legs if health[leg] is Health.RECOVERING]
-    return alive + returning if returning else staying or list(legs)
 
 
 def live_routes(ecmp: Collection[Prefix], observed: Observed) -> dict[Prefix, Route]:
@@ -70,64 +53,109 @@ def free_ids(observed: Observed, also_taken: Collection[int] = ()) -> Iterator[i
     return itertools.filterfalse(taken.__contains__, NEXTHOP_IDS[1:])
 
 
+def with_objects(
+    ecmp: Mapping[Prefix, Candidates], ids: Mapping[Leg, int]
+) -> dict[Prefix, Candidates]:
+    """Without the legs that have no nexthop object, and prefixes left with none."""
+    kept = {
+        candidates: tuple(each for each in candidates if each.leg in ids)
+        for candidates in set(ecmp.values())
+    }
+    return {prefix: left for prefix, every in ecmp.items() if (left := kept[every])}
+
+
 @dataclass
 class GroupPlan:
     group_of: dict[Prefix, int] = field(default_factory=dict)
-    # Every group that is wanted, with all its legs, dead ones included.
-    legs_of: dict[int, Legs] = field(default_factory=dict)
+    # Every group that is wanted, with all its legs: backups and dead ones too.
+    candidates_of: dict[int, Candidates] = field(default_factory=dict)
     # New groups that must begin with these nexthop ids in their buckets.
     layouts: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    # New groups whose prefixes now use these legs, for want of better ones.
+    on_backup: dict[int, frozenset[Leg]] = field(default_factory=dict)
+
+
+class _Cohort(NamedTuple):
+    """Prefixes that come from the same place and want the same."""
+
+    group: int
+    # The one leg of a plain route.
+    single: Leg | None
+    candidates: Candidates
 
 
 def plan_groups(
-    ecmp: Mapping[Prefix, Legs],
+    ecmp: Mapping[Prefix, Candidates],
     live: Mapping[Prefix, Route],
     observed: Observed,
     ids: Mapping[Leg, int],
     protect_flows: bool,
+    merge: bool = True,
 ) -> GroupPlan:
     """``ecmp`` has only legs that are in ``ids``."""
-    cohorts: dict[tuple[int, Leg | None, Legs], list[Prefix]] = {}
-    for prefix, legs in ecmp.items():
+    cohorts: dict[_Cohort, list[Prefix]] = {}
+    for prefix, candidates in ecmp.items():
         route = live.get(prefix)
         group = route.group if route and route.group in observed.groups else 0
         single = route.legs[0] if route and len(route.legs) == 1 else None
-        cohorts.setdefault(
-            (group, single if single in legs else None, legs), []
-        ).append(prefix)
+        if single and all(each.leg != single for each in candidates):
+            single = None
+        cohorts.setdefault(_Cohort(group, single, candidates), []).append(prefix)
 
-    def is_busy(group: int) -> bool:
-        return bool(group) and protect_flows and observed.groups[group].busy
+    def is_pinned(cohort: _Cohort) -> bool:
+        """Its buckets matter. They never do where one leg at a time has them all."""
+        group, single, candidates = cohort
+        if not merge:
+            return bool(group or single)
+        splits_flows = len({each.tier for each in candidates}) < len(candidates)
+        busy = observed.groups[group].busy if group else bool(single)
+        return protect_flows and splits_flows and busy
 
-    def members(group: int) -> set[Leg | None]:
-        weights = observed.groups[group].weights if group else {}
-        return {observed.nexthops.get(member) for member in weights}
+    def members(cohort: _Cohort) -> dict[Leg | None, int]:
+        if not cohort.group:
+            return {cohort.single: 1} if cohort.single else {}
+        weights = observed.groups[cohort.group].weights
+        return {observed.nexthops.get(i): weight for i, weight in weights.items()}
 
-    def rank(cohort: tuple[int, Leg | None, Legs]) -> tuple[object, ...]:
+    def tier_in_use(cohort: _Cohort) -> int | None:
+        in_use = members(cohort)
+        return next((c.tier for c in cohort.candidates if c.leg in in_use), None)
+
+    def rank(cohort: _Cohort) -> tuple[object, ...]:
         """Busy groups are settled first, each on the cohort that changes it least."""
-        group, _, legs = cohort
-        change = len(members(group).symmetric_difference(legs))
-        return not is_busy(group), not group, change, -len(cohorts[cohort]), group, legs
+        group, _, candidates = cohort
+        tier = tier_in_use(cohort)
+        wanted = weights_of(each for each in candidates if each.tier == tier)
+        change = len(members(cohort).items() ^ wanted.items())
+        order = not is_pinned(cohort), tier is None, not group, change
+        return *order, -len(cohorts[cohort]), group, candidates
 
     plan = GroupPlan()
     fresh = free_ids(observed, ids.values())
-    shared: dict[Legs, int] = {}
+    # By tier too: after a restart, only that says which nexthops were dead.
+    shared: dict[Candidates, dict[int, int]] = {}
     for cohort in sorted(cohorts, key=rank):
-        old, single, legs = cohort
-        related = not members(old).isdisjoint(legs)
-        inherits = related and old not in plan.legs_of
-        if related and is_busy(old):
-            group = old if inherits else next(fresh)
-            if not inherits:
-                plan.layouts[group] = observed.groups[old].layout
-        elif single and protect_flows:
-            group = next(fresh)
-            plan.layouts[group] = (ids[single],) * BUCKETS
+        old, single, candidates = cohort
+        tier = tier_in_use(cohort)
+        inherits = bool(old) and tier is not None and old not in plan.candidates_of
+        equals = shared.setdefault(candidates, {})
+        if tier is None:
+            group = next(iter(equals.values()), 0) or next(fresh)
+        elif not is_pinned(cohort):
+            group = equals.get(tier) or (old if inherits else next(fresh))
+        elif inherits:
+            group = old
         else:
-            group = shared.get(legs) or (old if inherits else next(fresh))
-        if group not in plan.layouts:
-            shared.setdefault(legs, group)
-        plan.legs_of[group] = legs
+            group = next(fresh)
+            plan.layouts[group] = (
+                (ids[single],) * BUCKETS if single else observed.groups[old].layout
+            )
+        if group not in plan.candidates_of:
+            if group not in plan.layouts:
+                equals.setdefault(tier or 0, group)
+            if tier and group != old:
+                plan.on_backup[group] = frozenset(filter(None, members(cohort)))
+        plan.candidates_of[group] = candidates
         plan.group_of.update(dict.fromkeys(cohorts[cohort], group))
     return plan
 
@@ -135,8 +163,9 @@ def plan_groups(
 def shape_routes(
     selection: Selection,
     plan: GroupPlan,
-    classic: Collection[Prefix],
+    classic: Mapping[Prefix, Candidates],
     live: Mapping[Prefix, Route],
+    observed: Observed,
     health_of: HealthOf,
 ) -> dict[Prefix, tuple[Route, ...]]:
     """The kernel routes that stand for each prefix with several legs."""
@@ -144,9 +173,9 @@ def shape_routes(
     for prefix in selection.ecmp:
         route = selection.routes[prefix]
         if prefix in classic:
-            in_use = live[prefix].legs if prefix in live else None
-            legs = choose_legs(route.legs, in_use, health_of)
-            shapes[prefix] = (route._replace(legs=tuple(legs)),)
+            in_use = legs_in_use(live.get(prefix), observed.nexthops, observed.groups)
+            chosen = choose_legs(classic[prefix], in_use, health_of)
+            shapes[prefix] = (route._replace(legs=route_legs(chosen)),)
             continue
         # Loss of carrier deletes nexthop objects, and their routes with them.
         shapes[prefix] = (unreachable(prefix, route.metric + 1),)
@@ -155,12 +184,20 @@ def shape_routes(
     return shapes
 
 
+def legs_in_use(
+    route: Route | None, nexthops: Mapping[int, Leg | None], groups: Mapping[int, Group]
+) -> frozenset[Leg]:
+    if route and route.group in groups:
+        return frozenset(filter(None, map(nexthops.get, groups[route.group].weights)))
+    return unweighted(route.legs if route else ())
+
+
 def stale_objects(
     observed: Observed, plan: GroupPlan, ids: Mapping[Leg, int]
 ) -> list[int]:
     """Groups first: deleting a nexthop would rebuild the groups that hold it."""
-    wanted = {ids[leg] for legs in plan.legs_of.values() for leg in legs}
+    wanted = {ids[c.leg] for each in plan.candidates_of.values() for c in each}
     return [
-        *(observed.groups.keys() - plan.legs_of.keys()),
+        *(observed.groups.keys() - plan.candidates_of.keys()),
         *(observed.nexthops.keys() - wanted),
     ]

@@ -3,8 +3,17 @@
 from collections.abc import Mapping
 
 from l3_route_agent.model import ip
+from l3_route_agent.model.candidates import route_legs, unweighted
+from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import UNREACHABLE, Group, Leg, Route
-from l3_route_agent.model.routes import OVERRIDE_METRIC_V6, static_metric
+from l3_route_agent.model.routes import (
+    OVERRIDE_METRIC_V6,
+    Selection,
+    static_metric,
+    unreachable,
+)
+from l3_route_agent.plan.choice import choose_legs
+from l3_route_agent.plan.groups import legs_in_use
 from l3_route_agent.plan.routes import RouteChange, is_ours
 
 
@@ -24,30 +33,57 @@ def special_routes(live: list[Route]) -> list[Route]:
 
 def plan_handback(
     live: list[Route],
-    wanted: Mapping[ip.Prefix, Route],
+    wanted: Selection,
     nexthops: Mapping[int, Leg | None],
     groups: Mapping[int, Group],
 ) -> list[RouteChange]:
-    """A special route that is still wanted is replaced; the others are removed."""
+    """A special route that is still wanted is replaced; the others are removed.
+
+    A prefix whose route resources all wait for a port stays closed.
+    """
     special = special_routes(live)
     ordinary_slots = {
-        route[:3] for route in set(live).difference(special) if is_ours(route)
+        route[:3]: route for route in set(live).difference(special) if is_ours(route)
     }
-    installs, removals = [], []
+    installs, removals = _overwritten_defaults(ordinary_slots, wanted), []
     for route in special:
         prefix = ip.Prefix(route.network, route.length)
+        if prefix in wanted.waiting and prefix in wanted.pending:
+            if route.kind != UNREACHABLE:
+                installs.append(unreachable(prefix, route.metric))
+            continue
         slot = (*prefix, static_metric(prefix))
-        ordinary = wanted.get(prefix)
+        ordinary = wanted.routes.get(prefix)
         if ordinary and is_ours(ordinary) and slot not in ordinary_slots:
-            ordinary_slots.add(slot)
-            members = groups[route.group].weights if route.group in groups else ()
-            # A leg that is out of the group is dead.
-            in_use = tuple(
-                leg for leg in ordinary.legs if leg in map(nexthops.get, members)
-            )
-            ordinary = ordinary._replace(metric=slot[2], legs=in_use or ordinary.legs)
-            installs.append(RouteChange(True, ordinary))
+            if prefix in wanted.ecmp:
+                # A leg that is out of the group is dead, or a backup.
+                in_use = legs_in_use(route, nexthops, groups)
+                kept = choose_legs(
+                    wanted.ecmp[prefix], in_use, lambda _: Health.UNKNOWN
+                )
+                ordinary = ordinary._replace(legs=route_legs(kept))
+            ordinary_slots[slot] = ordinary._replace(metric=slot[2])
+            installs.append(ordinary_slots[slot])
             if route[:3] == slot:
                 continue
-        removals.append(RouteChange(False, route))
-    return installs + removals
+        removals.append(route)
+    return [
+        *(RouteChange(True, route) for route in installs),
+        *(RouteChange(False, route) for route in removals),
+    ]
+
+
+def _overwritten_defaults(
+    ordinary_slots: Mapping[tuple[bytes, int, int], Route], wanted: Selection
+) -> list[Route]:
+    """Stock puts the gateway's default route in the place of a resource's."""
+    restored = []
+    for prefix in (ip.DEFAULT_V4, ip.DEFAULT_V6):
+        found = ordinary_slots.get((*prefix, static_metric(prefix)))
+        owned = wanted.terms.keys() - wanted.verdicts.keys()
+        if found and any(route.destination == prefix for route in owned):
+            route = wanted.routes[prefix]
+            ours = [each.leg for each in wanted.ecmp.get(prefix, ())] or route.legs
+            if unweighted(found.legs).isdisjoint(ours):
+                restored.append(route._replace(metric=found.metric))
+    return restored

@@ -14,7 +14,6 @@ from l3_route_agent.model.kernel import (
     Observed,
     Route,
 )
-from l3_route_agent.model.routes import extra_metric, unreachable
 
 
 class RouteChange(NamedTuple):
@@ -37,17 +36,13 @@ def is_ours(route: Route) -> bool:
     )
 
 
-def plan_guards(desired: Desired, observed: Observed) -> list[RouteChange]:
-    """Closes prefixes that are about to lose their port, before they lose it."""
-    guards = set(_guards(desired, observed).values())
-    return [RouteChange(True, guard) for guard in guards.difference(observed.routes)]
-
-
 def wanted_routes(
-    desired: Desired, observed: Observed, shapes: Mapping[ip.Prefix, tuple[Route, ...]]
+    desired: Desired,
+    closed: Mapping[ip.Prefix, Route],
+    shapes: Mapping[ip.Prefix, tuple[Route, ...]],
 ) -> list[Route]:
     """``shapes`` has what stands in the kernel for prefixes with several legs."""
-    chosen = desired.selection.routes | _guards(desired, observed)
+    chosen = {**desired.selection.routes, **closed}
     plain = [route for prefix, route in chosen.items() if prefix not in shapes]
     return plain + [route for routes in shapes.values() for route in routes]
 
@@ -106,21 +101,3 @@ def _without_kernels_work(
         if route.protocol != PROTOCOL_KERNEL
         or (route.legs[0].device, route.network, route.length) in lost
     ]
-
-
-def _guards(desired: Desired, observed: Observed) -> dict[ip.Prefix, Route]:
-    """An unreachable route for each pending prefix that was in use."""
-    guards = {}
-    pending = desired.selection.pending
-    for route in observed.routes if pending else ():
-        prefix = ip.Prefix(route.network, route.length)
-        nexthops = pending.get(prefix)
-        # With legs, it may be the gateway's default rather than the pending route.
-        if (
-            nexthops
-            and is_ours(route)
-            and (not route.legs or any(leg.gateway in nexthops for leg in route.legs))
-        ):
-            metric = extra_metric(prefix, desired.router, desired.settings)
-            guards[prefix] = unreachable(prefix, metric)
-    return guards

@@ -1,0 +1,110 @@
+"""Which prefixes are closed, so that an appliance's traffic takes no other way."""
+
+from collections.abc import Collection
+from collections.abc import Set as AbstractSet
+
+from l3_route_agent.model import ip, names
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Observed, Route
+from l3_route_agent.model.router import ExtraRoute
+from l3_route_agent.model.routes import (
+    State,
+    default_gateways,
+    extra_metric,
+    unreachable,
+)
+from l3_route_agent.plan.routes import RouteChange, is_ours
+
+# Route resources, by id and destination, that have been usable at some time.
+Served = AbstractSet[tuple[str, ip.Prefix]]
+
+
+def presumably_served(desired: Desired, observed: Observed) -> Served:
+    """With no memory: each waiting resource whose prefix has an extra route."""
+    waiting = desired.selection.waiting
+    return {
+        (route_id, prefix)
+        for route in (observed.routes if waiting else ())
+        if (prefix := ip.Prefix(route.network, route.length)) in waiting
+        and is_ours(route)
+        and not (route.is_on_link or _is_gateways_default(route, desired))
+        for route_id in waiting[prefix]
+    }
+
+
+def now_served(desired: Desired, before: Served) -> Served:
+    verdicts = desired.selection.verdicts
+    return {
+        (each.id, each.destination)
+        for each in desired.router.resources.valid
+        if (each.id, each.destination) in before
+        or (each.nexthop and ExtraRoute(each.destination, each.nexthop) not in verdicts)
+    }
+
+
+def closed_routes(
+    desired: Desired, observed: Observed, served: Served
+) -> dict[ip.Prefix, Route]:
+    """An unreachable route for each prefix that was in use and has no usable route."""
+    selection = desired.selection
+    closed = {
+        prefix
+        for prefix, route_ids in selection.waiting.items()
+        if prefix in selection.pending
+        and any((route_id, prefix) in served for route_id in route_ids)
+    }
+    for route in observed.routes if selection.pending else ():
+        prefix = ip.Prefix(route.network, route.length)
+        nexthops = selection.pending.get(prefix)
+        # With legs, it may be the gateway's default rather than the pending route.
+        if (
+            nexthops
+            and is_ours(route)
+            and (not route.legs or any(leg.gateway in nexthops for leg in route.legs))
+        ):
+            closed.add(prefix)
+    return _closing(closed, desired)
+
+
+def plan_guards(
+    desired: Desired, observed: Observed, served: Served
+) -> list[RouteChange]:
+    """Closes prefixes that are about to lose their port, before they lose it.
+
+    One that has a backup is closed too, until the same pass installs that.
+    """
+    portless = {
+        route
+        for route, (state, _) in desired.selection.verdicts.items()
+        if state is State.PENDING
+    }
+    losing = [
+        prefix
+        for route in (observed.routes if portless else ())
+        if (prefix := ip.Prefix(route.network, route.length))
+        not in desired.selection.pending
+        and route.legs
+        and all((prefix, leg.gateway) in portless for leg in route.legs)
+        and is_ours(route)
+    ]
+    guards = closed_routes(desired, observed, served) | _closing(losing, desired)
+    missing = set(guards.values()).difference(observed.routes if guards else ())
+    return [RouteChange(True, guard) for guard in missing]
+
+
+def _closing(
+    prefixes: Collection[ip.Prefix], desired: Desired
+) -> dict[ip.Prefix, Route]:
+    router, settings = desired.router, desired.settings
+    return {p: unreachable(p, extra_metric(p, router, settings)) for p in prefixes}
+
+
+def _is_gateways_default(route: Route, desired: Desired) -> bool:
+    """The present gateway's, or that of one which has been replaced or cleared."""
+    if route.length or len(route.legs) != 1:
+        return False
+    (leg,), gateway = route.legs, desired.router.gateway
+    if gateway and leg.device == gateway.device:
+        upstreams = default_gateways(gateway, desired.settings).values()
+        return leg.gateway in (*upstreams, *(s.gateway for s in gateway.subnets))
+    return leg.device.startswith(names.GATEWAY_PREFIX)
