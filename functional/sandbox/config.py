@@ -17,6 +17,7 @@ API_URL = f"http://127.0.0.1:{API_PORT}"
 BROKER_PORT = 5672
 TRANSPORT_URL = f"rabbit://guest:guest@127.0.0.1:{BROKER_PORT}/"
 DATABASE_SOCKET = seal.STATE / "mariadb.sock"
+DATABASE_URL = f"mysql+pymysql://root@localhost/neutron?unix_socket={DATABASE_SOCKET}"
 
 INTEGRATION_BRIDGE = "br-int"
 PHYSICAL_BRIDGE = "br-ex"
@@ -26,6 +27,9 @@ COMMON_FILE = ETC / "neutron.conf"
 SERVER_FILE = ETC / "server.ini"
 L2_AGENT_FILE = ETC / "openvswitch_agent.ini"
 L3_AGENT_FILE = ETC / "l3_agent.ini"
+MIDDLEWARE = CHECKOUT / "functional/sandbox/middleware"
+
+ROUTE_PLUGIN = "router_routes"
 
 _MOST_ROUTES = 50_000
 # Neutron's own filter expects one context and one file under /etc.
@@ -85,17 +89,37 @@ def common():
     }
 
 
+def _api_pipeline():
+    """Write Neutron's api-paste.ini, with one more filter, and return its path."""
+    paste = configparser.ConfigParser(interpolation=None, delimiters="=")
+    paste.read(PREFIX / "etc/neutron/api-paste.ini")
+    pipelines = paste["composite:neutronapi_v2_0"]
+    pipelines["noauth"] = pipelines["noauth"].replace(
+        " extensions ", " claimed_identity extensions "
+    )
+    paste["filter:claimed_identity"] = {
+        "paste.filter_factory": "claimed_identity:filter_factory"
+    }
+    path = ETC / "api-paste.ini"
+    write_ini(path, paste)
+    return path
+
+
 def server(service_plugins):
     extension_drivers = ["port_security"]
     if "qos" in service_plugins:
         extension_drivers.append("qos")
     resources = ("network", "subnet", "port", "router", "floatingip", "router_route")
+    quotas = {f"quota_{resource}": _MOST_ROUTES for resource in resources}
+    # Counting costs time, and only the route plugin's tests need it.
+    if ROUTE_PLUGIN not in service_plugins:
+        quotas["quota_driver"] = "neutron.db.quota.driver_null.DbQuotaDriverNull"
     return {
         "DEFAULT": {
             "core_plugin": "ml2",
             "service_plugins": ",".join(service_plugins),
             "auth_strategy": "noauth",
-            "api_paste_config": PREFIX / "etc/neutron/api-paste.ini",
+            "api_paste_config": _api_pipeline(),
             "api_workers": 1,
             "rpc_workers": 1,
             "dhcp_agent_notification": False,
@@ -105,14 +129,8 @@ def server(service_plugins):
             # An agent that a test has stopped must keep its routers and ports.
             "agent_down_time": 3600,
         },
-        "database": {
-            "connection": "mysql+pymysql://root@localhost/neutron"
-            f"?unix_socket={DATABASE_SOCKET}"
-        },
-        "quotas": {
-            "quota_driver": "neutron.db.quota.driver_null.DbQuotaDriverNull",
-            **{f"quota_{resource}": _MOST_ROUTES for resource in resources},
-        },
+        "database": {"connection": DATABASE_URL},
+        "quotas": quotas,
         "ml2": {
             "type_drivers": "vlan,flat,local",
             "mechanism_drivers": "openvswitch",

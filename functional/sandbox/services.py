@@ -46,11 +46,26 @@ def create_database_files():
     run("mariadb-install-db", *_MARIADB_OPTIONS, "--skip-test-db")
 
 
-def create_schema():
-    with pymysql.connect(unix_socket=str(config.DATABASE_SOCKET), user="root") as db:
-        db.cursor().execute("CREATE DATABASE neutron CHARACTER SET utf8")
-    command = _neutron("neutron-db-manage", config.SERVER_FILE)
-    run(*command, "upgrade", "heads", timeout=300)
+def sql(statement, *values, database="neutron"):
+    with pymysql.connect(
+        unix_socket=str(config.DATABASE_SOCKET),
+        user="root",
+        database=database,
+        autocommit=True,
+    ) as connection:
+        cursor = connection.cursor()
+        cursor.execute(statement, values or None)
+        return cursor.fetchall()
+
+
+def manage_database(*arguments, prefix=config.PREFIX):
+    command = _neutron("neutron-db-manage", config.SERVER_FILE, prefix)
+    return run(*command, *arguments, timeout=300)
+
+
+def create_schema(prefix=config.PREFIX):
+    sql("CREATE DATABASE neutron CHARACTER SET utf8", database=None)
+    manage_database("upgrade", "heads", prefix=prefix)
 
 
 def broker():
@@ -94,13 +109,14 @@ def _api_answers():
         connection.close()
 
 
-def api():
+def api(prefix=config.PREFIX):
     return Daemon(
         "neutron-api",
         [
-            config.PREFIX / "bin/uwsgi",
+            prefix / "bin/uwsgi",
             *("--http-socket", f"127.0.0.1:{config.API_PORT}"),
             *("--module", "neutron.wsgi.api:application"),
+            *("--pythonpath", config.MIDDLEWARE),
             *("--set", f"start-time={int(time.time())}"),
             *("--threads", 4),
             # It closes each connection, and clients must not try to reuse one.
@@ -120,8 +136,8 @@ def api():
     )
 
 
-def rpc_server(client):
-    command = _neutron("neutron-rpc-server", config.SERVER_FILE)
+def rpc_server(client, prefix=config.PREFIX):
+    command = _neutron("neutron-rpc-server", config.SERVER_FILE, prefix)
     return Daemon("neutron-rpc-server", command, ready=client.server_answers)
 
 

@@ -25,7 +25,8 @@ class Stack:
     """One per sandbox, and it ends with the sandbox.
 
     `database`, `broker`, `api`, `rpc_server`, `l2_agent` and `l3_agent` are Daemons.
-    `l3_prefix` is the virtual environment that the L3 agent runs from.
+    `l3_prefix` and `server_prefix` are the virtual environments that the L3 agent and
+    the servers run from.
     `progress` is called, from any thread, with a line for each finished step.
     """
 
@@ -35,17 +36,19 @@ class Stack:
         service_plugins=("router",),
         extensions=(EXTENSION,),
         l3_prefix=config.PREFIX,
+        server_prefix=config.PREFIX,
         progress=lambda _line: None,
     ):
         seal.require()
         self._progress = progress
         self._l3_prefix = l3_prefix
+        self._server_prefix = server_prefix
         self.ovs = OpenVSwitch()
         self.rpc = rpc.ServerRpc()
         self.database = services.database()
         self.broker = services.broker()
-        self.api = services.api()
-        self.rpc_server = services.rpc_server(self.rpc)
+        self.api = services.api(server_prefix)
+        self.rpc_server = services.rpc_server(self.rpc, server_prefix)
         self.l2_agent = services.l2_agent()
         self.l3_agent = services.l3_agent(l3_prefix)
 
@@ -93,7 +96,7 @@ class Stack:
         services.create_database_files()
         self.database.start()
         self._progress("MariaDB is up")
-        services.create_schema()
+        services.create_schema(self._server_prefix)
         self._progress("Neutron's schema is in place")
 
     def _start_broker(self):

@@ -1,0 +1,1 @@
+"""The ``openstack router static route`` commands."""

@@ -1,0 +1,176 @@
+"""create, list, show, set and delete. A class's docstring is its help."""
+
+import argparse
+from typing import Any
+
+from openstack import exceptions as sdk_exceptions
+from osc_lib import exceptions
+from osc_lib.command import command
+
+from l3_route_client import display, waiting
+from l3_route_client.api import Route, RouteApi
+
+Parser = argparse.ArgumentParser
+Arguments = argparse.Namespace
+
+_STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", "PENDING", "NEXTHOP_DOWN", "REFUSED")
+_SENT_AS_GIVEN = ("destination", "nexthop", "distance", "weight", "description")
+
+
+class _RouteCommand(command.Command):
+    @property
+    def api(self) -> RouteApi:
+        api: RouteApi = self.app.client_manager.router_routes
+        return api
+
+    def get_parser(self, prog_name: str) -> Parser:
+        parser: Parser = super().get_parser(prog_name)
+        self.add_arguments(parser)
+        return parser
+
+    def add_arguments(self, parser: Parser) -> None:
+        parser.add_argument("route", metavar="<route>", help="The route (ID only)")
+
+    def attributes(self, arguments: Arguments) -> Route:
+        """Those given, by the API's names, and with ids in place of names."""
+        given = {
+            name: value for name, value in vars(arguments).items() if value is not None
+        }
+        values = {name: given[name] for name in _SENT_AS_GIVEN if name in given}
+        if "router" in given:
+            values["router_id"] = self.api.router_id(given["router"])
+        if "nexthop_port" in given:
+            values["nexthop_port_id"] = self.api.port_id(given["nexthop_port"])
+        return values
+
+    def awaited(self, route: Route, arguments: Arguments) -> Route:
+        if not arguments.wait:
+            return route
+        return waiting.until_settled(self.api, route, arguments.wait_timeout)
+
+
+def _add_settings(parser: Parser, needs_nexthop: bool) -> None:
+    nexthop = parser.add_mutually_exclusive_group(required=needs_nexthop)
+    nexthop.add_argument("--nexthop", metavar="<ip-address>", help="A fixed nexthop")
+    nexthop.add_argument(
+        "--nexthop-port",
+        metavar="<port>",
+        help="The port whose address is the nexthop, now and later (name or ID)",
+    )
+    parser.add_argument(
+        "--distance",
+        type=int,
+        metavar="<1-255>",
+        help="Of a prefix's usable routes, the lowest wins (a new route has 1)",
+    )
+    parser.add_argument(
+        "--weight",
+        type=int,
+        metavar="<1-255>",
+        help="Its share among routes of equal distance (a new route has 1)",
+    )
+    parser.add_argument("--description", metavar="<text>", help="A note for people")
+    parser.add_argument(
+        "--wait",
+        action="store_true",
+        help="Wait until the route is ACTIVE, STANDBY or SHADOWED",
+    )
+    parser.add_argument(
+        "--wait-timeout",
+        type=int,
+        default=120,
+        metavar="<seconds>",
+        help="When --wait gives up (default: %(default)s)",
+    )
+
+
+class Create(_RouteCommand, command.ShowOne):
+    """Create a static route on a router"""
+
+    def add_arguments(self, parser: Parser) -> None:
+        parser.add_argument("router", metavar="<router>", help="Name or ID")
+        parser.add_argument(
+            "--destination",
+            required=True,
+            metavar="<prefix>",
+            help="The prefix to route, such as 10.200.0.0/16",
+        )
+        _add_settings(parser, needs_nexthop=True)
+
+    def take_action(self, arguments: Arguments) -> Any:
+        route = self.api.create(self.attributes(arguments))
+        return display.details(self.awaited(route, arguments))
+
+
+class List(_RouteCommand, command.Lister):
+    """List static routes"""
+
+    def add_arguments(self, parser: Parser) -> None:
+        for option, metavar, what in (
+            ("--router", "<router>", "of this router (name or ID)"),
+            ("--destination", "<prefix>", "to exactly this prefix"),
+            ("--nexthop", "<ip-address>", "that now go through this address"),
+            ("--nexthop-port", "<port>", "that follow this port (name or ID)"),
+        ):
+            parser.add_argument(option, metavar=metavar, help=f"Only routes {what}")
+        parser.add_argument(
+            "--status",
+            type=str.upper,
+            choices=_STATUSES,
+            help="Only routes with this status",
+        )
+        parser.add_argument("--long", action="store_true", help="Show more columns")
+
+    def take_action(self, arguments: Arguments) -> Any:
+        filters = self.attributes(arguments)
+        filters["resolved_nexthop"] = filters.pop("nexthop", None)
+        filters["status"] = arguments.status
+        filters["sort_key"] = ["router_id", "destination", "distance"]
+        filters["sort_dir"] = ["asc"] * len(filters["sort_key"])
+        columns = display.LISTED_AT_LENGTH if arguments.long else display.LISTED
+        return list(columns), [
+            [display.cell(route, name) for name in columns.values()]
+            for route in self.api.search(filters)
+        ]
+
+
+class Show(_RouteCommand, command.ShowOne):
+    """Show a static route"""
+
+    def take_action(self, arguments: Arguments) -> Any:
+        return display.details(self.api.show(arguments.route))
+
+
+class Set(_RouteCommand):
+    """Change a static route"""
+
+    def add_arguments(self, parser: Parser) -> None:
+        super().add_arguments(parser)
+        _add_settings(parser, needs_nexthop=False)
+
+    def take_action(self, arguments: Arguments) -> None:
+        if changes := self.attributes(arguments):
+            route = self.api.update(arguments.route, changes)
+        else:
+            route = self.api.show(arguments.route)
+        self.awaited(route, arguments)
+
+
+class Delete(_RouteCommand):
+    """Delete static routes"""
+
+    def add_arguments(self, parser: Parser) -> None:
+        parser.add_argument("routes", metavar="<route>", nargs="+", help="ID only")
+
+    def take_action(self, arguments: Arguments) -> None:
+        failures = 0
+        for route_id in arguments.routes:
+            try:
+                self.api.delete(route_id)
+            except (sdk_exceptions.HttpException, exceptions.CommandError) as error:
+                self.log.error("Could not delete %r: %s", route_id, error)
+                failures += 1
+        if failures:
+            raise exceptions.CommandError(
+                f"{failures} of {len(arguments.routes)} routes were not deleted."
+            )

@@ -1,0 +1,44 @@
+"""How routes appear in cliff's tables."""
+
+from typing import Any
+
+from cliff import columns
+
+from l3_route_client.api import Route
+
+LISTED = {
+    "ID": "id",
+    "Router": "router_id",
+    "Destination": "destination",
+    "Nexthop": "resolved_nexthop",
+    "Nexthop Port": "nexthop_port_id",
+    "Distance": "distance",
+    "Weight": "weight",
+    "Status": "status",
+}
+LISTED_AT_LENGTH = LISTED | {
+    "Status Reason": "status_reason",
+    "Description": "description",
+    "Project": "project_id",
+}
+
+
+class _FreeText(columns.FormattableColumn):
+    """Someone else may have written it, so it must not steer the terminal."""
+
+    def human_readable(self) -> str:
+        return "".join(
+            each if each.isprintable() else each.encode("unicode_escape").decode()
+            for each in self.machine_readable()
+        )
+
+
+def cell(route: Route, name: str) -> Any:
+    value = route[name]
+    is_free_text = name in ("description", "status_reason") and value is not None
+    return _FreeText(value) if is_free_text else value
+
+
+def details(route: Route) -> tuple[list[str], list[Any]]:
+    names = sorted(route.keys() - {"tenant_id"})
+    return names, [cell(route, name) for name in names]

@@ -1,0 +1,29 @@
+"""What ``--wait`` waits for."""
+
+import time
+
+from osc_lib import exceptions
+
+from l3_route_client.api import Route, RouteApi
+
+# The agent has the route, and uses it or prefers another.
+_SETTLED = ("ACTIVE", "STANDBY", "SHADOWED")
+_HOPELESS = "REFUSED"
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 2.0
+
+
+def until_settled(api: RouteApi, route: Route, seconds: float) -> Route:
+    deadline = time.monotonic() + seconds
+    pause = _FIRST_PAUSE
+    while route["status"] not in _SETTLED:
+        remaining = deadline - time.monotonic()
+        if route["status"] == _HOPELESS or remaining <= 0:
+            raise exceptions.CommandError(
+                f"Route {route['id']} exists, but is {route['status']}: "
+                f"{route['status_reason']}"
+            )
+        time.sleep(min(pause, remaining))
+        pause = min(pause * 2, _LONGEST_PAUSE)
+        route = api.show(route["id"])
+    return route

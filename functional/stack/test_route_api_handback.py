@@ -1,0 +1,31 @@
+"""A route is ACTIVE only while the real agent, with the extension, holds it."""
+
+from functional.sandbox import seal
+from functional.stack import route_api
+from functional.stack.route_api import OWNER
+
+
+class HandBackTest(route_api.RouteApiTestCase):
+    def test_the_status_lapses_and_returns_with_the_extension(self):
+        network = self.cloud.network("own", self.deployment.tenant_cidrs()[0])
+        self.router = self.own_router(network)
+        route = self.route(nexthop_port_id=self.cloud.vm("vm", network).port.id)
+        self.assertStatus(route, "ACTIVE")
+
+        (agent,) = self.api.agents(agent_type="L3 agent", host=seal.HOSTNAME)
+        self.api.remove_router_from_agent(agent, self.router)
+        self.assertStatus(route, "PENDING", "not on any agent", timeout=0)
+        self.api.add_router_to_agent(agent, self.router)
+        self.assertStatus(route, "ACTIVE")
+
+        try:
+            excluded = {"l3_route_agent": {"exclude_routers": self.router.id}}
+            self.stack.restart_l3_agent(overrides=excluded)
+            self.assertStatus(route, "PENDING", "has not reported")
+            self.stack.restart_l3_agent(extensions=())
+            self.assertStatus(route, "PENDING", "lacks the l3_route_agent extension")
+        finally:
+            self.stack.restart_l3_agent()
+        self.assertStatus(route, "ACTIVE")
+        OWNER.delete(route)
+        self.assertInKernel(route, None)

@@ -1,0 +1,58 @@
+"""Checks a route's fields, and gives each value one spelling. Raises ValueError."""
+
+import ipaddress
+import re
+import reprlib
+
+from l3_route_agent.model import ip
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.ASCII)
+_DIGITS = re.compile(r"[0-9]{1,18}")
+
+
+def quoted(value: object) -> str:
+    """Short, and harmless in a log or a terminal."""
+    brief = reprlib.Repr()
+    brief.maxstring = 80
+    return brief.repr(value).encode("ascii", "backslashreplace").decode()
+
+
+def destination(value: object) -> str:
+    prefix = ip.parse_prefix(value)
+    if ipaddress.ip_network(prefix).is_loopback:
+        raise ValueError("is a loopback prefix")
+    return str(prefix)
+
+
+def nexthop(value: object) -> str:
+    packed = ip.parse_address(value)
+    address = ipaddress.ip_address(packed)
+    if address.is_unspecified or address.is_loopback or address.is_multicast:
+        raise ValueError("is not the address of another host")
+    if ip.is_link_local_v6(packed):
+        raise ValueError("is link-local, which does not tell the subnet")
+    return ip.show(packed)
+
+
+def identifier(value: object) -> str:
+    if not isinstance(value, str) or not _UUID.fullmatch(value.lower()):
+        raise ValueError("is not a UUID")
+    return value.lower()
+
+
+def whole_number(value: object, allowed: range) -> int:
+    """Digits count too: a filter is always text."""
+    if isinstance(value, str) and _DIGITS.fullmatch(value):
+        value = int(value)
+    if type(value) is not int or value not in allowed:
+        raise ValueError(f"is not a whole number from {allowed[0]} to {allowed[-1]}")
+    return value
+
+
+def check_target(prefix: str, address: str | None, port_id: str | None) -> None:
+    if (address is None) == (port_id is None):
+        raise ValueError("give exactly one of nexthop and nexthop_port_id")
+    if address is not None and (":" in address) != (":" in prefix):
+        raise ValueError(
+            f"nexthop {address} and destination {prefix} differ in IP version"
+        )

@@ -1,0 +1,94 @@
+"""Stores what agents say of routes. `view` decides whether that still holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import oslo_messaging
+import sqlalchemy as sa
+from neutron_lib.db import api as db_api
+from oslo_db import exception as db_exceptions
+
+from l3_route_agent.model import route_api
+from l3_route_agent.server import fields, view
+from l3_route_agent.server.models import REASON_LENGTH
+
+Report = Mapping[str, Any]
+
+_STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", view.PENDING, "NEXTHOP_DOWN", "REFUSED")
+_reports = view.reports
+
+
+class StatusEndpoint:
+    target = oslo_messaging.Target(version=route_api.STATUS_RPC_VERSION)
+
+    def update_route_statuses(
+        self, context: Any, router_id: str, host: str, statuses: Mapping[str, Report]
+    ) -> None:
+        for report in statuses.values():
+            if report["status"] not in _STATUSES:
+                raise ValueError(f"{fields.quoted(report['status'])} is not a status")
+        _store(context, router_id, host, statuses)
+
+
+@db_api.retry_if_session_inactive()
+def _store(
+    context: Any, router_id: str, host: str, statuses: Mapping[str, Report]
+) -> None:
+    query = (
+        view.select("id", "revision_number", "resolved_nexthop")
+        .add_columns(
+            view.agents.c.id.label("agent_id"),
+            view.agents.c.started_at,
+            _reports.c.route_id.label("reported_before"),
+        )
+        .where(
+            view.routes.c.id.in_(list(statuses)),
+            view.routes.c.router_id == router_id,
+            view.agents.c.host == host,
+        )
+    )
+    with (
+        # A route or the binding may go between the read and the write.
+        db_api.exc_to_retry(db_exceptions.DBReferenceError),
+        db_api.CONTEXT_WRITER.using(context) as session,
+    ):
+        first, later = [], []
+        for route in session.execute(query.order_by(view.routes.c.id)).all():
+            report = statuses[route.id]
+            subject = report["revision_number"], report["nexthop"]
+            if subject != (route.revision_number, route.resolved_nexthop):
+                continue
+            row = {
+                "router_id": router_id,
+                "agent_id": route.agent_id,
+                "agent_started_at": route.started_at,
+                "revision_number": route.revision_number,
+                "nexthop": route.resolved_nexthop,
+                "status": report["status"],
+                "status_reason": _storable(report["status_reason"]),
+            }
+            if route.reported_before:
+                later.append(row | {"key": route.id})
+            else:
+                first.append(row | {"route_id": route.id})
+        if first:
+            session.execute(_reports.insert(), first)
+        if later:
+            by_key = _reports.c.route_id == sa.bindparam("key")
+            session.execute(_reports.update().where(by_key), later)
+
+
+def _storable(reason: str | None) -> str | None:
+    return reason and reason.encode("ascii", "replace").decode()[:REASON_LENGTH]
+
+
+def carry_over(session: Any, route_id: str, old_revision: int, new: int) -> None:
+    """For a change that does not touch forwarding."""
+    current = _reports.update().filter_by(
+        route_id=route_id, revision_number=old_revision
+    )
+    session.execute(current.values(revision_number=new))
+
+
+def forget(session: Any, **whose: str) -> None:
+    session.execute(_reports.delete().filter_by(**whose))

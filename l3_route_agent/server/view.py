@@ -1,0 +1,155 @@
+"""A route as it stands now, as one SQL query.
+
+The resolved nexthop and the status are worked out on every read, and never stored. So
+no missed event can leave them stale, and show, list, filters and the agent's payload
+cannot disagree.
+"""
+
+import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from neutron.db import models_v2
+from neutron.db.models import agent, l3, l3_attrs, l3agent
+from neutron_lib.db import standard_attr
+from oslo_config import cfg
+from oslo_utils import timeutils
+
+from l3_route_agent.server import models
+
+PENDING = "PENDING"
+# A router that is neither HA nor distributed has this binding, or none.
+_ONLY_BINDING = 1
+
+routes = models.StaticRoute.__table__
+reports = models.RouteReport.__table__
+attributes = standard_attr.StandardAttribute.__table__
+routers = l3.Router.__table__
+ports = models_v2.Port.__table__
+bindings = l3agent.RouterL3AgentBinding.__table__
+agents = agent.Agent.__table__
+_kinds = l3_attrs.RouterExtraAttributes.__table__
+_router_ports = l3.RouterPort.__table__
+_addresses = models_v2.IPAllocation.__table__
+_router_addresses = _addresses.alias("router_addresses")
+
+_is_ipv6 = routes.c.destination.contains(":")
+_is_candidate = sa.and_(
+    _addresses.c.port_id == routes.c.nexthop_port_id,
+    sa.case((_addresses.c.ip_address.contains(":"), 6), else_=4)
+    == sa.case((_is_ipv6, 6), else_=4),
+)
+# By subnet, not by prefix: the router may have the same prefix on another network,
+# where that address is another machine's.
+_is_attached = (
+    sa.exists()
+    .where(
+        _router_ports.c.router_id == routes.c.router_id,
+        _router_addresses.c.port_id == _router_ports.c.port_id,
+        _router_addresses.c.subnet_id == _addresses.c.subnet_id,
+    )
+    .correlate(routes, _addresses)
+)
+_resolved_nexthop = sa.func.coalesce(
+    routes.c.nexthop,
+    sa.select(sa.func.min(_addresses.c.ip_address))
+    .where(_is_candidate, _is_attached)
+    .correlate(routes)
+    .scalar_subquery(),
+)
+_unresolved_reason = sa.case(
+    (_resolved_nexthop.is_not(None), sa.null()),
+    (
+        ~sa.exists().where(ports.c.id == routes.c.nexthop_port_id).correlate(routes),
+        "the nexthop port has been deleted",
+    ),
+    (
+        sa.exists().where(_is_candidate).correlate(routes),
+        "the nexthop port's subnet is not attached to the router",
+    ),
+    (_is_ipv6, "the nexthop port has no IPv6 address"),
+    else_="the nexthop port has no IPv4 address",
+)
+
+
+def _oldest_live_heartbeat() -> datetime.datetime:
+    return timeutils.utcnow() - datetime.timedelta(seconds=cfg.CONF.agent_down_time)
+
+
+def _disabled_agents_stop() -> bool:
+    return not cfg.CONF.enable_services_on_agents_with_admin_state_down
+
+
+_agent_is_disabled = sa.and_(
+    ~agents.c.admin_state_up,
+    sa.bindparam(
+        "disabled_agents_stop", None, sa.Boolean, callable_=_disabled_agents_stop
+    ),
+)
+_agent_is_down = agents.c.heartbeat_timestamp < sa.bindparam(
+    "oldest_live_heartbeat", None, sa.DateTime, callable_=_oldest_live_heartbeat
+)
+_report_is_current = sa.and_(
+    reports.c.agent_id == agents.c.id,
+    reports.c.agent_started_at == agents.c.started_at,
+    reports.c.revision_number == attributes.c.revision_number,
+    reports.c.nexthop == _resolved_nexthop,
+)
+# Why the agent's word cannot be taken, or NULL if it can.
+_doubt = sa.case(
+    (
+        _kinds.c.ha | _kinds.c.distributed,
+        "HA and distributed routers do not carry these routes",
+    ),
+    (_resolved_nexthop.is_(None), _unresolved_reason),
+    (~routers.c.admin_state_up, "the router is disabled"),
+    (agents.c.id.is_(None), "the router is not on any agent"),
+    (
+        ~agents.c.configurations.contains('"l3_route_agent"', autoescape=True),
+        "the router's agent lacks the l3_route_agent extension",
+    ),
+    (_agent_is_disabled, "the router's agent is disabled"),
+    (_agent_is_down, "the router's agent is down"),
+    (_report_is_current, sa.null()),
+    else_="the router's agent has not reported on this route",
+)
+
+COLUMNS: dict[str, Any] = {
+    "id": routes.c.id,
+    "project_id": routes.c.project_id,
+    "router_id": routes.c.router_id,
+    "destination": routes.c.destination,
+    "nexthop": routes.c.nexthop,
+    "nexthop_port_id": routes.c.nexthop_port_id,
+    "distance": routes.c.distance,
+    "weight": routes.c.weight,
+    "description": attributes.c.description,
+    "revision_number": attributes.c.revision_number,
+    "created_at": attributes.c.created_at,
+    "updated_at": attributes.c.updated_at,
+    "resolved_nexthop": _resolved_nexthop,
+    "unresolved_reason": _unresolved_reason,
+    "status": sa.case((_doubt.is_(None), reports.c.status), else_=PENDING),
+    "status_reason": sa.func.coalesce(_doubt, reports.c.status_reason),
+}
+
+_SOURCE = (
+    routes.join(attributes, attributes.c.id == routes.c.standard_attr_id)
+    .join(routers, routers.c.id == routes.c.router_id)
+    .outerjoin(_kinds, _kinds.c.router_id == routes.c.router_id)
+    .outerjoin(
+        bindings,
+        sa.and_(
+            bindings.c.router_id == routes.c.router_id,
+            bindings.c.binding_index == _ONLY_BINDING,
+        ),
+    )
+    .outerjoin(agents, agents.c.id == bindings.c.l3_agent_id)
+    .outerjoin(reports, reports.c.route_id == routes.c.id)
+)
+
+
+def select(*names: str) -> sa.Select[Any]:
+    return sa.select(*(COLUMNS[name].label(name) for name in names)).select_from(
+        _SOURCE
+    )
