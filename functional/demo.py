@@ -6,7 +6,7 @@ import shlex
 import signal
 import time
 
-from functional.sandbox import command, config, processes, seal
+from functional.sandbox import client, command, config, processes, seal
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.stack import Stack, router_namespace
@@ -14,6 +14,8 @@ from functional.sandbox.waiting import wait_until
 
 _BEHIND_APPLIANCE = "10.200.7.1"
 _EXTRA_PREFIXES = [f"10.200.{number}.0/24" for number in range(5, 8)]
+_BEHIND_PORT = "10.201.0.1"
+_FOLLOWING_PREFIX = "10.201.0.0/16"
 _STARTED = time.monotonic()
 
 
@@ -21,8 +23,8 @@ def say(line):
     print(f"[{time.monotonic() - _STARTED:5.1f} s] {line}\n", end="", flush=True)
 
 
-def show_path(story, client, server, at, as_source):
-    ConnectivityAssertions().assertReaches(client, server, at=at, as_source=as_source)
+def show_path(story, caller, server, at, as_source):
+    ConnectivityAssertions().assertReaches(caller, server, at=at, as_source=as_source)
     say(f"  ok: {story}: calls {at}, is seen as {as_source}")
 
 
@@ -38,14 +40,20 @@ def show_command(words, *options, until=""):
     print(shown, flush=True)
 
 
+def show_client(words, *options):
+    say(f"$ openstack router static route {' '.join(words)}")
+    print(client.static_route(*words, *options), flush=True)
+
+
 def show_router(stack):
     cloud = Cloud(stack)
-    say("Building a router, two subnets and two VMs through openstacksdk")
+    say("Building a router, two subnets and three VMs through openstacksdk")
     public = cloud.network("public", "198.18.0.0/24", external=True)
     front = cloud.network("front", "10.0.1.0/24")
     back = cloud.network("back", "10.0.2.0/24")
     router = cloud.router("demo", front, back, gateway=public)
     web, appliance = cloud.vm("web", front), cloud.vm("appliance", back)
+    spare = cloud.vm("spare", back)
     outside = cloud.physical_host("outside", public, "198.18.0.1/24")
     wait_until(
         lambda: stack.programmed_by_extension(router.id),
@@ -70,19 +78,17 @@ def show_router(stack):
     cloud.set_routes(router, *[(each, appliance.address()) for each in _EXTRA_PREFIXES])
     show_path("web by an extra route", web, appliance, _BEHIND_APPLIANCE, web.address())
 
+    say("Adding a route that follows the appliance's port, and a backup for it")
+    appliance.add_address(f"{_BEHIND_PORT}/32", device="lo")
+    create = ("create", "demo", "--destination", _FOLLOWING_PREFIX, "--wait")
+    brief = ("-c", "resolved_nexthop", "-c", "status", "-c", "status_reason")
+    show_client((*create, "--nexthop-port", appliance.port.name), *brief)
+    show_client((*create, "--nexthop-port", spare.port.name, "--distance", "9"), *brief)
+    show_path("web by that route", web, appliance, _BEHIND_PORT, web.address())
+
+    columns = ("Destination", "Nexthop", "Distance", "State", "Reason", "Behind")
     show_command(
-        ("routes", "demo"),
-        "-c",
-        "Destination",
-        "-c",
-        "Nexthop",
-        "-c",
-        "State",
-        "-c",
-        "Reason",
-        "-c",
-        "Behind",
-        until="answers",
+        ("routes", "demo"), *(f"--column={each}" for each in columns), until="answers"
     )
     show_command(("trace", "demo", outside.address(), floating), "--port", "22")
     show_command(("trace", "demo", web.address(), _BEHIND_APPLIANCE))
@@ -91,21 +97,17 @@ def show_router(stack):
 
 def explain_how_to_join(router, web, outside):
     inside = shlex.join(["sudo", *seal.join_command()])
-    client = shlex.join(
-        [
-            str(config.PREFIX / "bin/openstack"),
-            *("--os-auth-type", "none", "--os-endpoint", config.API_URL),
-        ]
-    )
+    openstack = shlex.join(client.command())
     print(
         f"""
 The stack stays up until you press Ctrl-C. In another terminal:
 
     inside() {{ {inside} "$@"; }}
-    openstack() {{ inside {client} "$@"; }}
+    openstack() {{ inside {openstack} "$@"; }}
 
     openstack router show demo
     openstack floating ip list
+    openstack router static route list
     inside ip netns exec {router_namespace(router.id)} nft list ruleset
     inside ip netns exec {web} ping -c 3 {outside.address()}
     inside {config.PREFIX}/bin/l3-route-agent {shlex.join(command.FILE_OPTIONS)} list
@@ -124,7 +126,10 @@ def main():
     # Its advice on queue types is for production brokers.
     logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
     say("Starting a private Neutron stack, sealed off from this machine's network")
-    stack = Stack(progress=lambda line: say(f"  {line}")).start()
+    stack = Stack(
+        service_plugins=("router", config.ROUTE_PLUGIN),
+        progress=lambda line: say(f"  {line}"),
+    ).start()
     built = show_router(stack)
     say("Every packet went where it should.")
     if keep:

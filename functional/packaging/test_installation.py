@@ -6,7 +6,7 @@ from pathlib import Path
 import testtools
 
 from functional import convergence
-from functional.sandbox import config, processes
+from functional.sandbox import client, config, processes
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.stack import Stack
@@ -20,8 +20,15 @@ class InstallationTest(ConnectivityAssertions, testtools.TestCase):
         location = processes.run(prefix / "bin/python", "-P", "-c", locate)
         self.assertTrue(Path(location.strip()).is_relative_to(prefix), location)
         self.assertIn("release", processes.run(prefix / "bin/l3-route-agent", "--help"))
+        workstation = Path(os.environ["CLIENT_PREFIX"])
+        installed = processes.run(workstation / "bin/pip", "list", "--format=freeze")
+        self.assertNotIn("neutron==", installed)
 
-        stack = Stack(l3_prefix=prefix).start()
+        stack = Stack(
+            service_plugins=("router", config.ROUTE_PLUGIN),
+            l3_prefix=prefix,
+            server_prefix=prefix,
+        ).start()
         cloud = Cloud(stack)
         public = cloud.network("public", "198.18.0.0/24", external=True)
         private = cloud.network("private", "10.0.1.0/24")
@@ -29,7 +36,11 @@ class InstallationTest(ConnectivityAssertions, testtools.TestCase):
         vm = cloud.vm("vm", private)
         outside = cloud.physical_host("outside", public, "198.18.0.1/24")
         vm.add_address("10.200.0.1", device="lo")
-        cloud.set_routes(router, ("10.200.0.0/24", vm.address()))
+        client.static_route(
+            *("create", router.name, "--destination", "10.200.0.0/24"),
+            *("--nexthop-port", vm.port.name, "--wait"),
+            prefix=workstation,
+        )
         floating_ip = cloud.floating_ip(public, vm)
 
         self.assertReaches(outside, vm, at=floating_ip.floating_ip_address)

@@ -91,7 +91,7 @@ def common():
 
 def _api_pipeline():
     """Write Neutron's api-paste.ini, with one more filter, and return its path."""
-    paste = configparser.ConfigParser(interpolation=None, delimiters="=")
+    paste = configparser.ConfigParser(interpolation=None)
     paste.read(PREFIX / "etc/neutron/api-paste.ini")
     pipelines = paste["composite:neutronapi_v2_0"]
     pipelines["noauth"] = pipelines["noauth"].replace(
