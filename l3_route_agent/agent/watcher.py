@@ -102,13 +102,15 @@ class Watcher:
                     router.refetch()
 
     def notice_subnet(self, subnet: Fields) -> None:
-        """Nor when, for instance, an external network loses a subnet."""
+        """Nor when, for instance, an external network gains or loses a subnet."""
         with self._lock:
             routers = list(self._routers.values())
         for router in routers:
-            described = router.described
-            if described and any(subnet["id"] in p.subnet_ids for p in described.ports):
-                router.refetch()
+            if described := router.described:
+                gateway = described.gateway
+                outside = gateway and gateway.network_id == subnet.get("network_id")
+                if outside or any(subnet["id"] in p.subnet_ids for p in described.ports):
+                    router.refetch()
 
     def stop(self) -> None:
         self._timers.stop()
