@@ -17,9 +17,10 @@ GATEWAY = payloads.port(100, "198.18.0.2/24", extra=["198.19.0.0/24"])
 DEVICE_B = "qr-" + B["id"][:11]
 
 
-def wanting(*routes, ports=(A, B)):
+def wanting(*routes, ports=(A, B), resources=()):
     routes = [payloads.route(*route.split()) for route in routes]
     payload = payloads.router(*ports, gateway=GATEWAY, routes=routes)
+    payload["router_routes"] = list(resources)
     return desire(parse_router(payload), Settings())
 
 
@@ -88,6 +89,24 @@ class PlanTest(testtools.TestCase):
             self.assertEqual(
                 [f"route {route.split()[0]} unreachable"], list(map(str, guards))
             )
+
+    def test_a_ports_route_is_closed_until_its_backup_is_in(self):
+        primary = payloads.resource("10.9.0.0/24", "10.2.0.9")
+        backup = payloads.resource("10.9.0.0/24", "10.1.0.9", distance=2)
+        live = built(wanting(resources=[primary, backup]))
+        left = [primary | {"nexthop": None}, backup]
+        guards = plan_guards(wanting(ports=[A], resources=left), live, set())
+        self.assertEqual(["route 10.9.0.0/24 unreachable"], list(map(str, guards)))
+        self.assertEqual([], plan_guards(wanting(resources=left), live, set()))
+
+    def test_a_new_namespace_closes_what_another_agent_could_use(self):
+        for was_usable, changes in (
+            (True, ["route 10.9.0.0/24 unreachable"]),
+            (False, []),
+        ):
+            lost = payloads.resource("10.9.0.0/24", None, was_usable=was_usable)
+            planned = plan(wanting(resources=[lost]), built(wanting()))
+            self.assertEqual(changes, list(map(str, planned)))
 
     def test_a_route_that_was_never_usable_installs_nothing(self):
         desired = wanting("10.9.0.0/24 10.7.0.9", "0.0.0.0/0 10.7.0.9")

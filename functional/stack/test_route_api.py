@@ -193,8 +193,8 @@ class ResourceTest(route_api.RouteApiTestCase):
         )
         services.sql(
             "INSERT INTO router_static_routes (id, standard_attr_id, router_id, "
-            "destination, nexthop, distance, weight) "
-            "SELECT id, id, %s, '10.2.0.0/16', '10.9.9.9', 1, 1 "
+            "destination, nexthop, distance, weight, was_usable) "
+            "SELECT id, id, %s, '10.2.0.0/16', '10.9.9.9', 1, 1, FALSE "
             "FROM standardattributes WHERE description = 'filler'",
             self.router.id,
         )

@@ -1,6 +1,8 @@
 """A route is ACTIVE only while the real agent, with the extension, holds it."""
 
 from functional.sandbox import seal
+from functional.sandbox.stack import router_namespace
+from functional.sandbox.waiting import wait_until
 from functional.stack import route_api
 from functional.stack.route_api import OWNER
 
@@ -27,5 +29,13 @@ class HandBackTest(route_api.RouteApiTestCase):
         finally:
             self.stack.restart_l3_agent()
         self.assertStatus(route, "ACTIVE")
+
+        # The namespace, and all that the agent knew of it, go with the move.
+        self.api.delete_port(route["nexthop_port_id"])
+        self.api.remove_router_from_agent(agent, self.router)
+        wait_until(lambda: not router_namespace(self.router.id).exists(), "it to leave")
+        self.api.add_router_to_agent(agent, self.router)
+        self.settle(self.router)
+        self.assertInKernel(route, "unreachable")
         OWNER.delete(route)
         self.assertInKernel(route, None)

@@ -75,3 +75,5 @@ class PolicyTest(route_api.RouteApiTestCase):
         self.assertEqual({"limit": 3, "used": 3, "reserved": 0}, usage)
         STRANGER.delete(first)
         STRANGER.create(**there)
+        self.api.delete_router(there["router_id"])
+        STRANGER.create_all([here, here])

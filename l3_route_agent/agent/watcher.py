@@ -109,7 +109,9 @@ class Watcher:
             if described := router.described:
                 gateway = described.gateway
                 outside = gateway and gateway.network_id == subnet.get("network_id")
-                if outside or any(subnet["id"] in p.subnet_ids for p in described.ports):
+                if outside or any(
+                    subnet["id"] in p.subnet_ids for p in described.ports
+                ):
                     router.refetch()
 
     def stop(self) -> None:

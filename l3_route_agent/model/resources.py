@@ -48,10 +48,12 @@ class Resources:
     malformed: tuple[Malformed, ...] = ()
     # What the server believes of each, malformed ones included.
     beliefs: tuple[tuple[str, Report], ...] = ()
+    # The ids of those that some agent has been able to use.
+    once_usable: frozenset[str] = frozenset()
 
 
 def parse_resources(raws: Sequence[Any]) -> Resources:
-    valid, malformed = [], []
+    valid, malformed, once_usable = [], [], set()
     beliefs: dict[str, Report] = {}
     for raw in raws:
         route_id = None
@@ -62,9 +64,13 @@ def parse_resources(raws: Sequence[Any]) -> Resources:
             route_id = claimed
             beliefs[route_id] = Report._make(map(raw.get, Report._fields))
             valid.append(_resource(route_id, raw))
+            if raw.get("was_usable"):
+                once_usable.add(route_id)
         except ValueError as error:
             malformed.append(Malformed(route_id, quote(route_id or raw), str(error)))
-    return Resources(tuple(valid), tuple(malformed), tuple(beliefs.items()))
+    return Resources(
+        tuple(valid), tuple(malformed), tuple(beliefs.items()), frozenset(once_usable)
+    )
 
 
 def _resource(route_id: str, raw: Mapping[str, Any]) -> Resource:

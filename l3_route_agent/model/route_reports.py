@@ -10,6 +10,9 @@ from l3_route_agent.model.resources import LONGEST_REASON, Report, Resources
 from l3_route_agent.model.route_states import Installed, Judge
 from l3_route_agent.model.routes import State
 
+# The agent's own reason names a device, and Neutron hides gateway ports from tenants.
+_WHY_SHADOWED = "the prefix is directly connected"
+
 
 class Setback(Enum):
     """Why routes are not in force. Tenants read it, so the details stay in the log."""
@@ -52,7 +55,9 @@ def route_reports(
         leg = situation.legs.get(resource.nexthop)
         if judge and resource in applied and leg == judge.legs.get(resource.nexthop):
             found = judge.of_resource(resource)
-            if not found.provisional:
+            if found.state is State.SHADOWED:
+                verdicts[resource.id] = found.state, _WHY_SHADOWED
+            elif not found.provisional:
                 verdicts[resource.id] = found.state, found.reason
         elif setback:
             verdicts[resource.id] = setback.value

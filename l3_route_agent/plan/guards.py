@@ -46,12 +46,12 @@ def closed_routes(
     desired: Desired, observed: Observed, served: Served
 ) -> dict[ip.Prefix, Route]:
     """An unreachable route for each prefix that was in use and has no usable route."""
-    selection = desired.selection
+    selection, once_usable = desired.selection, desired.router.resources.once_usable
     closed = {
         prefix
         for prefix, route_ids in selection.waiting.items()
         if prefix in selection.pending
-        and any((route_id, prefix) in served for route_id in route_ids)
+        and any((each, prefix) in served or each in once_usable for each in route_ids)
     }
     for route in observed.routes if selection.pending else ():
         prefix = ip.Prefix(route.network, route.length)
@@ -73,20 +73,30 @@ def plan_guards(
 
     One that has a backup is closed too, until the same pass installs that.
     """
-    portless = {
-        route
-        for route, (state, _) in desired.selection.verdicts.items()
-        if state is State.PENDING
-    }
-    losing = [
-        prefix
-        for route in (observed.routes if portless else ())
-        if (prefix := ip.Prefix(route.network, route.length))
-        not in desired.selection.pending
-        and route.legs
-        and all((prefix, leg.gateway) in portless for leg in route.legs)
-        and is_ours(route)
-    ]
+    selection = desired.selection
+    losing = []
+    if selection.verdicts or selection.unresolved:
+        # By subnet, since a port's route loses its nexthop along with the interface.
+        on_link = ip.PrefixTable(
+            (prefix, True)
+            for prefix, route in selection.routes.items()
+            if route.is_on_link
+        )
+        hindered = {
+            route.destination
+            for route, (state, _) in selection.verdicts.items()
+            if state is State.PENDING
+        }
+        hindered = hindered.union(selection.waiting).difference(selection.pending)
+        losing = [
+            prefix
+            for route in observed.routes
+            if (prefix := ip.Prefix(route.network, route.length)) in hindered
+            and route.legs
+            and all(leg.gateway and not on_link.get(leg.gateway) for leg in route.legs)
+            and is_ours(route)
+            and not _is_gateways_default(route, desired)
+        ]
     guards = closed_routes(desired, observed, served) | _closing(losing, desired)
     missing = set(guards.values()).difference(observed.routes if guards else ())
     return [RouteChange(True, guard) for guard in missing]

@@ -63,7 +63,7 @@ def _updating_router(_resource: str, _event: str, _trigger: Any, payload: Any) -
 
 
 def _deleting_router(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:
-    writing.delete_all(payload.context.session, payload.latest_state["id"])
+    writing.delete_all(payload.context, payload.latest_state["id"])
 
 
 def _agent_heard_from(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:

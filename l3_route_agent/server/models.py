@@ -29,6 +29,8 @@ class StaticRoute(
     nexthop_port_id = sa.Column(sa.String(36), index=True)
     distance = sa.Column(sa.SmallInteger, nullable=False)
     weight = sa.Column(sa.SmallInteger, nullable=False)
+    # So that its prefix stays closed after a reboot, and on another node.
+    was_usable = sa.Column(sa.Boolean, nullable=False, default=False)
 
 
 class RouteReport(model_base.BASEV2):

@@ -118,6 +118,9 @@ def _unstorable_text_refused() -> Iterator[None]:
     """Neutron's usual MySQL character set has no emoji, for one."""
     try:
         yield
-    except (db_exceptions.DBDataError, db_exceptions.DBInvalidUnicodeParam) as error:
+    except (
+        db_exceptions.DBDataError,
+        db_exceptions.DBInvalidUnicodeParameter,
+    ) as error:
         cause = "the description has a character that the database cannot store"
         raise errors.BadRoute(cause=cause) from error

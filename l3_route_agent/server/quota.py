@@ -8,6 +8,7 @@ length of a router's ``routes`` attribute, and goes on doing so.
 from typing import Any
 
 from neutron import quota
+from neutron.db.quota import api as quota_api
 from neutron.quota import resource, resource_registry
 from neutron_lib.db import api as db_api
 from oslo_config import cfg
@@ -35,6 +36,11 @@ def register() -> None:
 
 def check(context: Any, project_id: str, more: int) -> None:
     quota.QUOTAS.quota_limit_check(context, project_id, **{RESOURCE_NAME: more})
+
+
+def recount(context: Any, project_id: str) -> None:
+    """DbQuotaDriver caches the usage, and notices only what the ORM deletes."""
+    quota_api.set_resources_quota_usage_dirty(context, RESOURCE_NAME, project_id)
 
 
 def _count(context: Any, _collection: str, project_id: str) -> int:

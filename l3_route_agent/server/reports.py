@@ -15,6 +15,7 @@ from l3_route_agent.server.models import REASON_LENGTH
 Report = Mapping[str, Any]
 
 _STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", view.PENDING, "NEXTHOP_DOWN", "REFUSED")
+_USABLE = ("ACTIVE", "STANDBY", "NEXTHOP_DOWN")
 _reports = view.reports
 
 
@@ -37,6 +38,7 @@ def _store(
     query = (
         view.select("id", "revision_number", "resolved_nexthop")
         .add_columns(
+            view.routes.c.was_usable,
             view.agents.c.id.label("agent_id"),
             view.agents.c.started_at,
             _reports.c.route_id.label("reported_before"),
@@ -52,12 +54,14 @@ def _store(
         db_api.exc_to_retry(db_exceptions.DBReferenceError),
         db_api.CONTEXT_WRITER.using(context) as session,
     ):
-        first, later = [], []
+        first, later, newly_usable = [], [], []
         for route in session.execute(query.order_by(view.routes.c.id)).all():
             report = statuses[route.id]
             subject = report["revision_number"], report["nexthop"]
             if subject != (route.revision_number, route.resolved_nexthop):
                 continue
+            if report["status"] in _USABLE and not route.was_usable:
+                newly_usable.append(route.id)
             row = {
                 "router_id": router_id,
                 "agent_id": route.agent_id,
@@ -71,6 +75,9 @@ def _store(
                 later.append(row | {"key": route.id})
             else:
                 first.append(row | {"route_id": route.id})
+        if newly_usable:
+            theirs = view.routes.update().where(view.routes.c.id.in_(newly_usable))
+            session.execute(theirs.values(was_usable=True))
         if first:
             session.execute(_reports.insert(), first)
         if later:

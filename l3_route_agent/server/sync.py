@@ -17,37 +17,43 @@ from l3_route_agent.model.route_api import PAYLOAD_KEY
 from l3_route_agent.server import view
 
 Routers = list[dict[str, Any]]
+RoutesById = dict[str, dict[str, Any]]
 
 _QUERY = view.select(
     *("router_id", "id", "destination", "resolved_nexthop", "nexthop_port_id"),
     *("unresolved_reason", "distance", "weight", "revision_number"),
     *("status", "status_reason"),
-)
+).add_columns(view.routes.c.was_usable)
 
 
 @functools.cache
 def install() -> None:
     """Cached, because Neutron may make a plugin twice."""
+    admin = neutron_context.get_admin_context
     stock: Callable[..., Routers] = l3_rpc.L3RpcCallback.sync_routers
 
     @functools.wraps(stock)
     def sync_routers(handler: Any, context: Any, **arguments: Any) -> Routers:
+        # A route may pass to or from the routes attribute while Neutron reads that.
+        # One that has gone meanwhile is withdrawn by the update that follows.
+        before = _routes_of(admin(), arguments.get("router_ids") or [])
         routers = stock(handler, context, **arguments)
-        found = _routes_of(
-            neutron_context.get_admin_context(), [router["id"] for router in routers]
-        )
-        return [router | {PAYLOAD_KEY: found[router["id"]]} for router in routers]
+        after = _routes_of(admin(), [router["id"] for router in routers])
+        for router in routers:
+            routes = before.get(router["id"], {}) | after.get(router["id"], {})
+            router[PAYLOAD_KEY] = list(routes.values())
+        return routers
 
     l3_rpc.L3RpcCallback.sync_routers = sync_routers
 
 
 @db_api.retry_if_session_inactive()
-def _routes_of(context: Any, router_ids: list[str]) -> dict[str, list[dict[str, Any]]]:
-    found: dict[str, list[dict[str, Any]]] = {each: [] for each in router_ids}
+def _routes_of(context: Any, router_ids: list[str]) -> dict[str, RoutesById]:
+    found: dict[str, RoutesById] = {}
     query = _QUERY.where(view.routes.c.router_id.in_(router_ids))
     with db_api.CONTEXT_READER.using(context) as session:
         for row in session.execute(query).mappings():
             route = dict(row)
             route["nexthop"] = route.pop("resolved_nexthop")
-            found[route.pop("router_id")].append(route)
+            found.setdefault(route.pop("router_id"), {})[route["id"]] = route
     return found

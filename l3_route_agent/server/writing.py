@@ -79,12 +79,14 @@ def delete(context: Any, route_id: str, if_match: int | None) -> str:
         return str(route.router_id)
 
 
-def delete_all(session: Any, router_id: str) -> None:
+def delete_all(context: Any, router_id: str) -> None:
     """The database would delete the routes, but leave their standard attributes."""
-    _lock_routers(session, [router_id])
+    session = context.session
+    owners = _lock_routers(session, [router_id])
     query = sa.select(view.routes.c.standard_attr_id).filter_by(router_id=router_id)
     if ids := session.scalars(query.with_for_update()).all():
         session.execute(view.attributes.delete().where(view.attributes.c.id.in_(ids)))
+        quota.recount(context, owners[router_id])
 
 
 def check_room(session: Any, router_id: str, others: int) -> None:

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("nexthop_port_id", sa.String(36), index=True),
         sa.Column("distance", sa.SmallInteger, nullable=False),
         sa.Column("weight", sa.SmallInteger, nullable=False),
+        sa.Column("was_usable", sa.Boolean, nullable=False),
         mysql_engine="InnoDB",
     )
     op.create_table(
