@@ -56,6 +56,13 @@ class PlanTest(testtools.TestCase):
             (physical, {"eth1": SwitchPort("br-ex", bond="b0")}, free, "the bond b0"),
             ({}, {}, free | {"br-ex": Device(MAC)}, "br-ex is taken"),
             ({}, {"gw-br-ex-up": SwitchPort("br-x")}, free, "gw-br-ex-up is taken"),
+            (
+                physical,
+                {"eth2": SwitchPort("br-ex")},
+                free | {"eth2": Device(MAC, is_nic=True)},
+                "has the uplink eth2",
+            ),
+            (physical, {"eth2": SwitchPort("br-ex", bond="b0")}, free, "the uplink b0"),
             (other, {}, free, "built for br-ex:eth2"),
             (
                 physical,

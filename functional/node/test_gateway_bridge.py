@@ -39,6 +39,12 @@ class GatewayBridgeTest(gateway_base.GatewayTest):
         status, (row,) = command.table("gateway", "show")
         self.assertEqual((0, "ready", True), (status, row["State"], row["Steering"]))
 
+    def test_it_is_built_on_a_new_node_whose_ovsdb_does_not_listen_yet(self):
+        self.configure("OVS", ovsdb_connection="tcp:127.0.0.1:6641")
+        self.addCleanup(self.ovs.vsctl, "del-manager")
+        self.keep_bridge()
+        self.assertEqual("ptcp:6641:127.0.0.1", self.ovs.vsctl("get-manager"))
+
     def test_an_uplink_may_be_a_device_with_members_but_not_one_of_them(self):
         # A bond where the kernel has them; a Linux bridge stacks the same way.
         kind = "bond" if "bonding" in run("ls", "/sys/module").split() else "bridge"

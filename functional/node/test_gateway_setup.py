@@ -12,7 +12,7 @@ from functional.node import agent, physical, single_nic
 from functional.node.single_nic import ADDRESSES, BEYOND, configuration
 from functional.sandbox import command, config, probes
 from functional.sandbox.assertions import ConnectivityAssertions
-from functional.sandbox.processes import run
+from functional.sandbox.processes import CommandFailed, run
 from functional.sandbox.waiting import wait_until
 
 OURS = physical.GATEWAY_BRIDGE
@@ -88,6 +88,10 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
         self.assertEqual(([], []), (left["addresses"], left["routes"]))
         self.assertTrue(all(session.alive() for session in sessions))
         self.assertIn("nothing to do", command.run(*self.words, "setup"))
+        # As a network manager might.
+        run("ip", "address", "add", "192.0.2.5/24", "dev", self.nic)
+        command.run(*self.words, "setup")
+        self.assertEqual(before[1], configuration(OURS))
         status, (row,) = command.table(*self.words, "show")
         self.assertEqual((0, "ready"), (status, row["State"]))
         self.assertIn("192.0.2.5/24", row["Host Addresses"])
@@ -107,8 +111,11 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
 
     def test_an_uplink_in_the_physical_bridge_moves_with_its_settings(self):
         self.put_nic_in_the_physical_bridge()
+        datapath_id = "get", "Bridge", physical.BRIDGE, "datapath_id"
+        known_to_the_l2_agent = self.ovs.vsctl(*datapath_id)
         for subcommand, bridge in (("setup", OURS), ("teardown", physical.BRIDGE)):
             command.run(*self.words, subcommand)
+            self.assertEqual(known_to_the_l2_agent, self.ovs.vsctl(*datapath_id))
             self.assertEqual(bridge, self.ovs.vsctl("port-to-br", self.nic))
             self.assertEqual(
                 "[0, 7]", self.ovs.vsctl("get", "Port", self.nic, "trunks")
@@ -163,18 +170,29 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
         before = configuration(self.nic)
         command.run(*self.words, "setup")
 
-        # OVSDB outlives a reboot. Devices and their addresses do not.
+        unit = configparser.ConfigParser()
+        unit.read(config.CHECKOUT / "etc/l3-route-agent-gateway.service")
+        program, *arguments = shlex.split(unit["Service"]["ExecStart"])
+        unit_command = program, *command.FILE_OPTIONS, self.words[0], *arguments
+
+        self.reboot()
+        run(*unit_command)
+        self.assertEqual(before, configuration(OURS))
+        self.assertOnline()
+
+        self.reboot()
+        single_nic.options_for(f"{self.nic}, br-other:nosuch0")
+        failure = self.assertRaises(CommandFailed, run, *unit_command)
+        self.assertIn("no device nosuch0", str(failure))
+        self.assertOnline()
+
+    def reboot(self):
+        """OVSDB outlives one. Devices and their addresses do not."""
         self.ovs.vswitchd.stop()
         run("ip", "link", "delete", OURS)
         run("sysctl", "-q", f"net.ipv4.conf.{self.nic}.rp_filter=0")
         self.ovs.vswitchd.start()
         single_nic.configure(self.nic)
-        unit = configparser.ConfigParser()
-        unit.read(config.CHECKOUT / "etc/l3-route-agent-gateway.service")
-        program, *arguments = shlex.split(unit["Service"]["ExecStart"])
-        run(program, *command.FILE_OPTIONS, self.words[0], *arguments)
-        self.assertEqual(before, configuration(OURS))
-        self.assertOnline()
 
     def test_what_cannot_work_is_refused_and_changes_nothing(self):
         leased = "192.0.2.5/24", "dev", self.nic, "valid_lft", 600, "preferred_lft", 600

@@ -32,13 +32,14 @@ class ServerRpc:
     def router_ids(self):
         return self._call(_L3_TOPIC, "get_router_ids", host=seal.HOSTNAME)
 
-    def report_agent(self, host, agent_type, **configurations):
+    def report_agent(self, host, agent_type, zone="nova", **configurations):
         """Registers an agent that does not run, on a node that is not there."""
         state = {
             "host": host,
             "agent_type": agent_type,
             "binary": agent_type,
             "topic": "N/A",
+            "availability_zone": zone,
             "configurations": configurations,
             "start_flag": True,
         }

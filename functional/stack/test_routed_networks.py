@@ -15,6 +15,7 @@ from functional.stack.deployment import nth_address, nth_cidr
 from l3_route_agent.model.gateway import Pair
 
 SCHEDULER = "l3_route_agent.server.scheduler.SegmentScheduler"
+ZONE_SCHEDULER = "l3_route_agent.server.scheduler.AZSegmentScheduler"
 FAR_NODE = "far-node"
 
 
@@ -24,6 +25,7 @@ class RoutedNetworkTest(base.StackTestCase):
         plugins.enable("segments", router_scheduler_driver=SCHEDULER)
         self.network = self.cloud.network("routed", external=True)
         (near,) = self.api.segments(network_id=self.network.id)
+        self.near_physical = near.physical_network
         self.far_physical = f"far{self.network.vlan}"
         far = self.api.create_segment(
             network_id=self.network.id,
@@ -115,12 +117,11 @@ class RoutedNetworkTest(base.StackTestCase):
 
         wait_until(steered, "a request for the gateway to be steered")
 
-    def add_far_node(self):
+    def add_node(self, host, physical_network, zone="nova"):
         report = self.stack.rpc.report_agent
-        mappings = {self.far_physical: "br-far"}
-        report(FAR_NODE, "Open vSwitch agent", bridge_mappings=mappings)
-        report(FAR_NODE, "L3 agent", agent_mode="legacy")
-        for agent in self.api.agents(host=FAR_NODE):
+        report(host, "Open vSwitch agent", bridge_mappings={physical_network: "br-0"})
+        report(host, "L3 agent", zone, agent_mode="legacy")
+        for agent in self.api.agents(host=host):
             self.addCleanup(self.api.delete_agent, agent)
 
     def new_router(self, **attributes):
@@ -137,7 +138,7 @@ class RoutedNetworkTest(base.StackTestCase):
         wait_until(router_namespace(later.id).exists, "the router with no gateway")
 
         # With no routers, it is the stock scheduler's first choice.
-        self.add_far_node()
+        self.add_node(FAR_NODE, self.far_physical)
         near = self.new_router(external_gateway_info=self.gateway_on(self.near))
         self.assertEqual([seal.HOSTNAME], self.hosts_of(near))
         far = self.new_router(external_gateway_info=self.gateway_on(self.far))
@@ -156,3 +157,17 @@ class RoutedNetworkTest(base.StackTestCase):
         # A starting agent asks for every router that has no node.
         self.assertNotIn(nowhere.id, self.stack.rpc.router_ids())
         self.settle(near)
+
+    def test_with_zones_an_ha_router_gets_the_nodes_of_one_segment(self):
+        plugins.enable(router_scheduler_driver=ZONE_SCHEDULER)
+        # The near segment has the most nodes, but not in the router's zone.
+        for host, zone in (("near-1", "nova"), ("near-2", "edge")):
+            self.add_node(host, self.near_physical, zone)
+        for host in ("far-1", "far-2"):
+            self.add_node(host, self.far_physical, "edge")
+        router = self.new_router(
+            is_ha=True,
+            availability_zone_hints=["edge"],
+            external_gateway_info={"network_id": self.network.id},
+        )
+        self.assertCountEqual(["far-1", "far-2"], self.hosts_of(router))

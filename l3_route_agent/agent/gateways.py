@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from neutron.privileged.agent.ovsdb.native import helpers
 from oslo_log import log
 
 from l3_route_agent import options
@@ -62,6 +63,8 @@ class Gateways:
             self._timers.call_later(_ROUND_SECONDS, self._round)
 
     def _keep_all(self) -> None:
+        if self._seen is None and "OVSDB" in self._complaints:
+            self._open_ovsdb()
         routers = list(self._routers.values())
         ours = (each for each in routers if isinstance(each, ReconciledRouter))
         tenants = [Tenant(each.described, each.lent) for each in ours if each.described]
@@ -73,6 +76,12 @@ class Gateways:
         for pair in self._keepers:
             self._attempt(f"the bridge for {pair}", self._build, pair)
             self._attempt(f"the flows for {pair}", self._steer, pair, tenants, close)
+
+    def _open_ovsdb(self) -> None:
+        """A new node's does not listen on TCP until some Neutron agent asks it to."""
+        uri, timeout, _ = self._bridges.endpoint
+        if uri.startswith("tcp:"):
+            helpers.enable_connection_uri(uri, check_exit_code=True, timeout=timeout)
 
     def _versions_to_close(self, routers: Sequence[Any], all_known: bool) -> list[int]:
         """Only while we know every address that a router here answers for."""

@@ -21,6 +21,9 @@ with kernel.without_eventlet():
 _OVSDB_SECONDS = 15
 _LOCK = "/run/l3-route-agent-gateway.lock"
 
+# Each is carried out before the next is planned.
+Stages = Iterator[Sequence[Move]]
+
 
 @contextlib.contextmanager
 def _connected(conf: Any) -> Iterator[tuple[GatewayBridges, Switch]]:
@@ -33,7 +36,8 @@ def _connected(conf: Any) -> Iterator[tuple[GatewayBridges, Switch]]:
             # ovsdbapp raises a bare Exception when it cannot connect.
             raise CommandError(
                 f"cannot read OVSDB at {conf.OVS.ovsdb_connection} ({error}); "
-                "check that OVS runs, and [ovs] ovsdb_connection"
+                "check that OVS runs, and [ovs] ovsdb_connection. On a new node, run "
+                "`ovs-vsctl set-manager ptcp:6640:127.0.0.1`"
             ) from error
         yield bridges, switch
 
@@ -43,7 +47,7 @@ def _built(switch: Switch) -> list[Pair]:
 
 
 class _Change(base.Command):
-    def plan(self, switch: Switch, devices: gateway.Devices) -> Sequence[Move]:
+    def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
         raise NotImplementedError
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
@@ -62,18 +66,19 @@ class _Change(base.Command):
 
     def _change(self, bridges: GatewayBridges, switch: Switch, dry_run: bool) -> None:
         devices = uplinks.read_devices()
-        # All that can be refused is, before anything changes.
-        planned = [
-            (move, host.read(move.before.holder) if move.moves_host else None)
-            for move in self.plan(switch, devices)
-        ]
-        for move, carried in planned:
-            steps = list(gateway.describe(move, devices))
-            for step in steps or ["nothing to do"]:
-                self.say(f"{move.pair}: {'would ' * bool(dry_run and steps)}{step}")
-            if not dry_run:
-                self.app.stdout.flush()
-                self._make(bridges, move, carried)
+        for stage in self.plan(switch, devices):
+            # All that can be refused is, before anything changes.
+            planned = [
+                (move, host.read(move.before.holder) if move.moves_host else None)
+                for move in stage
+            ]
+            for move, carried in planned:
+                steps = list(gateway.describe(move, devices))
+                for step in steps or ["nothing to do"]:
+                    self.say(f"{move.pair}: {'would ' * bool(dry_run and steps)}{step}")
+                if not dry_run:
+                    self.app.stdout.flush()
+                    self._make(bridges, move, carried)
 
     def _make(
         self, bridges: GatewayBridges, move: Move, carried: host.Host | None
@@ -92,25 +97,33 @@ class Setup(_Change):
     It rolls back if the host's gateway stops answering, or if it is killed.
     """
 
-    def plan(self, switch: Switch, devices: gateway.Devices) -> Sequence[Move]:
+    def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
         conf = self.app.configuration
+        datapath = conf.OVS.datapath_type
+        # First, so that no fault of the option or of another pair cuts the host off.
+        stranded = gateway.stranded_pairs(switch, devices)
+        for pair in stranded:
+            yield [gateway.plan_setup(pair, switch, devices, datapath)]
         pairs = options.read_pairs(conf)
         if not pairs:
             raise CommandError(
                 "[l3_route_agent] gateway_uplinks is not set; set it, such as to "
                 "br-ex:eth1, or give the agent's files with --config-file"
             )
-        datapath = conf.OVS.datapath_type
-        return [gateway.plan_setup(pair, switch, devices, datapath) for pair in pairs]
+        yield [
+            gateway.plan_setup(pair, switch, devices, datapath)
+            for pair in pairs
+            if pair not in stranded
+        ]
 
 
 class Teardown(_Change):
     """Remove our bridges, and put the uplinks and the host's addresses back."""
 
-    def plan(self, switch: Switch, devices: gateway.Devices) -> Sequence[Move]:
+    def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
         if not _built(switch):
             self.say("There is no gateway bridge on this node")
-        return [gateway.plan_teardown(pair, switch, devices) for pair in _built(switch)]
+        yield [gateway.plan_teardown(pair, switch, devices) for pair in _built(switch)]
 
 
 class Show(base.Lister):

@@ -19,7 +19,9 @@ ADDRESS_HEADER = struct.Struct("=BBBBI")
 IFA_ADDRESS, IFA_LOCAL = 1, 2
 IFLA_MTU = 4
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_LINK, _IFLA_MASTER = 1, 3, 5, 10
-_IFLA_LINK_NETNSID = 37
+_IFLA_LINKINFO, _IFLA_LINK_NETNSID = 18, 37
+_IFLA_INFO_KIND = 1
+_NIC_KINDS = ("", "bond", "team", "vlan")
 _ETHERNET = 1
 _OVS_MASTER = "ovs-system"
 
@@ -63,6 +65,7 @@ def read_devices() -> dict[str, Device]:
     devices = {}
     for (_, kind, index, flags, _), found in details.items():
         master = name_of.get(netlink.number(found.get(_IFLA_MASTER, bytes(4))), "")
+        info = netlink.attributes(found.get(_IFLA_LINKINFO, b""))
         devices[name_of[index]] = Device(
             mac=found.get(_IFLA_ADDRESS, b"").hex(":"),
             is_ethernet=kind == _ETHERNET,
@@ -70,6 +73,7 @@ def read_devices() -> dict[str, Device]:
             master="" if master == _OVS_MASTER else master,
             uppers=tuple(uppers.get(index, ())),
             addresses=tuple(addresses.get(index, ())),
+            is_nic=netlink.text(info.get(_IFLA_INFO_KIND, b"")) in _NIC_KINDS,
         )
     return devices
 

@@ -26,6 +26,7 @@ _SETTINGS = (
     "ipv6/disable_ipv6",
 )
 _IFA_LABEL, _IFA_FLAGS = 3, 8
+_GLOBAL_SCOPE = 0
 _NO_DAD, _PERMANENT = 0x02, 0x80
 # Manage temporary addresses; no prefix route.
 _KEPT_FLAGS = 0x100 | 0x200
@@ -88,9 +89,11 @@ def read(device: str) -> Host:
 
 def hold(device: str, host: Host) -> None:
     """Gives a device the addresses. The old one may still have them too."""
-    uplinks.write_settings(device, host.settings)
-    uplinks.bring_up(device, attribute(uplinks.IFLA_MTU, host.mtu))
     index = socket.if_nametoindex(device)
+    # An address put back on the uplink comes with the settings that deafen that.
+    if not _has_static_address(index):
+        uplinks.write_settings(device, host.settings)
+    uplinks.bring_up(device, attribute(uplinks.IFLA_MTU, host.mtu))
     flags = netlink.CREATE | netlink.EXCLUSIVE
     _write(
         [Message(rtnl.RTM_NEWADDR, flags, _address(a, index)) for a in host.addresses],
@@ -117,6 +120,15 @@ def route(device: str, host: Host) -> None:
     _write(
         [Message(rtnl.RTM_NEWROUTE, flags, _route(r, host, index)) for r in ordered],
         errno.EEXIST,
+    )
+
+
+def _has_static_address(index: int) -> bool:
+    with Netlink() as kernel:
+        addresses = kernel.dump(rtnl.RTM_GETADDR, bytes(ADDRESS_HEADER.size))
+    return any(
+        device == index and flags & _PERMANENT and scope == _GLOBAL_SCOPE
+        for _, _, flags, scope, device in map(ADDRESS_HEADER.unpack_from, addresses)
     )
 
 

@@ -72,6 +72,8 @@ class Device(NamedTuple):
     uppers: tuple[str, ...] = ()
     # All but link-local ones, as text.
     addresses: tuple[str, ...] = ()
+    # Hardware, or a bond or VLAN over it.
+    is_nic: bool = False
 
 
 class SwitchBridge(NamedTuple):

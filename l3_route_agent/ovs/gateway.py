@@ -20,7 +20,14 @@ from l3_route_agent.plan.flows import UNTAGGED
 _PAIR_KEY, _HOME_KEY = "l3-route-agent-gateway", "l3-route-agent-home"
 _COLUMNS = {
     "Open_vSwitch": ["next_cfg", "cur_cfg", "bridges"],
-    "Bridge": ["name", "ports", "datapath_type", "external_ids", "other_config"],
+    "Bridge": [
+        "name",
+        "ports",
+        "datapath_type",
+        "datapath_id",
+        "external_ids",
+        "other_config",
+    ],
     "Port": ["name", "interfaces", "tag", "other_config"],
     "Interface": ["name", "type", "options", "ofport", "error"],
 }
@@ -86,7 +93,7 @@ class GatewayBridges:
     def wire(self, pair: Pair, wanted: Wiring) -> None:
         """In one transaction, from whatever is there."""
         api, switch = self._database.api, self.read()
-        commands = []
+        commands = self._datapath_id_commands(pair) if wanted.physical_exists else []
         for name, exists, mac in (
             (pair.physical, wanted.physical_exists, wanted.physical_mac),
             (pair.bridge, wanted.built, wanted.bridge_mac),
@@ -142,6 +149,16 @@ class GatewayBridges:
 
     def close(self) -> None:
         self._database.close()
+
+    def _datapath_id_commands(self, pair: Pair) -> list[Any]:
+        """It would follow the bridge's MAC, and the L2 agent hangs when it changes."""
+        api = self._database.api
+        with api.ovsdb_connection.lock:
+            row = api.lookup("Bridge", pair.physical, None)
+            if not row or not row.datapath_id or "datapath-id" in row.other_config:
+                return []
+            setting = "other_config", {"datapath-id": row.datapath_id[0]}
+        return [api.db_set("Bridge", pair.physical, setting)]
 
     def _patch_commands(self, pair: Pair, wanted: Wiring, switch: Switch) -> list[Any]:
         api, commands = self._database.api, []

@@ -34,6 +34,15 @@ def plan_setup(pair: Pair, switch: Switch, devices: Devices, datapath: str) -> M
     return Move(pair, Layout(wiring, holder), Layout(wanted, holder and pair.bridge))
 
 
+def stranded_pairs(switch: Switch, devices: Devices) -> list[Pair]:
+    """Those whose host has its addresses where they do not work, as after a reboot."""
+    return sorted(
+        bridge.pair
+        for bridge in switch.bridges.values()
+        if bridge.pair and _addresses(devices, bridge.home)
+    )
+
+
 def plan_upkeep(pair: Pair, switch: Switch, devices: Devices, datapath: str) -> Move:
     """What the agent may do unasked: nothing that could interrupt any traffic."""
     move = plan_setup(pair, switch, devices, datapath)
@@ -157,6 +166,13 @@ def _check_uplink(pair: Pair, switch: Switch, devices: Devices) -> None:
         )
     if not device.is_ethernet:
         raise GatewayError(f"{name} is not an Ethernet device; name one that is")
+    for other, found in switch.ports.items():
+        leads_out = found.bond or (other in devices and devices[other].is_nic)
+        if found.bridge == pair.physical and leads_out:
+            raise GatewayError(
+                f"{pair.physical} has the uplink {found.bond or other}, and a second "
+                "could make a loop; name that one, or take it out"
+            )
 
 
 def _holder(pair: Pair, wiring: Wiring, devices: Devices) -> str:

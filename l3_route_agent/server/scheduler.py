@@ -45,7 +45,7 @@ class _HeedsSegments(l3_agent_scheduler.L3Scheduler):
         hosting = plugin.get_l3_agents_hosting_routers(context, [router_id])
         hosts = set().union(*reach.values())
         if router.get("ha"):
-            agents = plugin.get_l3_agents(context, active=True)
+            agents = candidates or self._get_candidates(plugin, context, router)
             hosts = _best_segment(reach, hosting, agents)
         for agent in hosting:
             if agent.host not in hosts and not _works_on(port, agent.host):
@@ -122,5 +122,5 @@ def _best_segment(
 ) -> set[str]:
     """An HA router's nodes must share one, since its gateway cannot change segment."""
     votes = collections.Counter(agent.host for agent in agents)
-    votes.update({agent.host: len(agents) for agent in hosting})
+    votes.update({agent.host: len(agents) + 1 for agent in hosting})
     return reach[max(sorted(reach), key=lambda s: sum(votes[h] for h in reach[s]))]
