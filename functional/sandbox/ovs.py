@@ -26,7 +26,13 @@ class OpenVSwitch:
         common = ["--pidfile", "--no-chdir", "-vsyslog:off", "-vconsole:info"]
         self.ovsdb = Daemon(
             "ovsdb-server",
-            ["ovsdb-server", self._database, f"--remote=p{self.connection}", *common],
+            [
+                "ovsdb-server",
+                self._database,
+                f"--remote=p{self.connection}",
+                "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
+                *common,
+            ],
             ready=_database_listens,
         )
         self.vswitchd = Daemon(
