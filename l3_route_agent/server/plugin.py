@@ -10,6 +10,7 @@ from neutron_lib import rpc
 from neutron_lib.db import utils as db_utils
 from neutron_lib.services import base
 from oslo_db import exception as db_exceptions
+from sqlalchemy import exc as sql_exceptions
 
 from l3_route_agent.model import route_api
 from l3_route_agent.server import (
@@ -116,11 +117,13 @@ def _take_if_match(context: Any) -> int | None:
 @contextlib.contextmanager
 def _unstorable_text_refused() -> Iterator[None]:
     """Neutron's usual MySQL character set has no emoji, for one."""
+    cause = "the description has a character that the database cannot store"
     try:
         yield
-    except (
-        db_exceptions.DBDataError,
-        db_exceptions.DBInvalidUnicodeParameter,
-    ) as error:
-        cause = "the description has a character that the database cannot store"
+    except db_exceptions.DBInvalidUnicodeParameter as error:
+        raise errors.BadRoute(cause=cause) from error
+    except db_exceptions.DBError as error:
+        # oslo.db has no class of its own for MySQL's answer.
+        if not isinstance(error.inner_exception, sql_exceptions.DataError):
+            raise
         raise errors.BadRoute(cause=cause) from error
