@@ -24,12 +24,12 @@ class CommandsTestCase(base.NodeTest):
         routes = [payloads.route("172.16.0.0/16", "10.2.0.10")]
         self.appliance = self.vm(B)
         self.router = self.build(base.usual_router(name="edge", routes=routes))
-        self.id = self.router["id"]
+        self.router_id = self.router["id"]
         self.namespace = base.namespace_of(self.router)
         self.wait_for_record(lambda record: "ACTIVE" in record["floating_ips"].values())
 
     def wait_for_record(self, holds, router_id=None):
-        router_id = router_id or self.id
+        router_id = router_id or self.router_id
         wait_until(
             lambda: (
                 STATE.records.stamp(router_id) and holds(STATE.records.read(router_id))
@@ -48,7 +48,7 @@ class CommandsTestCase(base.NodeTest):
 
 class ReadingTest(CommandsTestCase):
     def test_list_and_show_work_while_the_agent_is_stopped(self):
-        self.configure("l3_route_agent", include_routers=[self.id])
+        self.configure("l3_route_agent", include_routers=[self.router_id])
         self.restart()
         stock = self.build(payloads.router())
         self.wait_for_record(lambda record: record["sync"] == "in sync")
@@ -64,8 +64,8 @@ class ReadingTest(CommandsTestCase):
             "Floating IPs": 1,
             "Routes": 1,
         }
-        self.assertEqual(expected, {key: rows[self.id][key] for key in expected})
-        self.assertGreater(rows[self.id]["Seconds"], 0)
+        self.assertEqual(expected, {key: rows[self.router_id][key] for key in expected})
+        self.assertGreater(rows[self.router_id]["Seconds"], 0)
 
         shown = yaml.safe_load(command.run("show", "edge", "-f", "yaml"))
         self.assertEqual((True, "up"), (shown["snat"], shown["gateway"][0]["state"]))
@@ -77,9 +77,15 @@ class ReadingTest(CommandsTestCase):
         self.restart()
 
     def test_a_router_has_four_kinds_of_name(self):
-        for name in (self.id.upper(), self.id[:8], "edge", self.namespace.namespace):
+        for name in (
+            self.router_id.upper(),
+            self.router_id[:8],
+            "edge",
+            self.namespace.namespace,
+        ):
             self.assertEqual(
-                self.id + "\n", command.run("show", name, "-f", "value", "-c", "id")
+                self.router_id + "\n",
+                command.run("show", name, "-f", "value", "-c", "id"),
             )
         elsewhere = payloads.new_id()
         twin = self.build(payloads.router(name="edge"))
@@ -91,10 +97,10 @@ class ReadingTest(CommandsTestCase):
             command.attempt("show", elsewhere), 1, "no router on this node"
         )
         self.assertEqual(
-            "edge\n", command.run("show", self.id, "-f", "value", "-c", "name")
+            "edge\n", command.run("show", self.router_id, "-f", "value", "-c", "name")
         )
         self.assertOneLineError(
-            command.attempt("show", self.id, "-f", "shell"), 1, "as code"
+            command.attempt("show", self.router_id, "-f", "shell"), 1, "as code"
         )
         self.assertIn("trace", command.run("complete"))
 
@@ -103,7 +109,7 @@ class ReadingTest(CommandsTestCase):
         self.router["_floatingips"].append({"id": HOSTILE_NAME})
         self.agent.update(self.router)
         self.wait_for_record(lambda record: record["problems"])
-        for words in (["list"], ["show", self.id], ["check"]):
+        for words in (["list"], ["show", self.router_id], ["check"]):
             for form in ("table", "value", "yaml"):
                 output = command.attempt(*words, "-f", form).stdout
                 self.assertIn("web", output)
@@ -112,8 +118,12 @@ class ReadingTest(CommandsTestCase):
 
     def test_a_damaged_record_costs_a_message_until_the_agent_runs(self):
         self.agent.halt()
-        (STATE.records.folder / f"{self.id}.json").write_text('{"version": 1, "pay')
-        self.assertOneLineError(command.attempt("routes", self.id), 1, "is damaged")
+        (STATE.records.folder / f"{self.router_id}.json").write_text(
+            '{"version": 1, "pay'
+        )
+        self.assertOneLineError(
+            command.attempt("routes", self.router_id), 1, "is damaged"
+        )
         self.assertEqual(2, command.attempt("check").returncode)
         self.assertEqual("unknown", command.table("list")[1][0]["State"])
         self.restart()
@@ -123,7 +133,7 @@ class ReadingTest(CommandsTestCase):
         self.patch(watcher, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
         self.wait_for_record(lambda record: record["run"] == self.agent.node.state.run)
-        STATE.folder.rename(seal.STATE / f"deleted-{self.id}")
+        STATE.folder.rename(seal.STATE / f"deleted-{self.router_id}")
         self.namespace.run("ip", "route", "delete", "default")
         wait_until(lambda: self.agent.node.repairs, "the repair")
         self.wait_for_record(lambda record: record["sync"] == "in sync")
@@ -133,7 +143,9 @@ class ReadingTest(CommandsTestCase):
         self.agent.halt()
         self.agent = agent.Agent(self.server)
         self.assertEqual("waiting", command.table("list")[1][0]["State"])
-        self.assertIn("has not reached", command.attempt("routes", self.id).stderr)
+        self.assertIn(
+            "has not reached", command.attempt("routes", self.router_id).stderr
+        )
         self.agent.update(self.router)
 
     def test_a_refused_update_is_shown(self):
@@ -142,7 +154,7 @@ class ReadingTest(CommandsTestCase):
         (row,) = command.table("list")[1]
         self.assertEqual("failing", row["State"])
         self.assertIn("routes 7 is not a list", row["Last Error"])
-        self.assertEqual(1, command.table("check", self.id)[0])
+        self.assertEqual(1, command.table("check", self.router_id)[0])
 
     def test_ready_waits_for_every_router_of_the_first_sync(self):
         port = payloads.port(3, "10.3.0.1/24")
@@ -194,12 +206,14 @@ class ReadingTest(CommandsTestCase):
             command.attempt(f"--config-file={absent}", "check"), 2, "absent.ini"
         )
         self.assertOneLineError(
-            command.attempt("trace", self.id, "10.1.0", "10.2.0.1"),
+            command.attempt("trace", self.router_id, "10.1.0", "10.2.0.1"),
             2,
             "not an IP address",
         )
         self.assertOneLineError(
-            command.attempt("trace", self.id, "10.1.0.1", "::1"), 2, "one IP version"
+            command.attempt("trace", self.router_id, "10.1.0.1", "::1"),
+            2,
+            "one IP version",
         )
 
 
@@ -207,7 +221,7 @@ class BreakageTest(CommandsTestCase):
     """`check` names each fault, and so does `trace` if it drops packets."""
 
     def trace(self, source, destination):
-        status, rows = command.table("trace", self.id, source, destination)
+        status, rows = command.table("trace", self.router_id, source, destination)
         return status, "\n".join(f"{row['Step']}: {row['Result']}" for row in rows)
 
     def test_a_working_path_is_told_step_by_step(self):
@@ -253,12 +267,12 @@ class BreakageTest(CommandsTestCase):
             "both legs",
         )
 
-        STATE.paused.add(self.id)
+        STATE.paused.add(self.router_id)
         self.namespace.run(
             "nft", "insert", "rule", *OURS.split(), "guard_scope", "drop"
         )
         self.assertEqual(2, self.trace("10.1.0.10", "10.2.0.10")[0])
-        STATE.paused.discard(self.id)
+        STATE.paused.discard(self.router_id)
 
     def test_hand_edits(self):
         inner = base.device_of(self.router["_interfaces"][0])
@@ -353,12 +367,12 @@ class BreakageTest(CommandsTestCase):
                 f"the port {outer} is",
             ),
         ):
-            STATE.paused.add(self.id)
+            STATE.paused.add(self.router_id)
             self.agent.node.prober.stop()
-            with router_lock(self.id):
+            with router_lock(self.router_id):
                 self.namespace.run(*edit.split())
             if named:
-                status, rows = command.table("check", self.id)
+                status, rows = command.table("check", self.router_id)
                 self.assertEqual(1, status, edit)
                 self.assertIn(
                     named, "\n".join(f"{r['Object']} {r['Difference']}" for r in rows)
@@ -369,11 +383,11 @@ class BreakageTest(CommandsTestCase):
                 self.assertRegex(text, f"dropped: .*{verdict}")
             self.namespace.run("ip", "route", "flush", "type", "blackhole")
             self.agent.update(self.router)
-        STATE.paused.discard(self.id)
+        STATE.paused.discard(self.router_id)
         self.assertEqual((0, []), command.table("check"))
 
     def test_a_deleted_namespace(self):
-        STATE.paused.add(self.id)
+        STATE.paused.add(self.router_id)
         run("ip", "netns", "delete", self.namespace.namespace)
         self.assertEqual("is missing", command.table("check")[1][0]["Difference"])
-        STATE.paused.discard(self.id)
+        STATE.paused.discard(self.router_id)
