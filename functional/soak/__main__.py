@@ -6,7 +6,7 @@ import sys
 import time
 
 from functional.soak.soak import Soak
-from functional.soak.usage import AGENT_SETTINGS
+from functional.soak.usage import AGENT_ENVIRONMENT, AGENT_SETTINGS
 from functional.stack import deployment, tenant, tenant_base
 
 
@@ -45,6 +45,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     print(f"Seed {seed}. Starting a private Neutron stack")
     shared, site = deployment.deployment(), tenant.tenant()
+    shared.stack.l3_agent.environment |= AGENT_ENVIRONMENT
     tenant_base.restart_and_sync(tenant_base.TenantTestCase.extensions, AGENT_SETTINGS)
     soak = Soak(shared, site, seed)
     began = time.monotonic()

@@ -18,6 +18,8 @@ class Usage(typing.NamedTuple):
 
 # Each listener's pool would gain a thread with each message, up to 64, like a leak.
 AGENT_SETTINGS = {"DEFAULT": {"executor_thread_pool_size": 1}}
+# With an arena to every few threads, glibc would keep each one's largest burst.
+AGENT_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}
 # The other pools, of workers and broker connections, also fill on demand, and the
 # allocator keeps what a burst took.
 ALLOWANCE = Usage(descriptors=2, threads=2, megabytes=5)
