@@ -2,13 +2,11 @@
 
     tally.py check COMMAND...
     tally.py suite FOLDER [STESTR_ARGUMENT...]
-    tally.py sealed-suite FOLDER[+FOLDER...] [STESTR_ARGUMENT...]
+    tally.py sealed-suite FOLDER [STESTR_ARGUMENT...]
 
-Several folders run side by side, each in its own sandbox: they mostly wait.
 A skipped test counts as failed, and so does a suite that cannot run.
 """
 
-import concurrent.futures
 import io
 import subprocess
 import sys
@@ -40,14 +38,9 @@ def suite(folder, *arguments, wrapper=()):
     return len(outcomes) - len(failed), len(failed) or int(exit_code != 0)
 
 
-def sealed_suite(folders, *arguments):
-    def run(folder):
-        # A sandbox is one node: two agents in it would delete each other's routers.
-        return suite(folder, "--serial", "--slowest", *arguments, wrapper=SEAL)
-
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        passed, failed = zip(*pool.map(run, folders.split("+")), strict=True)
-    return sum(passed), sum(failed)
+def sealed_suite(folder, *arguments):
+    # A sandbox is one node: two agents in it would delete each other's routers.
+    return suite(folder, "--serial", "--slowest", *arguments, wrapper=SEAL)
 
 
 def read_outcomes(stream):

@@ -187,7 +187,10 @@ class ReadingTest(CommandsTestCase):
                 "DEFAULT": {"interface_driver": "null"},
                 "agent": {"extensions": "", "root_helper": "false"},
                 "ovs": {"integration_bridge": "br-none"},
-                "l3_route_agent": {"include_routers": "router1"},
+                "l3_route_agent": {
+                    "include_routers": "router1",
+                    "gateway_uplinks": "br-ex:nosuch0",
+                },
             },
         )
         without_tools = ["env", f"PATH={config.PREFIX}/bin"]
