@@ -6,6 +6,7 @@ import threading
 
 import fixtures
 import psutil
+from oslo_privsep import daemon
 
 from l3_route_agent.dataplane.context import privileged
 
@@ -35,7 +36,8 @@ class PrivilegedCalls(fixtures.Fixture):
 
     def _setUp(self):
         thread = threading.current_thread()
-        channel_class = type(privileged.channel)
+        # Not the live channel's type: there is none while the daemon restarts.
+        channel_class = daemon.RootwrapClientChannel
         remote_call = channel_class.remote_call
 
         def counted(channel, name, *arguments):

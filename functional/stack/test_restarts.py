@@ -104,6 +104,8 @@ class RestartTest(tenant_base.TenantTestCase):
             self.assertLogged("The broker is back")
 
     def test_drift_is_repaired_without_the_server_and_changes_follow_it(self):
+        # Or the last test's clean-up could still be on its way to the agent.
+        self.settle(self.router)
         with self.assertLossless():
             payload = self.stack.payload(self.router.id)
             with crashed(self.stack.rpc_server):
