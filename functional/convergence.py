@@ -2,17 +2,17 @@
 
 import functools
 
+from functional.sandbox import config
 from functional.sandbox.ovs import OpenVSwitch
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.cli import kernel
+from l3_route_agent.cli import kernel, records
 from l3_route_agent.dataplane import observer
-from l3_route_agent.model import names
-from l3_route_agent.model.desired import desire
-from l3_route_agent.model.payload import parse_router
+from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan.differences import differences as compare
+from l3_route_agent.state import RecordError, State
 
 
 @functools.cache
@@ -22,16 +22,30 @@ def _bridge():
 
 def differences(payload, **settings):
     """Keywords are the fields of Settings in which the agent is not at its default."""
-    desired = desire(parse_router(payload), Settings(**settings))
+    (desired,) = desire_parts(payload, Settings(**settings)).namespaces
+    return _differences(desired)
+
+
+def recorded_differences(router_id):
+    """For any kind of router, by the agent's record: that has its allocations."""
+    try:
+        parts = records.parts_of(State(config.NEUTRON_STATE).records.read(router_id))
+    except RecordError as error:
+        return [str(error)]
+    return [found for each in parts.namespaces for found in _differences(each)]
+
+
+def _differences(desired):
     # The namespace may have been made anew since this process last looked.
-    observer.forget(names.namespace(desired.router.id))
+    observer.forget(desired.namespace)
     found = compare(desired, kernel.observe(desired), _bridge().rows())
     return [" ".join(each) for each in found]
 
 
 def assert_converged(payload, timeout=30, **settings):
-    wait_until(
-        lambda: not differences(payload, **settings),
-        lambda: f"an empty plan; it has {differences(payload, **settings)}",
-        timeout,
-    )
+    def plan():
+        if payload.get("distributed"):
+            return recorded_differences(payload["id"])
+        return differences(payload, **settings)
+
+    wait_until(lambda: not plan(), lambda: f"an empty plan; it has {plan()}", timeout)

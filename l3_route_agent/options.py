@@ -6,6 +6,7 @@ from oslo_config import cfg, types
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.gateway import GatewayError, Pair, parse_pairs
+from l3_route_agent.model.parts import Kind
 from l3_route_agent.model.router import Settings
 
 GROUP = "l3_route_agent"
@@ -23,11 +24,20 @@ class _RouterId(types.String):  # type: ignore[misc]
 
 OPTIONS = [
     cfg.ListOpt(
+        "router_kinds",
+        item_type=types.String(
+            choices=[kind.value for kind in Kind], quotes=True, ignore_case=True
+        ),
+        default=[kind.value for kind in Kind],
+        help="The kinds of router to program: legacy, ha, dvr (distributed) and dvr_ha "
+        "(distributed and HA). The others stay on the stock classes.",
+    ),
+    cfg.ListOpt(
         "include_routers",
         item_type=_RouterId(quotes=True),
         default=[],
         help="Ids of the only routers to program. The others stay on the stock "
-        "classes. When empty, every centralised, non-HA router is programmed.",
+        "classes. When empty, every router of router_kinds is programmed.",
     ),
     cfg.ListOpt(
         "exclude_routers",
@@ -118,6 +128,8 @@ def read_settings(
         use_groups=kernel_has_groups and ours.resilient_ecmp,
         idle_seconds=ours.ecmp_idle_timer,
         count_floating_ips=bool(ours.metrics_port and ours.metrics_per_floating_ip),
+        host=conf.host,
+        agent_mode=conf.agent_mode,
     )
 
 

@@ -26,7 +26,16 @@ RECORD_KEYS = (
         "refused_update",
         "payload",
     ),
-    *("settings", "lent", "refusals", "ports", "floating_ips", "problems", "routes"),
+    *(
+        "settings",
+        "role",
+        "lent",
+        "refusals",
+        "ports",
+        "floating_ips",
+        "problems",
+        "routes",
+    ),
 )
 _ITEMS_PER_PIECE = 200
 

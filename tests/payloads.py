@@ -101,3 +101,29 @@ def many_routes(count, nexthop):
 def many_floating_ips(count, first_address, first_fixed_address):
     outside, inside = map(ipaddress.ip_address, (first_address, first_fixed_address))
     return [floating_ip(str(outside + n), str(inside + n)) for n in range(count)]
+
+
+def with_vrrp(payload, status="ACTIVE"):
+    """As an HA router. keepalived starts only once its port is ACTIVE."""
+    ha_port = port(90, "169.254.192.7/18", status=status)
+    return payload | {"ha": True, "ha_vr_id": 7, "_ha_interface": ha_port}
+
+
+def distributed(payload, host):
+    """With its SNAT on that host. Its other ports have the third address of a subnet."""
+
+    def beside(router_port):
+        addresses = [
+            f"{ipaddress.ip_network(each['cidr'])[3]}/{each['cidr'].partition('/')[2]}"
+            for each in router_port["subnets"]
+        ]
+        scopes = tuple(router_port["address_scopes"].values())
+        return port(uuid.UUID(router_port["network_id"]).int, *addresses, scopes=scopes)
+
+    gateway = payload["gw_port"]
+    return payload | {
+        "distributed": True,
+        "gw_port_host": host,
+        "_snat_router_interfaces": list(map(beside, payload["_interfaces"])),
+        "_floatingip_agent_interfaces": [beside(gateway)] if gateway else [],
+    }

@@ -44,7 +44,7 @@ class PlanCommandTest(testtools.TestCase):
             (b"{'id': 1}", "line 1 column 2"),
             (b"[" * 100_000, "is not JSON"),
             ({"router": {}}, "id is missing"),
-            (payloads.router(ha=True), "stay on the stock classes"),
+            (payloads.router(ha=True), "lacks _ha_interface"),
             (
                 payloads.router(external_gateway_info={"network_id": "n"}),
                 "lacks gw_port",

@@ -51,7 +51,7 @@ class ReporterTest(testtools.TestCase):
 
     def test_a_broken_pass_vouches_only_for_what_worked(self):
         self.statuses.hear({"a": "ACTIVE", "b": "DOWN"})
-        self.statuses.fail()
+        self.statuses.tell(self.statuses.vouch("ab"))
         self.assertSent({"b": "ERROR"})
 
     def test_a_change_during_a_slow_report_follows_it(self):

@@ -7,9 +7,9 @@ START_POLICY=/usr/sbin/policy-rc.d
 PATH=$PATH:/usr/sbin:/sbin
 
 SYSTEM_PACKAGES=(
-    ca-certificates conntrack ethtool git haproxy iproute2 iptables iputils-arping
-    iputils-ping keepalived mariadb-server ncat nftables openvswitch-switch procps
-    python3 python3-venv rabbitmq-server radvd sudo util-linux
+    ca-certificates conntrack conntrackd curl ethtool git haproxy iproute2 iptables
+    iputils-arping iputils-ping keepalived mariadb-server ncat nftables
+    openvswitch-switch procps python3 python3-venv rabbitmq-server radvd sudo util-linux
 )
 
 die() {

@@ -61,7 +61,7 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
 
     def tearDown(self):
         for router_id, payload in self.server.routers.items():
-            ours = hasattr(self.agent.router_info.get(router_id), "maintain")
+            ours = hasattr(self.agent.router_info.get(router_id), "tenants")
             if ours and router_id not in self.unconverged:
                 convergence.assert_converged(payload, timeout=10, **self.settings)
         super().tearDown()

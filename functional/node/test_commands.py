@@ -9,7 +9,7 @@ from functional.sandbox import command, config, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import watcher
-from l3_route_agent.agent.locks import router_lock
+from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.state import State
 from tests import payloads
 
@@ -372,7 +372,7 @@ class BreakageTest(CommandsTestCase):
         ):
             STATE.paused.add(self.router_id)
             self.agent.node.prober.stop()
-            with router_lock(self.router_id):
+            with namespace_lock(f"qrouter-{self.router_id}"):
                 self.namespace.run(*edit.split())
             if named:
                 status, rows = command.table("check", self.router_id)

@@ -12,6 +12,7 @@ import os
 from functional.node import agent, base
 from functional.sandbox import config, probes
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.cli.records import parts_of
 from l3_route_agent.cli.trace import tracer_for
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import Packet
@@ -100,9 +101,9 @@ class DifferentialTest(base.NodeTest):
     def assertTraceAgrees(self, router, surveyed):
         state = State(config.NEUTRON_STATE)
         wait_until(lambda: state.records.stamp(router["id"]), "the router's record")
-        tracer = tracer_for(
-            state.records.read(router["id"]), self.agent.node.bridge.rows()
-        )
+        record = state.records.read(router["id"])
+        (desired,) = parts_of(record).namespaces
+        tracer = tracer_for(desired, record, self.agent.node.bridge.rows())
         hosts = {host.address(): host for host in self.hosts.values()}
         routed = {
             ipaddress.ip_network(subnet["cidr"])

@@ -6,7 +6,7 @@ from functional.sandbox.processes import run
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import watcher
-from l3_route_agent.agent.locks import router_lock
+from l3_route_agent.agent.locks import namespace_lock
 from tests import payloads
 
 OURS = "inet l3_route_agent"
@@ -36,8 +36,8 @@ class RepairTest(DriftTest):
     def run_a_clean_pass(self):
         """Repairs with none in between are taken for a fight, and slowed down."""
         router = self.agent.router_info[self.router["id"]]
-        with router_lock(router.router_id):
-            router._upkeep.repair(urgent=False)
+        with namespace_lock(router.ns_name):
+            router._upkeeps[router.ns_name]._repair(urgent=False)
 
     def test_each_hand_edit_is_undone_logged_once_and_counted(self):
         intact = kernel_state.snapshot(self.namespace, self.ovs)

@@ -10,7 +10,7 @@ from functional.sandbox import config
 from functional.sandbox.probes import TcpSession
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent.locks import router_lock
+from l3_route_agent.agent.locks import namespace_lock
 from tests import payloads
 
 PORT = 9999
@@ -98,5 +98,5 @@ class MetricsTest(base.NodeTest):
 
     def test_a_scrape_does_not_wait_for_an_update_in_progress(self):
         self.serve()
-        with router_lock(self.router["id"]):
+        with namespace_lock(base.namespace_of(self.router).namespace):
             self.assertEqual(1, value("routers", state="in_sync"))

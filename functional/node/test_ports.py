@@ -140,11 +140,21 @@ class RouterTest(base.NodeTest):
         )
         self.assertEqual(nexthops, {n for n in nexthops if f"via {n} " in answers})
 
-    def test_ha_and_distributed_routers_stay_on_the_stock_classes(self):
-        for kind in ({"ha": True}, {"distributed": True}):
-            payload = payloads.router(**kind)
-            router = self.agent._create_router(payload["id"], payload)
-            self.assertTrue(type(router).__module__.startswith("neutron."), kind)
+    def test_an_option_chooses_the_kinds_of_router(self):
+        kinds = {
+            "legacy": {},
+            "ha": {"ha": True},
+            "dvr": {"distributed": True},
+            "dvr_ha": {"distributed": True, "ha": True},
+        }
+        for chosen in kinds:
+            self.configure("l3_route_agent", router_kinds=[chosen])
+            self.restart()
+            for kind, fields in kinds.items():
+                payload = payloads.router(**fields)
+                router = self.agent._create_router(payload["id"], payload)
+                is_stock = type(router).__module__.startswith("neutron.")
+                self.assertEqual(kind != chosen, is_stock, (chosen, kind))
 
     def test_an_update_that_changes_nothing_writes_nothing(self):
         router = self.build(

@@ -6,7 +6,8 @@ from pathlib import Path
 from functional.node import base, privileged_calls
 from functional.sandbox.processes import run
 from l3_route_agent.dataplane import entrypoints
-from l3_route_agent.model.kernel import Address, Leg, Route, RuleOptions
+from l3_route_agent.model.kernel import Address, Leg, Route, Rule, RuleOptions, Survey
+from l3_route_agent.model.policy import Joint
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.routes import RouteChange
@@ -15,7 +16,10 @@ from tests import payloads
 OPTIONS = RuleOptions(True, 2)
 # Each entry point that takes a namespace, with the rest of its arguments.
 CALLS = {
-    entrypoints.observe: ([], [], OPTIONS, True),
+    entrypoints.observe: (Survey((), (), OPTIONS, True),),
+    entrypoints.join_namespaces: (Joint("rfp-00000000-0", bytes(4)), False),
+    entrypoints.change_rules: ([],),
+    entrypoints.change_neighbours: ([],),
     entrypoints.create_namespace: (),
     entrypoints.delete_namespace: (),
     entrypoints.sysctls_hold: ({},),
@@ -26,7 +30,7 @@ CALLS = {
     entrypoints.change_addresses: (True, []),
     entrypoints.change_routes: ([],),
     entrypoints.try_legs: ([],),
-    entrypoints.add_nexthops: ([], False),
+    entrypoints.add_nexthops: ([], False, False),
     entrypoints.write_groups: ([],),
     entrypoints.delete_nexthops: ([],),
     entrypoints.sweep_connections: (Sweep(), {}),
@@ -122,6 +126,23 @@ class PrivilegeTest(base.NodeTest):
                     (True, text),
                 ),
                 (entrypoints.delete_nexthops, name, [1]),
+                (
+                    entrypoints.change_rules,
+                    name,
+                    [(True, Rule(1, 1, bytes(4), 0, "lo"))],
+                ),
+                (
+                    entrypoints.join_namespaces,
+                    name,
+                    Joint("rfp-00000000-0", bytes(4), "../x"),
+                    True,
+                ),
+                (
+                    entrypoints.change_table,
+                    name,
+                    TableChange(True, [], {}, {}),
+                    OPTIONS._replace(vrrp_subnet=(bytes(4), text)),
+                ),
                 (entrypoints.send_probes, {(name, "lo", 4): []}, None),
                 add(text, b"abcd"),
                 add("outer_ports", text),

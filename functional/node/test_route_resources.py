@@ -17,9 +17,10 @@ from tests import payloads
 
 class ResourcesTest(appliances.AppliancesTest):
     def setUp(self):
+        # It must outlast the agent, whose last reports would wait for a timeout.
+        self.addCleanup(lambda: self.plugin.stop())
         super().setUp()
         self.plugin = RoutePlugin(self.server)
-        self.addCleanup(self.plugin.stop)
 
     def route(self, nexthop, prefix=None, **fields):
         address = nexthop and self.address_of(nexthop)

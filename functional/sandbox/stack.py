@@ -7,7 +7,7 @@ from functional.sandbox.hosts import Namespace
 from functional.sandbox.ovs import OpenVSwitch
 
 EXTENSION = "l3_route_agent"
-_ACTIVE_LINE = "l3_route_agent is programming legacy routers"
+_ACTIVE_LINE = "l3_route_agent is programming routers"
 _TABLE = "table inet l3_route_agent"
 
 

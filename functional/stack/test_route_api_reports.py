@@ -93,6 +93,7 @@ class ReportsTest(route_api.RouteApiTestCase):
         same = ("id", "destination", "nexthop", "nexthop_port_id", "revision_number")
         expected = {name: route[name] for name in same} | reported
         expected |= {"distance": 5, "weight": 7, "unresolved_reason": None}
+        expected["was_usable"] = True
         self.assertEqual([expected], self.agent.fetch(self.router))
 
     def test_a_report_about_something_else_is_ignored(self):
@@ -132,12 +133,18 @@ class ReportsTest(route_api.RouteApiTestCase):
         self.api.update_router(self.router.id, is_admin_state_up=True)
         self.assertShows(route, "PENDING", UNREPORTED)
 
-    def test_ha_and_distributed_routers_never_claim_a_route(self):
-        for kind in ("is_ha", "is_distributed"):
-            self.router = self.idle_router(is_admin_state_up=False, **{kind: True})
-            route = self.route()
-            self.agent.report(route, "ACTIVE", host=seal.HOSTNAME)
-            self.assertShows(route, "PENDING", "HA and distributed")
+    def test_only_an_active_agent_speaks_for_an_ha_router(self):
+        route = self.active_route()
+        services.sql(
+            "UPDATE router_extra_attributes SET ha = 1 WHERE router_id = %s",
+            self.router.id,
+        )
+        self.addCleanup(
+            services.sql,
+            "UPDATE router_extra_attributes SET ha = 0 WHERE router_id = %s",
+            self.router.id,
+        )
+        self.assertShows(route, "PENDING", "not active on any agent")
 
     def test_fetching_a_router_takes_no_more_queries_for_more_routes(self):
         ports = [self.spare_port(deployment.site().c) for _ in range(2)]

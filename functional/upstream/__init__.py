@@ -1,1 +1,1 @@
-"""Neutron's own legacy-router functional tests, with stock classes and with ours."""
+"""Neutron's own router functional tests, with stock classes and with ours."""

@@ -3,6 +3,7 @@
 python -m functional.upstream [PART_OF_A_NAME...]
 """
 
+import concurrent.futures
 import json
 import shutil
 import subprocess
@@ -25,7 +26,8 @@ def _run(classes, name_parts):
 
 
 def main(name_parts):
-    stock, ours = _run("stock", name_parts), _run("ours", name_parts)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        stock, ours = pool.map(_run, ("stock", "ours"), [name_parts] * 2)
     if not stock:
         return f"no test's name contains any of {name_parts}"
     for classes, statuses in (("stock", stock), ("ours", ours)):

@@ -15,7 +15,6 @@ from functional.sandbox.waiting import wait_until
 from functional.upstream.harness import Sandboxed
 from l3_route_agent.agent import node as node_module
 from l3_route_agent.agent.pushes import Pushes
-from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.dataplane.ruleset import TABLE
 from l3_route_agent.model.nat import Set
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -25,7 +24,7 @@ _UNUSED_ADDRESS = "19.4.4.9"
 
 
 class WithExtension(Sandboxed):
-    router_class = ReconciledRouter
+    router_package = "l3_route_agent"
 
     def setUp(self):
         self.wrap(agent.L3NATAgent, "init_extension_manager", self._load_extension)

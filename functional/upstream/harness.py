@@ -6,7 +6,7 @@ import shlex
 
 import fixtures
 from neutron.agent.common import ovs_lib
-from neutron.agent.l3 import agent, legacy_router
+from neutron.agent.l3 import agent
 from neutron.conf.agent import common as agent_options
 from neutron.tests.functional.agent.l3 import framework
 from neutron.tests.functional.agent.l3.extensions.qos import test_fip_qos_extension
@@ -52,10 +52,10 @@ def _remove_skips():
 class Sandboxed:
     """Goes before one of Neutron's test cases among a class's bases."""
 
-    router_class = legacy_router.LegacyRouter
+    router_package = "neutron"
 
     def setUp(self):
-        self._classes_used = set()
+        self._packages_used = set()
         self.wrap(agent.L3NATAgent, "_create_router", self._note_class)
         add_bridge = functools.partialmethod(
             ovs_lib.BaseOVS.add_bridge, datapath_type=OpenVSwitch.datapath_type
@@ -69,7 +69,7 @@ class Sandboxed:
 
     def tearDown(self):
         super().tearDown()
-        self.assertEqual({self.router_class}, self._classes_used)
+        self.assertEqual(set(), self._packages_used - {self.router_package})
 
     def wrap(self, owner, method, wrapper):
         """During this test, `wrapper` gets the bound method and its arguments."""
@@ -90,5 +90,5 @@ class Sandboxed:
 
     def _note_class(self, create_router, *arguments):
         router = create_router(*arguments)
-        self._classes_used.add(type(router))
+        self._packages_used.add(type(router).__module__.partition(".")[0])
         return router

@@ -33,14 +33,14 @@ def main(classes, result_folder, *name_parts):
     folder = Path(result_folder)
     folder.mkdir(parents=True)
     statuses = {}
-    for case, name in selection.legacy_router_tests():
-        if name_parts and not any(part in name for part in name_parts):
+    for label, case, name in selection.router_tests():
+        if name_parts and not any(part in label for part in name_parts):
             continue
         test = type(case.__name__, (_MIXINS[classes], case), {})(name)
         began = time.monotonic()
-        statuses[name] = _run_test(test, folder / f"{name}.log")
+        statuses[label] = _run_test(test, folder / f"{label}.log")
         seconds = time.monotonic() - began
-        print(f"{classes:5} {statuses[name]:7} {seconds:4.0f} s  {name}", flush=True)
+        print(f"{classes:5} {statuses[label]:7} {seconds:4.0f} s  {label}", flush=True)
     (folder / "statuses.json").write_text(json.dumps(statuses, indent=2))
 
 

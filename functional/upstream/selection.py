@@ -5,7 +5,11 @@ test_metadata_proxy must stay out: its tests send packets to the metadata addres
 
 import unittest
 
-from neutron.tests.functional.agent.l3 import test_legacy_router
+from neutron.tests.functional.agent.l3 import (
+    test_dvr_router,
+    test_ha_router,
+    test_legacy_router,
+)
 from neutron.tests.functional.agent.l3.extensions import (
     test_conntrack_helper_extension,
     test_gateway_ip_qos_extension,
@@ -23,13 +27,21 @@ _EXTENSION_CASES = (
 )
 
 
-def legacy_router_tests():
-    """Pairs of a test case class and the name of one of its tests."""
+_ROUTER_CASES = {
+    "legacy": [test_legacy_router.L3AgentTestCase],
+    "ha": [test_ha_router.L3HATestCase, test_ha_router.L3HATestFailover],
+    "dvr": [test_dvr_router.TestDvrRouter],
+}
+
+
+def router_tests():
+    """Each test's label, its case's class, and its name there."""
     names_in = unittest.defaultTestLoader.getTestCaseNames
-    for name in names_in(test_legacy_router.L3AgentTestCase):
-        if not name.endswith("_ha"):
-            yield test_legacy_router.L3AgentTestCase, name
+    for group, cases in _ROUTER_CASES.items():
+        for case in cases:
+            for name in names_in(case):
+                yield f"{group}.{name}", case, name
     for case in _EXTENSION_CASES:
         for name in names_in(case):
             if name.startswith("test_legacy_router"):
-                yield case, name
+                yield f"extensions.{name}", case, name

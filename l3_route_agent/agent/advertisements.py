@@ -1,12 +1,12 @@
 """Router advertisements, through Neutron's own radvd manager."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.router import Port, Problem, Router
+from l3_route_agent.model.router import Port, Problem
 
 
 class Advertisements:
@@ -17,14 +17,15 @@ class Advertisements:
     def update(self, desired: Desired, outcome: Outcome) -> None:
         """A failure is a problem, and the next pass tries again."""
         try:
-            self._update(desired.router, outcome.reset_devices)
+            interfaces = () if outcome.standby else desired.router.interfaces
+            self._update(interfaces, outcome.reset_devices)
         except (RuntimeError, OSError) as error:
             outcome.problems.append(Problem("router advertisements", repr(error)))
 
-    def _update(self, router: Router, plugged: Collection[str]) -> None:
+    def _update(self, interfaces: Iterable[Port], plugged: Collection[str]) -> None:
         ports = [
             (port, described)
-            for port in router.interfaces
+            for port in interfaces
             if port.enabled and (described := _describe(port))["subnets"]
         ]
         wanted = [described for _, described in ports]

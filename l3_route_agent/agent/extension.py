@@ -1,8 +1,8 @@
 """The extension that neutron-l3-agent loads as ``l3_route_agent``."""
 
+import functools
 from typing import Any
 
-from neutron.agent.l3 import legacy_router
 from neutron.agent.linux import interface
 from neutron_lib.agent import l3_extension
 from neutron_lib.utils import runtime
@@ -12,6 +12,7 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
+from l3_route_agent.agent import distributed, ha, legacy
 from l3_route_agent.agent.gateways import Gateways
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
@@ -20,8 +21,13 @@ from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import rule_options
 from l3_route_agent.model.gateway import GatewayError
+from l3_route_agent.model.kernel import RuleOptions
+from l3_route_agent.model.parts import Kind, kind_of
+from l3_route_agent.model.placement import SNAT_MODE
 
 LOG = log.getLogger(__name__)
+
+_HA_KINDS = frozenset({Kind.HA, Kind.DISTRIBUTED_HA})
 
 
 class _Obstacle(Exception):
@@ -55,9 +61,15 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
                 "This kernel lacks resilient nexthop groups: ECMP failover moves flows"
             )
         self.node = Node(conf, connection, kernel_has_groups, self._api.get_router_info)
-        self._api.register_router([], self._create_router)
+        self._kinds = {Kind(each.lower()) for each in conf[options.GROUP].router_kinds}
+        if self._kinds & _HA_KINDS and (lack := _lacks_for_ha(kernel_has_groups)):
+            LOG.warning("HA routers stay on the stock classes: %s", lack)
+            self._kinds -= _HA_KINDS
+        self._register_classes(conf)
         self._keep_gateways(conf, self.node)
-        LOG.info("l3_route_agent is programming legacy routers")
+        LOG.info(
+            "l3_route_agent is programming routers: %s", ", ".join(sorted(self._kinds))
+        )
 
     def add_router(self, context: Any, data: dict[str, Any]) -> None:
         router = self._api.get_router_info(data["id"])
@@ -73,7 +85,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             self.node.readiness.finished(data["id"])
 
     def ha_state_change(self, context: Any, data: dict[str, Any]) -> None:
-        """HA routers are on the stock classes."""
+        """The kernel has told us already."""
 
     def update_network(self, context: Any, data: dict[str, Any]) -> None:
         """The agent turns this into an update of each router on the network."""
@@ -96,19 +108,59 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             routers = self._api._router_info
             self.gateways = Gateways(conf, pairs, routers, lambda: node.readiness.ready)
 
-    def _create_router(self, **kwargs: Any) -> Any:
-        if self.node is None or not self._takes(kwargs["router_id"]):
-            if self.node:
-                self.node.state.forget(kwargs["router_id"])
-            return legacy_router.LegacyRouter(**kwargs)
-        # Our hook must follow all others, in whatever order they were listed.
-        manager = kwargs["agent"].l3_ext_manager
-        manager.extensions = sorted(manager, key=lambda each: each.obj is self)
-        return ReconciledRouter(self.node, **kwargs)
+    def _register_classes(self, conf: Any) -> None:
+        is_edge = conf.agent_mode == SNAT_MODE
+        classes = {
+            (): legacy.LegacyRouter,
+            ("ha",): ha.HaRouter,
+            ("distributed",): distributed.EdgeRouter
+            if is_edge
+            else distributed.LocalRouter,
+            ("distributed", "ha"): distributed.EdgeHaRouter,
+        }
+        for features, ours in classes.items():
+            # The API has no call that returns a registered class.
+            stock = self._api._router_factory._routers[frozenset(features)]
+            create = functools.partial(self._create_router, ours, stock)
+            self._api.register_router(list(features), create)
 
-    def _takes(self, router_id: str) -> bool:
+    def _create_router(self, ours: Any, stock: Any, **kwargs: Any) -> Any:
+        assert self.node
+        agent, router_id, payload = (
+            kwargs["agent"],
+            kwargs["router_id"],
+            kwargs["router"],
+        )
+        takes = self._takes(router_id, kind_of(payload))
+        before = self._api.get_router_info(router_id)
+        if before and (takes or isinstance(before, ReconciledRouter)):
+            # Its kind has changed, and the agent would just drop the old object.
+            if not agent._safe_router_removed(router_id):
+                raise RuntimeError(f"cannot remove what router {router_id} was before")
+            agent._process_added_router(payload)
+            return self._api.get_router_info(router_id)
+        if not takes:
+            self.node.state.forget(router_id)
+            return stock(**kwargs)
+        # Our hook must follow all others, in whatever order they were listed.
+        manager = agent.l3_ext_manager
+        manager.extensions = sorted(manager, key=lambda each: each.obj is self)
+        return ours(self.node, **kwargs)
+
+    def _takes(self, router_id: str, kind: Kind) -> bool:
         chosen = router_id in self._included or not self._included
-        return chosen and router_id not in self._excluded and names.is_uuid(router_id)
+        wanted = chosen and router_id not in self._excluded and kind in self._kinds
+        return wanted and names.is_uuid(router_id)
+
+
+def _lacks_for_ha(kernel_has_groups: bool) -> str | None:
+    if not kernel_has_groups:
+        return "the kernel lacks resilient nexthop groups (Linux 5.13)"
+    try:
+        entrypoints.check_node(RuleOptions(True, 0, vrrp_subnet=(bytes(4), 32)), False)
+    except ProgramError as error:
+        return f"the kernel lacks nftables for ARP ({error})"
+    return None
 
 
 def _check_node(conf: Any) -> bool:

@@ -66,9 +66,13 @@ class Gateways:
         if self._seen is None and "OVSDB" in self._complaints:
             self._open_ovsdb()
         routers = list(self._routers.values())
-        ours = (each for each in routers if isinstance(each, ReconciledRouter))
-        tenants = [Tenant(each.described, each.lent) for each in ours if each.described]
-        close = self._versions_to_close(routers, all_known=len(tenants) == len(routers))
+        known = [
+            found
+            for each in routers
+            if isinstance(each, ReconciledRouter) and (found := each.tenants())
+        ]
+        tenants = [tenant for found in known for tenant in found]
+        close = self._versions_to_close(routers, all_known=len(known) == len(routers))
         if (seen := (self._bridges.version, tenants)) != self._seen:
             self._switch = self._bridges.read()
             self._attachments = self._bridges.attachments(_external_ports(tenants))
@@ -127,8 +131,8 @@ class Gateways:
 
 def _external_ports(tenants: Sequence[Tenant]) -> Iterable[Port]:
     """A router may also have an ordinary interface on an external network."""
-    external = {r.gateway.network_id for r, _ in tenants if r.gateway}
-    return (p for r, _ in tenants for p in r.ports if p.network_id in external)
+    external = {r.gateway.network_id for r, *_ in tenants if r.gateway}
+    return (p for r, *_ in tenants for p in r.ports if p.network_id in external)
 
 
 def _index(pair: Pair) -> int | None:

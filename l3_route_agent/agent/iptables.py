@@ -8,7 +8,7 @@ from neutron.agent.linux import iptables_manager
 from neutron_lib import constants
 
 from l3_route_agent.dataplane.gates import gate_target
-from l3_route_agent.model import names, nat
+from l3_route_agent.model import nat
 
 
 class HeldManager(iptables_manager.IptablesManager):
@@ -19,7 +19,9 @@ class HeldManager(iptables_manager.IptablesManager):
     and at takeover the stock NAT, before ours is there to replace it.
     """
 
-    def __init__(self, namespace: str, use_ipv6: bool, ingress_mark: str) -> None:
+    def __init__(
+        self, namespace: str, use_ipv6: bool, ingress_mark: str, way_out_prefix: str
+    ) -> None:
         super().__init__(namespace=namespace, use_ipv6=use_ipv6)
         self.held = True
         self._lock = threading.Lock()
@@ -29,7 +31,7 @@ class HeldManager(iptables_manager.IptablesManager):
         self._trusted_digest = b""
         self._restored: list[bytes] = []
         self._applied_since_check = False
-        self._add_fixed_rules(ingress_mark)
+        self._add_fixed_rules(ingress_mark, way_out_prefix + "+")
 
     def release(self) -> None:
         self.held = False
@@ -67,8 +69,7 @@ class HeldManager(iptables_manager.IptablesManager):
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands
 
-    def _add_fixed_rules(self, ingress_mark: str) -> None:
-        gateway = names.GATEWAY_PREFIX + "+"
+    def _add_fixed_rules(self, ingress_mark: str, gateway: str) -> None:
         mark = f"{ingress_mark}/{constants.ROUTER_MARK_MASK}"
         self.ipv4["mangle"].add_rule("mark", f"-i {gateway} -j MARK --set-xmark {mark}")
         # Traffic between subnets is translated only if it was sent to a floating IP.

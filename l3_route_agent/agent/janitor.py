@@ -1,7 +1,7 @@
 """Removes what is left of routers that were deleted while the agent was stopped.
 
 The stock agent deletes their namespaces and the ports in them. It misses radvd,
-and ports whose devices had left the namespace.
+an HA router's daemons and port, and ports whose devices had left the namespace.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from typing import Any
 from neutron.agent.linux import external_process, ip_lib, ra, utils
 from oslo_log import log
 
-from l3_route_agent.agent.locks import router_lock
+from l3_route_agent.agent import daemons
+from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import names
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -46,12 +47,18 @@ class Janitor:
         self._timers.call_later(0, self._state.occupy)
         files = Path(self._conf.ra_confs).glob("*" + _RADVD_SUFFIX)
         owners = {file.name.removesuffix(_RADVD_SUFFIX) for file in files}
-        owners.update(row.router_id for row in self._bridge.rows().values())
-        owners.update(self._state.records.ids())
+        labels = {row.owner for row in self._bridge.rows().values()}
+        owners.update(map(names.router_id, labels), self._state.records.ids())
+        owners.update(each.name for each in Path(self._conf.ha_confs_path).glob("*"))
         for router_id in owners:
             if not self._is_hosted(router_id) and names.is_uuid(router_id):
-                with router_lock(router_id):
+                with namespace_lock(names.namespace(router_id)):
                     self._clean_router(router_id)
+        for label in filter(names.is_router_namespace, labels):
+            if label.startswith(names.FLOATING_NAMESPACE_PREFIX):
+                with namespace_lock(label):
+                    if not ip_lib.network_namespace_exists(label):
+                        self._remove_rows(label)
 
     def _clean_router(self, router_id: str) -> None:
         namespace = names.namespace(router_id)
@@ -63,5 +70,9 @@ class Janitor:
         ).disable()
         utils.remove_conf_files(self._conf.ra_confs, router_id)
         self._state.forget(router_id)
+        daemons.stop_vrrp(self._conf, router_id, None)
+        self._remove_rows(*map(names.owner, names.own_namespaces(router_id)))
+
+    def _remove_rows(self, *labels: str) -> None:
         rows = self._bridge.rows().values()
-        self._bridge.remove([row.name for row in rows if row.router_id == router_id])
+        self._bridge.remove([row.name for row in rows if row.owner in labels])

@@ -1,15 +1,17 @@
-"""The lock that Neutron's extensions take to change a router."""
+"""The lock that Neutron's extensions take to change a namespace."""
 
 from typing import Any
 
 from oslo_concurrency import lockutils
 
-from l3_route_agent.model import names
-
 Busy = lockutils.AcquireLockFailedException
 
 
-def router_lock(router_id: str, blocking: bool = True) -> Any:
-    """It is not re-entrant. Without ``blocking``, entering it may raise Busy."""
-    name = f"router-lock-ns-{names.namespace(router_id)}"
-    return lockutils.lock(name, do_log=False, blocking=blocking)
+def namespace_lock(namespace: str, blocking: bool = True) -> Any:
+    """It is not re-entrant. Without ``blocking``, entering it may raise Busy.
+
+    A router's qrouter namespace is locked before its others, never after.
+    """
+    return lockutils.lock(
+        f"router-lock-ns-{namespace}", do_log=False, blocking=blocking
+    )

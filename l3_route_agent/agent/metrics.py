@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIServer
 
@@ -30,6 +30,8 @@ ERROR_KINDS = ("payload", "pass", "object")
 class Summary(NamedTuple):
     sync: Sync
     routes: Mapping[State, int]
+    namespaces: Sequence[str]
+    role: str | None
 
 
 class Metrics(registry.Collector):
@@ -86,9 +88,11 @@ class Metrics(registry.Collector):
         summaries = self.summaries.copy()
         routes: collections.Counter[State] = collections.Counter()
         health: collections.Counter[Health] = collections.Counter()
-        for router_id, summary in summaries.items():
-            namespace = names.namespace(router_id)
+        for summary in summaries.values():
             routes.update(summary.routes)
+        for namespace in {
+            name for each in summaries.values() for name in each.namespaces
+        }:
             health.update(self._prober.health(namespace).values())
         syncs = collections.Counter(summary.sync for summary in summaries.values())
         probed = [
@@ -106,6 +110,13 @@ class Metrics(registry.Collector):
             "health",
             {each: health[each] for each in probed},
         )
+        roles = collections.Counter(summary.role for summary in summaries.values())
+        yield _tally(
+            "ha_routers",
+            "HA routers",
+            "role",
+            {each: roles[each] for each in ("active", "standby")},
+        )
         ready = int(self._readiness.ready)
         yield core.GaugeMetricFamily(
             f"{_PREFIX}_ready", "1 once the first full sync is in the kernel.", ready
@@ -115,15 +126,21 @@ class Metrics(registry.Collector):
         if self._per_floating_ip:
             yield from _floating_ip_traffic(counters)
 
-    def _read_counters(self, router_ids: Iterable[str]) -> dict[str, Counters]:
+    def _read_counters(self, summaries: Mapping[str, Summary]) -> dict[str, Counters]:
         """The states must still go out when the kernel cannot be read."""
-        counters = {}
-        for router_id in router_ids:
+        counters: dict[str, Counters] = {}
+        wanted = [
+            (router_id, namespace)
+            for router_id, summary in summaries.items()
+            for namespace in names.own_namespaces(router_id)
+            if namespace in summary.namespaces
+        ]
+        for router_id, namespace in wanted:
             try:
-                found = entrypoints.read_counters(
-                    names.namespace(router_id), self._per_floating_ip
+                found = Counters(
+                    *entrypoints.read_counters(namespace, self._per_floating_ip)
                 )
-                counters[router_id] = Counters(*found)
+                counters[router_id] = found.plus(counters.get(router_id))
             except NamespaceMissing:
                 # Its sync state says so.
                 continue

@@ -1,12 +1,13 @@
-"""Has one router's nexthops probed and resolved, and acts on their health."""
+"""Has one namespace's nexthops probed and resolved, and acts on their health."""
 
 from collections.abc import Callable, Mapping
 
 from oslo_log import log
 
+from l3_route_agent.agent.journal import describe
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.resolver import Key
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
@@ -20,16 +21,18 @@ class NexthopCare:
     def __init__(
         self,
         node: Node,
-        router_id: str,
+        namespace: str,
         steer: Callable[[], object],
         on_news: Callable[[], None],
     ) -> None:
         self._node = node
-        self._router_id = router_id
-        self._namespace = names.namespace(router_id)
+        self._namespace = namespace
+        self._subject = describe(namespace)
         self._steer = steer
         self._on_news = on_news
         self._unprobeable: set[Leg] = set()
+        self._desired: Desired | None = None
+        self.standby = False
 
     def current_health(self) -> HealthOf:
         prober = self._node.prober
@@ -40,43 +43,60 @@ class NexthopCare:
         # A leg that an update is removing is no longer probed, and must not rejoin.
         return lambda leg: health.get(leg, Health.UNKNOWN)
 
+    def take_role(self, standby: bool) -> None:
+        """A standby probes nothing, and takes every nexthop for alive."""
+        if standby != self.standby and self._desired:
+            self.standby = standby
+            self.follow(self._desired)
+
     def follow(self, desired: Desired) -> None:
+        self._desired = desired
         ports = {port.device: port for port in desired.router.ports}
-        legs = desired.selection.legs.values()
+        selections = [
+            desired.selection,
+            *(desired.policy.tables.values() if desired.policy else ()),
+        ]
+        legs = {
+            leg
+            for each in selections
+            for leg in each.legs.values()
+            if leg.device in ports
+        }
         sources = {
             leg: source
             for leg in legs
-            if (source := _probe_source(ports[leg.device], leg))
+            if not (self.standby or leg.device in desired.unprobed)
+            and (source := _probe_source(ports[leg.device], leg))
         }
-        self._unprobeable = set(legs) - sources.keys()
+        self._unprobeable = legs - sources.keys()
         peers: dict[Leg, set[Leg]] = {}
-        for candidates in set(desired.selection.ecmp.values()):
+        for candidates in {
+            each for selection in selections for each in selection.ecmp.values()
+        }:
             rivals = {each.leg for each in candidates}
             for leg in rivals:
                 peers.setdefault(leg, set()).update(rivals - {leg})
         self._node.prober.watch(self._namespace, sources, peers, self._health_changed)
         keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
-        self._node.resolver.watch(self._router_id, keys, self._on_news)
+        self._node.resolver.watch(self._namespace, keys, self._on_news)
 
     def abandon(self) -> None:
         self._node.prober.watch(self._namespace, {}, {}, self._health_changed)
-        self._node.resolver.watch(self._router_id, frozenset(), self._on_news)
+        self._node.resolver.watch(self._namespace, frozenset(), self._on_news)
 
     def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
         try:
             self._steer()
         except Exception as error:
             # The pass that follows tries again, and reports a lasting fault in full.
-            LOG.warning(
-                "Router %s: cannot fail over at once: %r", self._router_id, error
-            )
+            LOG.warning("%s: cannot fail over at once: %r", self._subject, error)
         self._node.watcher.revisit_at_once(self._namespace)
         self._on_news()
         for leg, health in changes.items():
             report = LOG.warning if health is Health.DOWN else LOG.info
             report(
-                "Router %s: nexthop %s is %s",
-                self._router_id,
+                "%s: nexthop %s is %s",
+                self._subject,
                 ip.show(leg.gateway),
                 health,
             )

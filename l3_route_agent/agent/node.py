@@ -66,10 +66,15 @@ class Node:
         self.route_judge = Timers("Judging routes")
         self.route_reporter = Reporter[Report]("route", route_rpc.MOST_PER_CALL)
         self.recorder = Timers("Recording routers")
+        self.reloads = Timers("Reloading keepalived")
+        # The keepers of fip namespaces, by external network.
+        self.floating: dict[str, Any] = {}
+        self.floating_lock = threading.Lock()
         self.watcher = Watcher(self.bridge, self.state)
         ours = conf[options.GROUP]
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
         self.resolver = Resolver(get_ports)
+        self.get_ports = get_ports
         self.get_subnets = get_subnets
         self._janitor = Janitor(conf, self.bridge, self.state, is_hosted)
         self.recovery = OutageRecovery(conf.host)
@@ -110,6 +115,7 @@ class Node:
             self.route_judge,
             self.route_reporter,
             self.recorder,
+            self.reloads,
         ):
             worker.stop()
         self.bridge.close()

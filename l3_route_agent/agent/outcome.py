@@ -2,12 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from l3_route_agent.model.kernel import Address
+from l3_route_agent.model.kernel import Address, Leg, Route
+from l3_route_agent.model.route_reports import Setback
 from l3_route_agent.model.route_states import Installed
 from l3_route_agent.model.router import Problem
+from l3_route_agent.model.status import Sync
 
 
 @dataclass
@@ -22,9 +24,16 @@ class Outcome:
     revisit_after: float | None = None
     # Devices that were plugged or raised, and have lost what was on them.
     reset_devices: frozenset[str] = frozenset()
+    unplugged: Sequence[str] = ()
     lost: frozenset[str] = frozenset()
     wired: frozenset[str] = frozenset()
+    standby: bool = False
+    role_changed: bool = False
+    # What keepalived should hold here, and does not.
+    awaited: Sequence[Address | Route] = ()
     installed: Installed | None = None
+    # By number, of a fip namespace.
+    tables: dict[int, Installed] = field(default_factory=dict)
     # Our table is loaded, and iptables hands packets to it.
     translating: bool = False
     iptables_digest: bytes = b""
@@ -40,3 +49,26 @@ class Outcome:
         yield
         spent = time.perf_counter() - began
         self.phase_seconds[name] = self.phase_seconds.get(name, 0) + spent
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where the last pass left one namespace."""
+
+    sync: Sync = Sync.WAITING
+    setback: Setback | None = None
+    new_error: str | None = None
+    installed: Installed | None = None
+    tables: Mapping[int, Installed] = field(default_factory=dict)
+    # The legs that each group has now, by its id.
+    members: Callable[[], Mapping[int, frozenset[Leg]]] = dict
+    statuses: dict[str, str] | None = None
+    may_report: bool = False
+    removed_aliases: bool = False
+    was_reset: bool = False
+    problems: tuple[Problem, ...] = ()
+    lost: frozenset[str] = frozenset()
+    wired: frozenset[str] = frozenset()
+    lent: frozenset[bytes] = frozenset()
+    # None until a pass has run to its end.
+    standby: bool | None = None

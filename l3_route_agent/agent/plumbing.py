@@ -2,10 +2,11 @@
 
 from collections.abc import Container
 
-from l3_route_agent.dataplane import client, entrypoints
-from l3_route_agent.model import names
-from l3_route_agent.model.desired import desire
-from l3_route_agent.model.payload import parse_router
+from neutron_lib.utils import runtime
+from oslo_concurrency import lockutils
+
+from l3_route_agent.dataplane import client, entrypoints, namespaces
+from l3_route_agent.model.kernel import Link, Survey
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.database import BridgeError
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -27,6 +28,8 @@ def plug(
     if steps.configure:
         refused = entrypoints.configure_links(namespace, steps.move_in, steps.configure)
         failures = refused | failures
+    for joint, anew in steps.join:
+        failures |= entrypoints.join_namespaces(namespace, joint, anew)
     return failures
 
 
@@ -38,15 +41,23 @@ def unplug(namespace: str, bridge: IntegrationBridge, steps: Unplugging) -> None
             raise BridgeError(f"cannot delete {device}: {cause}")
 
 
-def remove_router(
-    router_id: str,
-    port_ids: Container[str],
-    bridge: IntegrationBridge,
-    settings: Settings,
+def namespace_exists(namespace: str) -> bool:
+    return namespaces.identity(namespace) is not None
+
+
+def links_of(namespace: str) -> dict[str, Link]:
+    observed = client.survey(namespace, Survey((), (), None, False))
+    return observed.links if observed else {}
+
+
+def remove_namespace(
+    namespace: str, port_ids: Container[str], bridge: IntegrationBridge
 ) -> None:
-    namespace = names.namespace(router_id)
-    observed = client.observe(desire(parse_router({"id": router_id}), settings))
-    links = observed.links if observed else {}
-    steps = plan_unplugging(router_id, frozenset(), links, bridge.rows(), port_ids)
+    steps = plan_unplugging(
+        namespace, frozenset(), links_of(namespace), bridge.rows(), port_ids
+    )
     unplug(namespace, bridge, steps)
     entrypoints.delete_namespace(namespace)
+    lockutils.remove_external_lock_file(
+        f"iptables-{namespace}", runtime.SYNCHRONIZED_PREFIX
+    )

@@ -33,12 +33,15 @@ class Readiness:
         self._done: set[str] = set()
         self._published: list[str] | None = None
         self.ready = False
+        # How many full syncs have begun.
+        self.syncs = 0
         self._timers = Timers("Publishing readiness")
         self._timers.call_later(_PUBLISH_SECONDS, self._publish)
         self._timers.call_later(_ASK_AGAIN_SECONDS, self._chase)
 
     def listed(self, router_ids: Sequence[str]) -> None:
         with self._lock:
+            self.syncs += 1
             if not self.ready:
                 self._waiting = set(router_ids) - self._done
 

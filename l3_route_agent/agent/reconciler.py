@@ -1,11 +1,13 @@
-"""One pass over one router: read the kernel, plan, and apply the difference."""
+"""One pass over one namespace: read the kernel, plan, and apply the difference."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 
 from l3_route_agent.agent import plumbing
+from l3_route_agent.agent.loans import Loans
+from l3_route_agent.agent.nexthop_care import NexthopCare
 from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.policy_routing import PolicyRouting
 from l3_route_agent.agent.routing import Routing
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
@@ -15,7 +17,6 @@ from l3_route_agent.model.desired import (
     FIVE_TUPLE_HASH,
     HASH_POLICY_SYSCTLS,
     Desired,
-    rule_options,
 )
 from l3_route_agent.model.kernel import Address, Observed
 from l3_route_agent.model.nat import Set
@@ -23,55 +24,40 @@ from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
 from l3_route_agent.ovs.database import BridgeError
 from l3_route_agent.ovs.ports import IntegrationBridge
-from l3_route_agent.plan import addresses, conntrack, groups, nat, ports, sysctls
-
-# Longer than a payload that was fetched before a loan is likely to wait in the queue.
-_LOAN_GRACE_SECONDS = 30
+from l3_route_agent.plan import addresses, conntrack, nat, owners, ports, sysctls
 
 
 class Reconciler:
     """Remembers only what the kernel cannot tell: work that a failed pass left.
 
-    The caller holds the router's lock.
+    The caller holds the namespace's lock.
     """
 
     def __init__(
         self,
-        router_id: str,
+        namespace: str,
         bridge: IntegrationBridge,
         arm: Callable[[], bool],
-        current_health: Callable[[], groups.HealthOf],
+        nexthops: NexthopCare,
     ) -> None:
         """``arm`` makes iptables set our gates, or returns False if it is too soon."""
-        self._namespace = names.namespace(router_id)
+        self._namespace = namespace
         self._bridge = bridge
         self._arm = arm
+        self._nexthops = nexthops
         self.created_namespace = False
-        self.routing = Routing(self._namespace, current_health)
+        self.routing = Routing(namespace, nexthops.current_health)
+        self._policy = PolicyRouting(namespace, nexthops.current_health)
         # Devices that were reset since the other extensions were last told.
         self.reset_devices: set[str] = set()
-        # Aliases that other extensions added and no payload lists yet, with when.
-        self._loans: dict[bytes, float] = {}
+        self.loans = Loans()
         self._removed_aliases = False
         self._hash_policy: dict[str, int] | None = None
         self._sysctls: dict[str, int] = {}
         self._sweep = conntrack.Sweep()
         self._unannounced: set[Address] = set()
         self._wired: frozenset[str] | None = None
-
-    @property
-    def lent(self) -> frozenset[bytes]:
-        return frozenset(self._loans)
-
-    def lend(self, address: bytes) -> None:
-        self._loans[address] = time.monotonic()
-
-    def review_loans(self, listed: frozenset[bytes]) -> None:
-        """From here on a new payload speaks for them, unless it may predate one."""
-        recent = time.monotonic() - _LOAN_GRACE_SECONDS
-        self._loans = {
-            a: at for a, at in self._loans.items() if at > recent and a not in listed
-        }
+        self._proxied: frozenset[Address] | None = None
 
     def convert(self) -> None:
         """Gives up what was kept at takeover so that no flow would move."""
@@ -90,15 +76,25 @@ class Reconciler:
         """
         outcome = Outcome(steered_before=self.routing.steering.writes)
         with outcome.phase("read"):
-            observed = self._start(desired, confirmed)
+            whole = self._start(desired, confirmed)
+        desired = owners.in_role(desired, whole)
+        outcome.standby = desired.standby
+        outcome.role_changed = desired.standby != self._nexthops.standby
+        self._nexthops.take_role(desired.standby)
+        outcome.awaited = owners.awaited(desired, whole)
         with outcome.phase("ports"):
+            observed = owners.own_part(desired, whole)
             observed = self._prepare(desired, observed, confirmed, outcome)
             self._write_sysctls(desired, observed, outcome)
         rows = self._bridge.rows()
-        outcome.lost = ports.lost_devices(desired, observed, rows)
-        outcome.wired = ports.wired_devices(observed, rows)
+        lost = ports.lost_devices(desired, observed, rows)
+        # A joint is the qrouter namespace's to restore.
+        outcome.lost = frozenset(
+            d for d in lost if not (desired.is_shared and names.is_joint(d))
+        )
+        outcome.wired = ports.wired_devices(observed, rows) - (lost - outcome.lost)
         outcome.iptables_digest = observed.iptables_digest
-        feasible = desired.hindered(outcome.lost, {})
+        feasible = desired.hindered(lost, {})
 
         with outcome.phase("nat"):
             table_holds = self._translate(desired, observed, outcome)
@@ -107,8 +103,10 @@ class Reconciler:
             self._add_addresses(desired, feasible.addresses, observed, outcome)
             with outcome.phase("routes"):
                 self.routing.converge(
-                    desired, observed, lambda: self._observe(desired), outcome
+                    desired, lost, observed, lambda: self._observe(desired), outcome
                 )
+                self._policy.converge(feasible, observed, outcome)
+            self._note_proxied(feasible, observed)
         if self._sweep and table_holds and outcome.translating:
             with outcome.phase("conntrack"):
                 entrypoints.sweep_connections(
@@ -129,20 +127,23 @@ class Reconciler:
         return outcome
 
     def _observe(self, desired: Desired) -> Observed:
-        observed = client.observe(desired)
+        return owners.own_part(desired, self._observe_whole(desired))
+
+    def _observe_whole(self, desired: Desired) -> Observed:
+        observed = client.survey(self._namespace, desired.survey)
         if observed is None:
             raise NamespaceMissing(f"{self._namespace} does not exist")
         return observed
 
     def _start(self, desired: Desired, confirmed: bool) -> Observed:
         if self._hash_policy is not None:
-            observed = self._observe(desired)
+            observed = self._observe_whole(desired)
         else:
-            found = client.observe(desired)
+            found = client.survey(self._namespace, desired.survey)
             if found is None and confirmed:
                 entrypoints.create_namespace(self._namespace)
                 self.created_namespace = True
-            observed = found or self._observe(desired)
+            observed = found or self._observe_whole(desired)
             # Whatever it is, it stays: a change would move live flows.
             self._hash_policy = {
                 name: value
@@ -153,21 +154,25 @@ class Reconciler:
         return observed
 
     def _doubt_connections(self, desired: Desired) -> None:
-        self._sweep = self._sweep.merged(conntrack.full_sweep(desired))
+        if desired.elements:
+            self._sweep = self._sweep.merged(conntrack.full_sweep(desired))
 
     def _prepare(
         self, desired: Desired, observed: Observed, confirmed: bool, outcome: Outcome
     ) -> Observed:
         """The steps that make the kernel drop other objects: it is read again after."""
-        stale = addresses.stale_addresses(desired, observed, self.lent)
+        stale = addresses.stale_addresses(desired, observed, self.loans.kept(observed))
         rows = self._bridge.rows()
         lost = ports.lost_devices(desired, observed, rows)
         leave_alone = frozenset() if confirmed else lost
         plugging = ports.plan_plugging(desired, observed, rows, leave_alone)
 
         guards = self.routing.close_pending(desired, observed)
-        if stale:
+        withdrawn = self._policy.withdraw(desired, observed, outcome)
+        self._removed_aliases |= withdrawn
+        if stale and desired.elements and not desired.standby:
             self._sweep = self._sweep.merged(conntrack.sweep_for_removal(stale))
+        if stale:
             refused = entrypoints.change_addresses(self._namespace, False, stale)
             outcome.problems += (
                 Problem(f"stray {stale[i]}", refused[i]) for i in refused
@@ -175,11 +180,16 @@ class Reconciler:
             outcome.written += (f"stray {a}" for a in _accepted(stale, refused))
             self._removed_aliases |= any(entry.length == 32 for entry in stale)
         if plugging:
+            if desired.virtual:
+                # A standby's new port must come up silent.
+                self._write_sysctls(desired, observed, outcome)
             self._plug(desired, plugging, outcome)
-        return self._observe(desired) if guards or stale or plugging else observed
+        changed = guards or withdrawn or stale or plugging
+        return self._observe(desired) if changed else observed
 
     def _plug(self, desired: Desired, steps: ports.Plugging, outcome: Outcome) -> None:
         touched = {setting.name for setting in steps.configure}
+        touched.update(joint.device for joint, _ in steps.join)
         self.reset_devices |= steps.reset
         self._announce_devices(desired, steps.reset)
         try:
@@ -195,23 +205,38 @@ class Reconciler:
         outcome.written += (f"port {name}" for name in touched.difference(failures))
 
     def _unplug(self, desired: Desired, observed: Observed, outcome: Outcome) -> None:
-        keep = frozenset(port.device for port in desired.router.ports)
+        keep = frozenset(desired.devices)
         rows = self._bridge.rows()
-        if stale := ports.plan_unplugging(
-            desired.router.id, keep, observed.links, rows
-        ):
+        if stale := ports.plan_unplugging(self._namespace, keep, observed.links, rows):
             subject = "stray port " + ", ".join(stale.links or stale.rows)
             try:
                 plumbing.unplug(self._namespace, self._bridge, stale)
                 outcome.written.append(subject)
+                outcome.unplugged = stale.links
             except BridgeError as error:
                 outcome.problems.append(Problem(subject, str(error)))
                 outcome.incomplete = True
 
     def _announce_devices(self, desired: Desired, devices: AbstractSet[str]) -> None:
         if devices:
-            every = (*desired.addresses, *desired.aliases)
+            every = (
+                *desired.addresses,
+                *desired.aliases,
+                *(desired.virtual.addresses if desired.virtual else ()),
+                *(desired.policy.proxied if desired.policy else ()),
+            )
             self._unannounced.update(a for a in every if a.device in devices)
+
+    def _note_proxied(self, desired: Desired, observed: Observed) -> None:
+        """Announces those that have just got their route, or their VM."""
+        if desired.policy and desired.is_shared:
+            proxied = desired.policy.proxied
+            routed = {route.network for route in observed.routes}
+            self._unannounced.update(a for a in proxied if a.address not in routed)
+            self._unannounced.update(
+                () if self._proxied is None else proxied - self._proxied
+            )
+            self._proxied = proxied
 
     def _write_sysctls(
         self, desired: Desired, observed: Observed, outcome: Outcome
@@ -226,6 +251,9 @@ class Reconciler:
         self, desired: Desired, observed: Observed, outcome: Outcome
     ) -> bool:
         """Returns whether our table now holds what is desired."""
+        if not desired.elements:
+            outcome.translating = True
+            return True
         intact = observed.elements is not None and observed.rules_intact
         if not (intact and observed.armed):
             self._doubt_connections(desired)
@@ -234,8 +262,7 @@ class Reconciler:
                 delta = conntrack.sweep_for_table(observed.elements, desired.elements)
                 self._sweep = self._sweep.merged(delta)
             try:
-                options = rule_options(desired.settings)
-                entrypoints.change_table(self._namespace, change, options)
+                entrypoints.change_table(self._namespace, change, desired.rule_options)
             except ProgramError as error:
                 outcome.problems.append(Problem("NAT", str(error)))
                 outcome.incomplete = True
@@ -266,24 +293,30 @@ class Reconciler:
         with outcome.phase("addresses"):
             refused = entrypoints.change_addresses(self._namespace, True, missing)
         outcome.written += _accepted(missing, refused)
-        owners = (
+        holders = (
             {f.address: f.id for f in desired.router.floating_ips} if refused else {}
         )
         for position, cause in refused.items():
             entry = missing[position]
             self._unannounced.discard(entry)
             subject = str(entry)
-            if entry.address in owners:
+            if entry.address in holders:
                 outcome.refused_floating.add(entry.address)
-                subject = floating_ip_subject(owners[entry.address])
+                subject = floating_ip_subject(holders[entry.address])
             outcome.problems.append(Problem(subject, f"refused: {cause}"))
 
     def _conclude(self, desired: Desired, outcome: Outcome) -> None:
         router, wired = desired.router, outcome.wired
         outcome.problems += router.problems
-        if outcome.translating or outcome.refused_floating:
+        if desired.standby:
+            # The active node speaks for them.
+            outcome.statuses = {}
+        elif outcome.translating or outcome.refused_floating:
             outcome.statuses = status.floating_ip_statuses(
-                router, wired - outcome.lost, outcome.refused_floating
+                desired,
+                wired - outcome.lost,
+                outcome.refused_floating,
+                _unserved(desired, outcome),
             )
             outcome.removed_aliases, self._removed_aliases = (
                 self._removed_aliases,
@@ -303,9 +336,19 @@ class Reconciler:
             self._announce_devices(desired, wired - self._wired)
         self._wired = wired
         outcome.to_announce = frozenset(
-            a for a in self._unannounced if a.device in wired
+            a
+            for a in self._unannounced
+            if a.device in wired and not (desired.standby or names.is_joint(a.device))
         )
         self._unannounced.clear()
+
+
+def _unserved(desired: Desired, outcome: Outcome) -> set[bytes]:
+    """Floating IPs that nothing answers for yet."""
+    if desired.policy and desired.is_shared:
+        routed = {route.network for route in desired.policy.routes}
+        return {each.address for each in desired.router.floating_ips} - routed
+    return {each.address for each in outcome.awaited if isinstance(each, Address)}
 
 
 def _accepted(items: Sequence[object], refused: dict[int, str]) -> Sequence[object]:

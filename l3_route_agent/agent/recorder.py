@@ -4,22 +4,25 @@ import collections
 import dataclasses
 import datetime
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from l3_route_agent.agent.metrics import Summary
 from l3_route_agent.agent.node import Node
-from l3_route_agent.model import ip, names
+from l3_route_agent.agent.outcome import Standing
+from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.nexthops import NeutronPort, Resolution
-from l3_route_agent.model.route_states import Installed, RouteState, route_states
-from l3_route_agent.model.router import Port, Problem
-from l3_route_agent.model.status import Sync
+from l3_route_agent.model.parts import Parts
+from l3_route_agent.model.route_states import RouteState, route_states
+from l3_route_agent.model.router import Port
+from l3_route_agent.model.status import Sync, worst_statuses
 
 # Several changes in a row cost one write, and none of it delays an update.
 _DELAY_SECONDS = 0.2
+_ROLES = {None: None, False: "active", True: "standby"}
 _NO_NEXTHOP: dict[str, Any] = {
     **dict.fromkeys(("router_port", "device", "behind", "nexthop_port")),
     "holders": [],
@@ -28,21 +31,27 @@ _NO_NEXTHOP: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Facts:
-    sync: Sync = Sync.WAITING
-    # The last good one, as the server sent it.
+    # The last good one, as the server sent it, with what this node adds.
     payload: Mapping[str, Any] | None = None
-    desired: Desired | None = None
-    installed: Installed | None = None
-    statuses: Mapping[str, str] = field(default_factory=dict)
-    problems: tuple[Problem, ...] = ()
-    lost: frozenset[str] = frozenset()
-    wired: frozenset[str] = frozenset()
-    lent: frozenset[bytes] = frozenset()
+    parts: Parts | None = None
+    # By namespace.
+    standings: Mapping[str, Standing] = field(default_factory=dict)
     updated_at: str | None = None
     seconds: float | None = None
     last_error: str | None = None
     # Why the newest payload was not taken, if it was not.
     refused_update: str | None = None
+
+    @property
+    def sync(self) -> Sync:
+        found = {each.sync for each in self.standings.values()}
+        if self.refused_update or Sync.FAILING in found:
+            return Sync.FAILING
+        return Sync.IN_SYNC if found == {Sync.IN_SYNC} else Sync.WAITING
+
+    def each_part(self) -> list[tuple[Desired, Standing]]:
+        parts = self.parts.namespaces if self.parts else ()
+        return [(part, self.standings[part.namespace]) for part in parts]
 
 
 def now() -> str:
@@ -50,13 +59,7 @@ def now() -> str:
 
 
 class Recorder:
-    def __init__(
-        self,
-        node: Node,
-        router_id: str,
-        members: Callable[[], Mapping[int, frozenset[Leg]]],
-    ) -> None:
-        self._members = members
+    def __init__(self, node: Node, router_id: str) -> None:
         self._node = node
         self._router_id = router_id
         self._lock = threading.Lock()
@@ -86,62 +89,53 @@ class Recorder:
         self._due = False
         if (facts := self._facts) is None:
             return
-        records = self._node.state.records
-        health = self._node.prober.health(names.namespace(self._router_id))
-        behind, members = self._resolve(facts), self._members()
+        records, parts = self._node.state.records, facts.each_part()
+        live = [
+            (self._node.prober.health(part.namespace), standing.members())
+            for part, standing in parts
+        ]
+        behind = self._resolve(facts)
         # The stamp is there so that a file which was damaged or deleted is made again.
-        if (
-            facts,
-            health,
-            behind,
-            members,
-            records.stamp(self._router_id),
-        ) == self._recorded:
+        if (facts, live, behind, records.stamp(self._router_id)) == self._recorded:
             return
-        states = []
-        if facts.desired:
-            states = route_states(
-                facts.desired.router, facts.installed, health, members
-            )
-        record = _describe(facts, states, behind)
+        states: dict[object, RouteState] = {}
+        for (part, standing), (health, members) in zip(parts, live, strict=True):
+            for each in route_states(part.router, standing.installed, health, members):
+                states.setdefault((each.destination, each.nexthop, each.id), each)
+        record = _describe(facts, states.values(), behind)
         with self._lock:
             if self._facts is not None:
-                counts = collections.Counter(each.finding.state for each in states)
                 self._node.metrics.summaries[self._router_id] = Summary(
-                    facts.sync, counts
+                    facts.sync,
+                    collections.Counter(each.finding.state for each in states.values()),
+                    [part.namespace for part, _ in parts],
+                    record["role"],
                 )
                 records.write(self._router_id, record | {"run": self._node.state.run})
-                self._recorded = (
-                    facts,
-                    health,
-                    behind,
-                    members,
-                    records.stamp(self._router_id),
-                )
+                self._recorded = facts, live, behind, records.stamp(self._router_id)
 
     def _resolve(self, facts: Facts) -> dict[Leg, tuple[Port, Resolution]]:
-        if not (facts.desired and facts.installed):
-            return {}
-        ports = {port.device: port for port in facts.desired.router.ports}
-        return {
-            leg: (
-                port,
-                self._node.resolver.resolution((port.network_id or "", leg.gateway)),
-            )
-            for leg in facts.installed.selection.legs.values()
-            if (port := ports.get(leg.device))
-        }
+        resolution, behind = self._node.resolver.resolution, {}
+        for part, standing in facts.each_part():
+            ports = {port.device: port for port in part.router.ports}
+            for leg in (
+                standing.installed.selection.legs.values() if standing.installed else ()
+            ):
+                if port := ports.get(leg.device):
+                    behind[leg] = port, resolution((port.network_id or "", leg.gateway))
+        return behind
 
 
 def _describe(
     facts: Facts,
-    states: list[RouteState],
+    states: Iterable[RouteState],
     behind: Mapping[Leg, tuple[Port, Resolution]],
 ) -> dict[str, Any]:
     nexthops: dict[Leg | None, dict[str, Any]] = {
         leg: _describe_nexthop(*found) for leg, found in behind.items()
     }
-    refusals = facts.installed.selection.refusals if facts.installed else {}
+    parts, standings = facts.each_part(), facts.standings.values()
+    roles = (standing.standby for part, standing in parts if part.virtual)
     return {
         "sync": facts.sync,
         "updated_at": facts.updated_at,
@@ -149,15 +143,22 @@ def _describe(
         "last_error": facts.last_error,
         "refused_update": facts.refused_update,
         "payload": facts.payload,
-        "settings": facts.desired and facts.desired.settings.as_json(),
-        "lent": sorted(map(ip.show, facts.lent)),
-        "refusals": {ip.show(nexthop): cause for nexthop, cause in refusals.items()},
-        "ports": {
-            port.device: _port_state(port, facts)
-            for port in (facts.desired.router.ports if facts.desired else ())
+        "settings": parts[0][0].settings.as_json() if parts else None,
+        "role": _ROLES[next(roles, None)],
+        "lent": sorted(ip.show(address) for each in standings for address in each.lent),
+        "refusals": {
+            ip.show(nexthop): cause
+            for each in standings
+            if each.installed
+            for nexthop, cause in each.installed.selection.refusals.items()
         },
-        "floating_ips": facts.statuses,
-        "problems": facts.problems,
+        "ports": {
+            port.device: _port_state(port, standing)
+            for part, standing in parts
+            for port in part.router.ports
+        },
+        "floating_ips": worst_statuses(each.statuses or {} for each in standings),
+        "problems": list(dict.fromkeys(p for each in standings for p in each.problems)),
         "routes": [
             {
                 "id": state.id,
@@ -175,12 +176,12 @@ def _describe(
     }
 
 
-def _port_state(port: Port, facts: Facts) -> str:
-    if port.device in facts.lost:
+def _port_state(port: Port, standing: Standing) -> str:
+    if port.device in standing.lost:
         return "missing or down"
     if not port.fixed_ips:
         return "pending: no address yet"
-    return "up" if port.device in facts.wired else "not wired"
+    return "up" if port.device in standing.wired else "not wired"
 
 
 def _describe_nexthop(port: Port, found: Resolution) -> dict[str, Any]:

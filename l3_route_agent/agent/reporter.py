@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -54,7 +54,7 @@ class Reporter(Generic[T]):
                 self._reports[router_id] = _Report(send)
                 self._timers.call_later(0, lambda: self._send(router_id))
             report = self._reports[router_id]
-            report.outdated, report.parting = True, parting
+            report.send, report.outdated, report.parting = send, True, parting
             report.statuses.update(statuses)
             for object_id in departed:
                 report.statuses.pop(object_id, None)
@@ -124,17 +124,15 @@ class RouterStatuses:
     def distrust(self) -> None:
         self._told = dict.fromkeys(self._told or ())
 
-    def fail(self) -> None:
+    def vouch(self, ids: Iterable[str]) -> dict[str, str]:
         """After a pass that broke off, only what worked before can be vouched for."""
         told = self._told or {}
-        self.tell(
-            {i: ACTIVE if told.get(i) == ACTIVE else ERROR for i in self._current}
-        )
+        return {i: ACTIVE if told.get(i) == ACTIVE else ERROR for i in ids}
 
-    def part(self) -> None:
+    def part(self, send: Send[str]) -> None:
         if self._told:
-            down = dict.fromkeys(self._current, DOWN)
-            self._reporter.report(self._send, self._router_id, down, parting=True)
+            down = dict.fromkeys(self._told.keys() & self._current, DOWN)
+            self._reporter.report(send, self._router_id, down, parting=True)
 
     def tell(self, statuses: Mapping[str, str], even_if_same: bool = False) -> None:
         told = self._told or {}

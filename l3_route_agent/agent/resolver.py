@@ -51,12 +51,12 @@ class Resolver:
         self._timers.call_later(_REFRESH_SECONDS, self._refresh)
 
     def watch(
-        self, router_id: str, keys: frozenset[Key], on_change: Callable[[], None]
+        self, namespace: str, keys: frozenset[Key], on_change: Callable[[], None]
     ) -> None:
         with self._lock:
-            before, _ = self._watchers.pop(router_id, (frozenset(), None))
+            before, _ = self._watchers.pop(namespace, (frozenset(), None))
             if keys:
-                self._watchers[router_id] = keys, on_change
+                self._watchers[namespace] = keys, on_change
             for network, address in keys - before:
                 self._watched.setdefault(network, collections.Counter())[address] += 1
                 self._open_questions().addresses.add((network, address))

@@ -1,9 +1,11 @@
 """Keeps the server's view of one router's route resources true."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from l3_route_agent.agent.outcome import Standing
 from l3_route_agent.agent.reporter import Reporter, Send
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model.desired import Desired
@@ -11,14 +13,27 @@ from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.resources import Report, Resources
 from l3_route_agent.model.route_reports import Setback, Situation, route_reports
-from l3_route_agent.model.route_states import Installed
 
 # Several changes in a row cost one report.
 _DELAY_SECONDS = 0.1
 
 
+@dataclass(frozen=True)
+class _View:
+    # Of the newest payload, even if that was refused.
+    asked: Resources = field(default_factory=Resources)
+    refused: bool = False
+    left: bool = False
+    speaks: bool = True
+    # By namespace: the way to each nexthop, by the last good payload. Of two
+    # namespaces that have a route, the first one's word counts.
+    legs: Mapping[str, Mapping[bytes, Leg]] = field(default_factory=dict)
+    # By the last passes that ran to their ends, which may have had an older payload.
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+
+
 class RouteStatuses:
-    """Callers hold the router's lock, but for ``soon``. ``timers`` does the work."""
+    """Callers take turns, but for ``soon``. ``timers`` does the work."""
 
     def __init__(
         self,
@@ -26,16 +41,14 @@ class RouteStatuses:
         timers: Timers,
         reporter: Reporter[Report],
         send: Send[Report],
-        health: Callable[[], Mapping[Leg, Health]],
-        members: Callable[[], Mapping[int, frozenset[Leg]]],
+        health: Callable[[str], Mapping[Leg, Health]],
     ) -> None:
         self._router_id = router_id
         self._timers = timers
         self._reporter = reporter
         self._send = send
         self._health = health
-        self._members = members
-        self._situation = Situation()
+        self._view = _View()
         # It has had a route resource: other routers cost nothing here.
         self._concerned = False
         self._due = False
@@ -43,30 +56,37 @@ class RouteStatuses:
         # What the server has, or will once the reporter is done. None if in doubt.
         self._told: dict[str, Report | None] = {}
 
-    def accept(self, desired: Desired) -> None:
+    def accept(self, asked: Resources, judges: Sequence[Desired]) -> None:
+        before = self._view.standings
         self._note(
-            asked=desired.router.resources,
-            legs=desired.selection.legs,
+            asked=asked,
             refused=False,
-            setback=None,
+            left=False,
+            speaks=self._view.speaks
+            if before
+            else not any(each.virtual for each in judges),
+            legs={each.namespace: each.selection.legs for each in judges},
+            standings={
+                name: dataclasses.replace(before.get(name, Standing()), setback=None)
+                for name in (each.namespace for each in judges)
+            },
         )
 
     def refuse(self, asked: Resources) -> None:
         self._note(asked=asked, refused=True)
 
-    def conclude(self, installed: Installed | None) -> None:
-        setback = None if installed else Setback.PASS_FAILED
-        self._note(installed=installed, setback=setback)
-
-    def fail(self) -> None:
-        """After a pass that broke off, only what worked before can be vouched for."""
-        self._note(setback=Setback.PASS_FAILED)
-
-    def lose_namespace(self) -> None:
-        self._note(installed=None, setback=Setback.NO_NAMESPACE)
+    def conclude(self, namespace: str, standing: Standing, speaks: bool) -> None:
+        standings = self._view.standings
+        if namespace in standings:
+            if standing.setback is Setback.PASS_FAILED and not standing.installed:
+                # Only what worked before can be vouched for.
+                standing = dataclasses.replace(
+                    standing, installed=standings[namespace].installed
+                )
+            self._note(standings={**standings, namespace: standing}, speaks=speaks)
 
     def part(self) -> None:
-        self._note(installed=None, refused=False, setback=Setback.ROUTER_LEFT)
+        self._note(refused=False, left=True)
 
     def distrust(self) -> None:
         """Whoever had the router before may have spoken after our payload was made."""
@@ -79,29 +99,47 @@ class RouteStatuses:
             self._timers.call_later(_DELAY_SECONDS, self._tell)
 
     def _note(self, **changes: Any) -> None:
-        self._situation = dataclasses.replace(self._situation, **changes)
-        self._concerned |= bool(self._situation.asked.beliefs)
+        self._view = dataclasses.replace(self._view, **changes)
+        self._concerned |= bool(self._view.asked.beliefs)
         self.soon()
 
     def _doubt_all(self) -> None:
-        asked = (route_id for route_id, _ in self._situation.asked.beliefs)
+        asked = (route_id for route_id, _ in self._view.asked.beliefs)
         self._told = dict.fromkeys((*self._told, *asked))
         self.soon()
 
     def _tell(self) -> None:
         self._due = False
-        situation = self._situation
-        health, members = self._health(), self._members()
-        if situation is not self._situation:
-            # They may not belong together, and the newer one has its turn next.
+        view = self._view
+        reports = self._judge(view) if view.speaks else {}
+        if view is not self._view:
+            # Health may have moved on with it, and the newer one has its turn next.
             return
-        departed = self._hear(situation.asked)
-        reports = route_reports(situation, health, members)
+        departed = self._hear(view.asked)
         news = {i: report for i, report in reports.items() if report != self._told[i]}
         self._told.update(news)
         if news or departed:
-            parting = situation.setback is Setback.ROUTER_LEFT
-            self._reporter.report(self._send, self._router_id, news, departed, parting)
+            self._reporter.report(
+                self._send, self._router_id, news, departed, view.left
+            )
+
+    def _judge(self, view: _View) -> dict[str, Report]:
+        if view.refused and not view.standings:
+            return route_reports(Situation(view.asked, refused=True), {}, {})
+        reports: dict[str, Report] = {}
+        for namespace, standing in view.standings.items():
+            situation = Situation(
+                view.asked,
+                view.refused,
+                view.legs[namespace],
+                None if view.left else standing.installed,
+                Setback.ROUTER_LEFT if view.left else standing.setback,
+            )
+            reports = (
+                route_reports(situation, self._health(namespace), standing.members())
+                | reports
+            )
+        return reports
 
     def _hear(self, asked: Resources) -> set[str]:
         """A payload that disagrees may be stale or right; either way, tell again.

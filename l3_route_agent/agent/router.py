@@ -1,27 +1,32 @@
-"""The legacy router class: Neutron's interface, on our reconciler."""
+"""What every router class of ours is: Neutron's interface, on our reconciler."""
 
+import threading
+import time
 from typing import Any
 
-from neutron.agent.l3 import legacy_router, namespaces
+from neutron.agent.l3 import namespaces, router_info
 from neutron_lib import constants
-from neutron_lib.utils import runtime
-from oslo_concurrency import lockutils
+from oslo_log import log
 
 from l3_route_agent import options
-from l3_route_agent.agent import plumbing
+from l3_route_agent.agent import daemons, plumbing
 from l3_route_agent.agent.advertisements import Advertisements
+from l3_route_agent.agent.bulletin import Bulletin
 from l3_route_agent.agent.iptables import HeldManager
-from l3_route_agent.agent.locks import router_lock
+from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.node import Node
-from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.outcome import Outcome, Standing
 from l3_route_agent.agent.segments import SegmentCheck
-from l3_route_agent.agent.upkeep import Upkeep
-from l3_route_agent.model import ip, segments
-from l3_route_agent.model.desired import Desired, desire
+from l3_route_agent.agent.upkeep import Owner, Upkeep
+from l3_route_agent.model import ip, names, segments
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.payload import PayloadError, parse_router
 from l3_route_agent.model.router import Router
+from l3_route_agent.plan.flows import Tenant
 
-_PAUSE_CHECK_SECONDS = 0.5
+LOG = log.getLogger(__name__)
+
 _SHUTDOWN_REPORT_SECONDS = 5
 # These remember what they put on the gateway device, and miss a new one.
 _CACHING_EXTENSIONS = ("port_forwarding", "fip_qos", "gateway_ip_qos")
@@ -32,11 +37,15 @@ class _Namespace(namespaces.RouterNamespace):
         """The first pass does it, where a failure cannot get the router deleted."""
 
 
-class ReconciledRouter(legacy_router.LegacyRouter):
-    """process() never raises: the agent would answer by deleting the live router."""
+class ReconciledRouter(Owner, router_info.RouterInfo):
+    """It goes before one of Neutron's router classes among a class's bases.
+
+    process() never raises: the agent would answer by deleting the live router.
+    """
 
     ns_name: str
     router: dict[str, Any]
+    _way_out_prefix = names.GATEWAY_PREFIX
 
     def __init__(self, node: Node, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -44,117 +53,175 @@ class ReconciledRouter(legacy_router.LegacyRouter):
         self._settings = options.read_settings(
             self.agent_conf, self.use_ipv6, node.kernel_has_groups
         )
-        self.iptables_manager = HeldManager(
-            self.ns_name, self.use_ipv6, f"{self._settings.ingress_mark:#x}"
-        )
+        self.iptables_manager = self._make_iptables(self.ns_name, self._way_out_prefix)
         self._add_metadata_marks()
-        self._upkeep = Upkeep(
-            node, self.agent, self.router_id, self.iptables_manager, self._advertise
-        )
-        self._segments = SegmentCheck(node.get_subnets, node.recovery.fetch_again)
-        self._good_payload: dict[str, Any] | None = None
-        self._deleted = False
+        self._bulletin = Bulletin(node, self.agent, self.router_id)
+        # By namespace. The qrouter one is always there.
+        self._upkeeps = {
+            self.ns_name: Upkeep(node, self.ns_name, self, self.iptables_manager)
+        }
+        self._segments: dict[str, SegmentCheck] = {}
+        self._updating = threading.Lock()
+        self._parts: Parts | None = None
+        self._good_payload: dict[str, Any] = {}
+        self._converted: set[str] = set()
+        self._had_another_kind = False
 
     def create_router_namespace_object(self, *args: Any) -> Any:
         return _Namespace(*args)
 
     def initialize(self, process_monitor: Any) -> None:
-        super().initialize(process_monitor)
+        # Not the classes in between, which write to the kernel.
+        router_info.RouterInfo.initialize(self, process_monitor)
         self._advertisements = Advertisements(self.radvd)
 
     def process(self) -> None:
-        if self.radvd is None:
-            # The agent skips this step when a router changes its type.
-            self.initialize(self.agent.process_monitor)
-        with router_lock(self.router_id):
-            self._deleted = False
+        began = time.perf_counter()
+        with self._updating:
+            had_run = self._parts is not None
             self._accept_payload()
-            if self._upkeep.desired is None:
+            if self._parts is None:
                 return
-            had_run = self._good_payload is not None
-            self._good_payload = self.router
-            upkeep = self._upkeep
-            self._node.watcher.watch(self)
-            completed = upkeep.run(confirmed=True)
-            reset: set[str] = set()
-            if completed:
-                reset, upkeep.reconciler.reset_devices = (
-                    upkeep.reconciler.reset_devices,
-                    set(),
-                )
-        if had_run and upkeep.namespace_lost:
+            reset = self._update(self._parts, had_run)
+            self._bulletin.note_update(time.perf_counter() - began)
+        if self._had_another_kind or (
+            had_run and self._upkeeps[self.ns_name].namespace_lost
+        ):
             self._rebuild()
-        elif had_run:
-            self._refresh_extensions(reset)
+        elif had_run and any(
+            p.way_out and p.way_out.device in reset for p in self._own_parts()
+        ):
+            self._refresh_extensions()
 
     def extensions_done(self) -> None:
         # If we could not understand the payload, the extensions may not have either.
-        if self._upkeep.awaits_extensions and self._upkeep.desired:
-            with router_lock(self.router_id):
-                self._upkeep.extensions_done()
-
-    def is_at_rest(self) -> bool:
-        current = self.agent.router_info.get(self.router_id) is self
-        return current and not self._deleted and self._upkeep.is_at_rest()
-
-    def maintain(self, urgent: bool) -> None:
-        successor = self.agent.router_info.get(self.router_id, self)
-        if successor is not self:
-            # It was made anew or changed its type, and another object has it now.
-            self._node.watcher.forget(self)
-            if not isinstance(successor, ReconciledRouter):
-                self._upkeep.abandon()
-            return
-        with router_lock(self.router_id, blocking=False):
-            if self._deleted:
-                if self.router_id in self.agent.router_info:
-                    self._upkeep.retry(ask_server=True)
-            elif self.router_id in self._node.state.paused:
-                self._upkeep.keep_record()
-                self._node.watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
-            else:
-                self._upkeep.repair(urgent)
+        if self._parts:
+            for upkeep in list(self._upkeeps.values()):
+                upkeep.extensions_done()
+            self._bulletin.extensions_done()
 
     def delete(self) -> None:
-        with router_lock(self.router_id):
-            # If this fails, maintain() has the agent try again: it stops at five.
-            self._deleted = True
-            self._node.watcher.watch(self)
-            self._node.watcher.revisit(self.ns_name)
-            self._upkeep.abandon()
-            self.disable_radvd()
-            port_ids = (
-                {port.id for port in self.described.ports} if self.described else ()
-            )
-            plumbing.remove_router(
-                self.router_id, port_ids, self._node.bridge, self._settings
-            )
-            self._node.watcher.forget(self)
-            self._upkeep.statuses.part()
-        lockutils.remove_external_lock_file(
-            f"iptables-{self.ns_name}", runtime.SYNCHRONIZED_PREFIX
-        )
+        with self._updating:
+            for upkeep in self._upkeeps.values():
+                upkeep.end()
+            self._bulletin.abandon()
+            self._stop_daemons()
+            for namespace in reversed(names.own_namespaces(self.router_id)):
+                self._remove_namespace(namespace)
+            self._leave_shared()
+            for upkeep in self._upkeeps.values():
+                upkeep.forget()
+            self._bulletin.part()
         if self.agent_conf.cleanup_on_shutdown:
             self._node.reporter.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
 
-    def add_floating_ip(self, fip: dict[str, Any], *args: Any) -> Any:
-        """Only port forwarding calls this, with the router's lock held."""
-        self._upkeep.reconciler.lend(ip.parse_address(fip["floating_ip_address"]))
-        return super().add_floating_ip(fip, *args)
-
-    @property
-    def described(self) -> Router | None:
-        return self._upkeep.desired.router if self._upkeep.desired else None
-
-    @property
-    def lent(self) -> frozenset[bytes]:
-        return self._upkeep.reconciler.lent
+    def tenants(self) -> list[Tenant]:
+        """What it answers for on external networks. Empty until that is known."""
+        standings = self._bulletin.standings
+        return [
+            Tenant(
+                part.router,
+                self._lent(part),
+                not part.virtual or standing.standby is False,
+            )
+            for part in (self._parts.namespaces if self._parts else ())
+            if (standing := standings.get(part.namespace))
+        ]
 
     def refetch(self) -> None:
-        self._upkeep.refetch()
+        if self.agent.router_info.get(self.router_id) is self:
+            self.agent.routers_updated(self.agent.context, [self.router_id])
 
-    def _advertise(self, desired: Desired, outcome: Outcome) -> None:
-        self._advertisements.update(desired, outcome)
+    def count_repair(self) -> int:
+        return self._node.count_repair(self.agent)
+
+    def is_paused(self) -> bool:
+        return self.router_id in self._node.state.paused
+
+    def hear(self, desired: Desired, standing: Standing) -> None:
+        self._bulletin.hear(desired, standing)
+
+    def on_news(self) -> None:
+        self._bulletin.on_news()
+
+    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+        # It was converted while the agent was stopped, and has carried nothing since.
+        self._had_another_kind |= any(
+            (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
+            or (names.is_joint(device) and not desired.policy)
+            for device in outcome.unplugged
+        )
+        if desired.namespace == self.ns_name:
+            self._advertisements.update(desired, outcome)
+
+    def wants_converted(self, namespace: str) -> bool:
+        if self.router_id not in self._node.state.to_convert:
+            self._converted.clear()
+            return False
+        return namespace not in self._converted
+
+    def note_converted(self, namespace: str) -> None:
+        self._converted.add(namespace)
+        if self._converted.issuperset(self._upkeeps):
+            self._node.state.to_convert.discard(self.router_id)
+            self._converted.clear()
+
+    def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
+        """Adds what this node knows, so that the commands, which read it, agree."""
+        return payload
+
+    def _update(self, parts: Parts, had_run: bool) -> set[str]:
+        """Returns the devices that were reset."""
+        snat = names.snat_namespace(self.router_id)
+        if not had_run and all(each.namespace != snat for each in parts.namespaces):
+            self._remove_leftover(snat)
+        return self._upkeeps[self.ns_name].update(parts.namespaces[0])
+
+    def _leave_shared(self) -> None:
+        """Gives up its part of a namespace that routers share."""
+
+    def _stop_daemons(self) -> None:
+        if self.radvd:
+            self.radvd.disable()
+        self._stop_vrrp()
+
+    def _stop_vrrp(self) -> None:
+        daemons.stop_vrrp(self.agent_conf, self.router_id, self.process_monitor)
+
+    def _own_parts(self) -> list[Desired]:
+        return (
+            [each for each in self._parts.namespaces if not each.is_shared]
+            if self._parts
+            else []
+        )
+
+    def _lent(self, part: Desired) -> frozenset[bytes]:
+        upkeep = self._upkeeps.get(part.namespace)
+        return upkeep.reconciler.loans.addresses if upkeep else frozenset()
+
+    def _remove_leftover(self, namespace: str) -> None:
+        """Of the kind of router, or of the host, that it was before."""
+        if plumbing.namespace_exists(namespace):
+            try:
+                daemons.stop_vrrp(self.agent_conf, self.router_id, None)
+                self._remove_namespace(namespace)
+            except Exception:
+                LOG.exception("Router %s: cannot remove %s", self.router_id, namespace)
+
+    def _remove_namespace(self, namespace: str) -> None:
+        ours = (part for part in self._own_parts() if part.namespace == namespace)
+        port_ids = {port.id for part in ours for port in part.router.ports}
+        if (
+            namespace == self.ns_name
+            or port_ids
+            or plumbing.namespace_exists(namespace)
+        ):
+            with namespace_lock(namespace):
+                plumbing.remove_namespace(namespace, port_ids, self._node.bridge)
+
+    def _make_iptables(self, namespace: str, way_out_prefix: str) -> HeldManager:
+        mark = f"{self._settings.ingress_mark:#x}"
+        return HeldManager(namespace, self.use_ipv6, mark, way_out_prefix)
 
     def _add_metadata_marks(self) -> None:
         filters = (
@@ -169,23 +236,39 @@ class ReconciledRouter(legacy_router.LegacyRouter):
             table.remove_chain("scope")
 
     def _accept_payload(self) -> None:
-        payload = self.router
         try:
-            router = parse_router(payload)
-            if obstacles := self._segments.obstacles(router):
+            router = parse_router(self.router)
+            payload = self._annotate(self.router, router)
+            parts = desire_parts(payload, self._settings, router)
+            if obstacles := self._obstacles(parts):
                 payload = segments.with_obstacles(payload, obstacles)
-                router = parse_router(payload)
-            desired = desire(router, self._settings)
+                parts = desire_parts(payload, self._settings)
         except PayloadError as error:
-            self._upkeep.refuse(error)
+            self._bulletin.refuse(error)
             self.router = self._good_payload or self.router
             return
-        self._upkeep.accept(payload, desired)
-        self._publish_attributes(desired)
+        self._good_payload = self.router
+        self._adopt(payload, parts)
+        self._publish_attributes(parts.router)
 
-    def _publish_attributes(self, desired: Desired) -> None:
+    def _adopt(self, payload: dict[str, Any], parts: Parts) -> None:
+        self._payload, self._parts = payload, parts
+        self._bulletin.accept(payload, parts)
+
+    def _obstacles(self, parts: Parts) -> dict[str, str]:
+        node, found = self._node, {}
+        self._segments = {
+            each.namespace: self._segments.get(each.namespace)
+            or SegmentCheck(node.get_subnets, node.recovery.fetch_again)
+            for each in parts.namespaces
+        }
+        for each in parts.namespaces:
+            found.update(self._segments[each.namespace].obstacles(each.router))
+        return found
+
+    def _publish_attributes(self, router: Router) -> None:
         """The agent and other extensions read these."""
-        raw, router = self.router, desired.router
+        raw = self.router
         interfaces = zip(
             raw.get(constants.INTERFACE_KEY) or (), router.interfaces, strict=True
         )
@@ -208,18 +291,16 @@ class ReconciledRouter(legacy_router.LegacyRouter):
 
     def _rebuild(self) -> None:
         """Proxies, radvd and extensions' state went with the namespace: start over."""
-        paused = self.router_id in self._node.state.paused
+        paused = self.is_paused()
         if self.agent._safe_router_removed(self.router_id):
             if paused:
                 self._node.state.paused.add(self.router_id)
             self.agent._process_added_router(self.router)
 
-    def _refresh_extensions(self, reset: set[str]) -> None:
+    def _refresh_extensions(self) -> None:
         """Empties their caches, so that the update which follows does all again."""
-        gateway = self.described and self.described.gateway
-        if gateway and gateway.device in reset:
-            for extension in self.agent.l3_ext_manager:
-                if extension.name in _CACHING_EXTENSIONS:
-                    extension.obj.delete_router(self.agent.context, self.router)
-                elif extension.name == "ndp_proxy":
-                    extension.obj.mapping.clear_by_router_id(self.router_id)
+        for extension in self.agent.l3_ext_manager:
+            if extension.name in _CACHING_EXTENSIONS:
+                extension.obj.delete_router(self.agent.context, self.router)
+            elif extension.name == "ndp_proxy":
+                extension.obj.mapping.clear_by_router_id(self.router_id)

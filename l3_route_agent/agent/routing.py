@@ -55,6 +55,7 @@ class Routing:
     def converge(
         self,
         desired: Desired,
+        lost: frozenset[str],
         observed: Observed,
         observe_again: Callable[[], Observed],
         outcome: Outcome,
@@ -62,7 +63,7 @@ class Routing:
         refusals: dict[bytes, str] = {}
         served = self._served or set()
         while True:
-            feasible = desired.hindered(outcome.lost, refusals)
+            feasible = desired.hindered(lost, refusals)
             self._served = guards.now_served(feasible, served)
             closed = guards.closed_routes(feasible, observed, served)
             try:
@@ -84,6 +85,9 @@ class Routing:
         live = groups.live_routes(selection.ecmp, observed)
         if self._classic is None:
             self._classic = {p for p, route in live.items() if len(route.legs) > 1}
+        if desired.virtual:
+            # Those are keepalived's, which is about to remove them.
+            self._classic.clear()
         if not outcome.lost:
             self._classic.intersection_update(selection.ecmp)
 
@@ -140,7 +144,13 @@ class Routing:
             uses=self._uses(selection, plan, classic, shapes, observed, ids),
             refused={Prefix(*c.route[:2]): why for c, why in refused if c.install},
             working_devices=working,
+            standby=desired.standby,
+            unprobed=desired.unprobed,
         )
+        if desired.is_shared:
+            outcome.refused_floating.update(
+                c.route.network for c, _ in refused if c.install
+            )
         settling = [group.settles_at for group in steered.values() if group.settling]
         if settling:
             outcome.revisit_after = min(settling) - time.monotonic()
@@ -160,7 +170,9 @@ class Routing:
         new = list(zip(groups.free_ids(observed), missing, strict=False))
         # First a dry run: objects made beside a refused one might be needless.
         for dry_run in (True, False):
-            causes = entrypoints.add_nexthops(self._namespace, new, dry_run)
+            causes = entrypoints.add_nexthops(
+                self._namespace, new, dry_run, bool(desired.virtual)
+            )
             bad = {
                 new[i][1].gateway: why for i, why in causes.items() if why != NO_CARRIER
             }

@@ -1,5 +1,6 @@
-"""Notices when a router may have drifted, and has it compared again."""
+"""Notices when a namespace may have drifted, and has it compared again."""
 
+import itertools
 import random
 import socket
 import threading
@@ -15,8 +16,8 @@ from l3_route_agent.agent.pushes import Fields
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model import names
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort
-from l3_route_agent.model.router import Router
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.state import State
 
@@ -31,9 +32,7 @@ _WORKERS = 4
 class Watched(Protocol):
     ns_name: str
 
-    @property
-    def described(self) -> Router | None:
-        """The last good payload."""
+    desired: Desired | None
 
     def refetch(self) -> None: ...
 
@@ -92,22 +91,24 @@ class Watcher:
     def notice_port(self, port: Fields) -> None:
         """The server sends no router update when a port is set up or down, or when
         binding gives it the address that was deferred."""
-        router = self._routers.get(names.namespace(port.get("device_id") or ""))
-        if router and (described := router.described):
-            for known in filter(None, (*described.interfaces, described.gateway)):
-                if known.id == port["id"] and (
-                    known.enabled != port["admin_state_up"]
-                    or (port.get("fixed_ips") and not known.subnet_ids)
-                ):
-                    router.refetch()
+        for namespace in names.own_namespaces(port.get("device_id") or ""):
+            router = self._routers.get(namespace)
+            if router and router.desired:
+                described = router.desired.router
+                for known in filter(None, (*described.interfaces, described.gateway)):
+                    if known.id == port["id"] and (
+                        known.enabled != port["admin_state_up"]
+                        or (port.get("fixed_ips") and not known.subnet_ids)
+                    ):
+                        router.refetch()
 
     def notice_subnet(self, subnet: Fields) -> None:
         """Nor when, for instance, an external network gains or loses a subnet."""
         with self._lock:
             routers = list(self._routers.values())
         for router in routers:
-            if described := router.described:
-                gateway = described.gateway
+            if desired := router.desired:
+                gateway, described = desired.way_out, desired.router
                 outside = gateway and gateway.network_id == subnet.get("network_id")
                 if outside or any(
                     subnet["id"] in p.subnet_ids for p in described.ports
@@ -135,11 +136,12 @@ class Watcher:
         self._dispatch()
 
     def _notice_events(self, routers: Collection[Watched]) -> None:
-        changed = entrypoints.changed_namespaces([router.ns_name for router in routers])
-        for namespace in (
-            *changed,
-            *map(names.namespace, self._state.to_convert.ids()),
-        ):
+        changed = entrypoints.changed_namespaces(
+            [router.ns_name for router in routers],
+            [each.ns_name for each in routers if each.desired and each.desired.policy],
+        )
+        converting = map(names.own_namespaces, self._state.to_convert.ids())
+        for namespace in itertools.chain(changed, *converting):
             self.revisit(namespace)
 
     def _notice_ports(self, routers: Collection[Watched]) -> None:
@@ -153,8 +155,7 @@ class Watcher:
         stranded = {n for _, n in socket.if_nameindex() if names.is_router_device(n)}
         appeared, self._stranded = stranded - self._stranded, stranded
         for router in routers if changed or appeared else ():
-            described = router.described
-            devices = [port.device for port in described.ports] if described else []
+            devices = router.desired.devices if router.desired else ()
             if not appeared.isdisjoint(devices):
                 self.revisit(router.ns_name, urgent=True)
             elif not changed.isdisjoint((*devices, *map(names.veth_peer, devices))):

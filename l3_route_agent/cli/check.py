@@ -1,11 +1,12 @@
 """The ``check`` command."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from l3_route_agent.cli import base, kernel, records
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.routes import State
 from l3_route_agent.plan import ports
@@ -34,10 +35,10 @@ class Check(base.Lister):
         state = self.state()
         self.warn_if_stale(state)
         chosen = sorted(state.records.ids())
-        only = None
+        only: Sequence[Desired] = ()
         if parsed_args.router is not None:
             chosen = [base.find_router(parsed_args.router, state)]
-            only = records.desired_of(state.records.read(chosen[0])).router
+            only = records.parts_of(state.records.read(chosen[0])).namespaces
         elif not chosen and base.hosted_routers():
             raise CommandError(
                 "the agent has recorded none of this node's routers; see `doctor`"
@@ -63,13 +64,21 @@ class Check(base.Lister):
 def _check(
     record: records.Record, rows: Mapping[str, BridgePort]
 ) -> Iterator[Difference]:
-    desired = records.desired_of(record)
+    first, *others = records.parts_of(record).namespaces
     if record["refused_update"]:
         yield Difference("last update", f"was refused: {record['refused_update']}")
+    lent = frozenset(map(ip.parse_address, record["lent"]))
+    yield from _check_namespace(first, rows, lent)
+    for desired in others:
+        for subject, finding in _check_namespace(desired, rows, lent):
+            yield Difference(f"{desired.namespace}: {subject}", finding)
+
+
+def _check_namespace(
+    desired: Desired, rows: Mapping[str, BridgePort], lent: frozenset[bytes]
+) -> Iterator[Difference]:
     observed = kernel.observe(desired)
-    yield from differences(
-        desired, observed, rows, frozenset(map(ip.parse_address, record["lent"]))
-    )
+    yield from differences(desired, observed, rows, lent)
     if observed:
         working = ports.wired_devices(observed, rows) | ports.lost_devices(
             desired, observed, rows

@@ -2,28 +2,20 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from l3_route_agent.cli.base import CommandError, require_root
 from l3_route_agent.dataplane import observer
-from l3_route_agent.model import names
-from l3_route_agent.model.desired import Desired, rule_options
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort, Observed
-from l3_route_agent.model.router import Router
 
 _OVSDB_SECONDS = 5
 
 
 def observe(desired: Desired) -> Observed | None:
     require_root("this enters the router's namespace")
-    return observer.observe(
-        names.namespace(desired.router.id),
-        [port.device for port in desired.router.ports],
-        list(desired.sysctls),
-        rule_options(desired.settings),
-        desired.settings.use_ipv6,
-    )
+    return observer.observe(desired.namespace, desired.survey)
 
 
 @contextlib.contextmanager
@@ -38,7 +30,7 @@ def without_eventlet() -> Iterator[None]:
             del modules["eventlet"]
 
 
-def bridge_rows(conf: Any, only: Router | None = None) -> Mapping[str, BridgePort]:
+def bridge_rows(conf: Any, only: Sequence[Desired] = ()) -> Mapping[str, BridgePort]:
     with without_eventlet():
         from l3_route_agent.ovs.database import Endpoint
         from l3_route_agent.ovs.ports import IntegrationBridge

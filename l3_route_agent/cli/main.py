@@ -24,6 +24,7 @@ _NEUTRON_OPTIONS = {
         cfg.StrOpt("state_path", default="/var/lib/neutron"),
         cfg.StrOpt("host", default=socket.gethostname()),
         cfg.StrOpt("interface_driver", default="openvswitch"),
+        cfg.StrOpt("agent_mode", default="legacy"),
         cfg.StrOpt("ipv6_gateway"),
         cfg.BoolOpt("ovs_use_veth", default=False),
         cfg.StrOpt("external_ingress_mark", default="0x2"),

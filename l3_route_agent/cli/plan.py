@@ -10,10 +10,12 @@ from typing import Any
 from l3_route_agent import options
 from l3_route_agent.cli import base
 from l3_route_agent.cli.base import CommandError, Table
-from l3_route_agent.model import nat
+from l3_route_agent.model import ip, nat
 from l3_route_agent.model.candidates import route_legs, tiers_of, weights_of
-from l3_route_agent.model.desired import Desired, desire
-from l3_route_agent.model.payload import PayloadError, parse_router
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.parts import desire_parts
+from l3_route_agent.model.payload import PayloadError
+from l3_route_agent.model.policy import Policy
 
 
 class Plan(base.Lister):
@@ -34,14 +36,18 @@ class Plan(base.Lister):
         rows = []
         for number, payload in enumerate(_read(parsed_args.file), 1):
             try:
-                desired = desire(parse_router(payload), settings)
-                _require_legacy_sync_payload(payload)
+                router, parts = desire_parts(payload, settings)
+                _require_sync_payload(payload)
             except PayloadError as error:
                 self.warn(f"Router {number} of the file is refused: {error}")
                 self.exit_status = 1
             else:
-                rows += [(desired.router.id, *row) for row in _objects(desired)]
-        return ("Router", "Kind", "Object"), rows
+                rows += [
+                    (router.id, *row, each.namespace)
+                    for each in parts
+                    for row in _objects(each)
+                ]
+        return ("Router", "Kind", "Object", "Namespace"), rows
 
 
 def _read(name: str) -> list[Any]:
@@ -58,9 +64,7 @@ def _read(name: str) -> list[Any]:
     return found if isinstance(found, list) else [found]
 
 
-def _require_legacy_sync_payload(payload: dict[str, Any]) -> None:
-    if payload.get("ha") or payload.get("distributed"):
-        raise PayloadError("HA and distributed routers stay on the stock classes")
+def _require_sync_payload(payload: dict[str, Any]) -> None:
     if payload.get("external_gateway_info") and not payload.get("gw_port"):
         raise PayloadError(
             "it lacks gw_port: give a sync_routers payload, not the API's"
@@ -73,13 +77,25 @@ def _objects(desired: Desired) -> Iterator[tuple[str, str]]:
         yield "port", f"{port.device} {port.mac.hex(':')}{mtu}"
     for name, value in desired.sysctls.items():
         yield "sysctl", f"net/{name} = {value}"
+    policy = desired.policy or Policy()
     for each in (
         *desired.addresses,
         *desired.aliases,
         *sorted(desired.selection.routes.values()),
+        *policy.routes,
+        *(
+            route
+            for table in policy.tables.values()
+            for route in sorted(table.routes.values())
+        ),
+        *policy.rules,
     ):
         kind, _, text = str(each).partition(" ")
         yield kind, text
+    for (device, address), mac in policy.neighbours.items():
+        yield "neighbour", f"{ip.show(address)} on {device} at {mac.hex(':')}"
+    for virtual in desired.virtual or ():
+        yield from (("keepalived", str(each)) for each in virtual)
     for prefix, candidates in sorted(desired.selection.ecmp.items()):
         for tier in tiers_of(candidates)[1:]:
             legs = route_legs(weights_of(tier))

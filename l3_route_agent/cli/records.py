@@ -4,26 +4,27 @@ from typing import Any
 
 from l3_route_agent.cli.base import CommandError
 from l3_route_agent.model import ip
-from l3_route_agent.model.desired import Desired, desire
-from l3_route_agent.model.payload import parse_router
+from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.router import Settings
 
 Record = dict[str, Any]
 
 
-def desired_of(record: Record) -> Desired:
+def parts_of(record: Record) -> Parts:
     """Without the nexthops that the kernel has refused."""
     if record["payload"] is None:
         raise CommandError(
             f"the agent has no good payload for it: {record['last_error']}"
         )
-    desired = desire(
-        parse_router(record["payload"]), Settings.from_json(record["settings"])
+    router, namespaces = desire_parts(
+        record["payload"], Settings.from_json(record["settings"])
     )
     refusals = {
         ip.parse_address(text): cause for text, cause in record["refusals"].items()
     }
-    return desired.hindered(frozenset(), refusals)
+    return Parts(
+        router, tuple(each.hindered(frozenset(), refusals) for each in namespaces)
+    )
 
 
 def behind(route: Record) -> str | None:

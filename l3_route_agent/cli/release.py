@@ -1,6 +1,7 @@
 """The ``release`` command."""
 
 import argparse
+import functools
 
 from oslo_utils import netutils
 
@@ -11,19 +12,19 @@ from l3_route_agent.cli.base import (
     find_router,
     hosted_routers,
 )
-from l3_route_agent.dataplane import handback
+from l3_route_agent.dataplane import handback, namespaces
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names, route_api
-from l3_route_agent.model.desired import desire
-from l3_route_agent.model.payload import parse_router
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.resources import Resource
 from l3_route_agent.model.router import Settings
-from l3_route_agent.model.routes import Selection
+from l3_route_agent.plan.handback import Refused
 from l3_route_agent.state import RecordError, State
 
 _FAILURES = (
-    handback.Refused,
+    Refused,
     CommandError,
     NamespaceMissing,
     ProgramError,
@@ -56,21 +57,28 @@ class Release(base.Command):
     def _release(self, router_id: str) -> bool:
         resources: list[Resource] = []
 
-        def ask_wanted() -> Selection:
+        conf = self.app.configuration
+
+        @functools.cache
+        def ask_server() -> dict[str, Desired]:
             # Imported here: the messaging libraries are slow to load.
             from l3_route_agent.cli.server import fetch_router
 
-            router = parse_router(fetch_router(self.app.configuration, router_id))
+            settings = Settings(host=conf.host, agent_mode=conf.agent_mode)
+            router, parts = desire_parts(fetch_router(conf, router_id), settings)
             resources.extend(router.resources.valid)
-            return desire(router, Settings()).selection
+            return {each.namespace: each for each in parts}
 
+        first, snat = names.own_namespaces(router_id)
+        done = []
         try:
-            done = handback.release(
-                names.namespace(router_id),
-                netutils.is_ipv6_enabled(),
-                ask_wanted,
-                self._had_resources(router_id),
-            )
+            for name in (first, snat) if namespaces.identity(snat) else (first,):
+                done += handback.release(
+                    name,
+                    netutils.is_ipv6_enabled(),
+                    functools.partial(lambda name: ask_server().get(name), name),
+                    self._had_resources(router_id),
+                )
         except _FAILURES as error:
             self.warn(f"Router {router_id} is not released: {error}")
             return False

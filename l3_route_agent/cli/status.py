@@ -10,6 +10,7 @@ from cliff import columns, show
 from l3_route_agent.cli import base, records
 from l3_route_agent.cli.base import Table
 from l3_route_agent.model import ip, route_api
+from l3_route_agent.model.parts import kind_of
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Port, Router
 from l3_route_agent.model.status import Sync
@@ -33,6 +34,8 @@ class List(base.Lister):
         header = (
             "ID",
             "Name",
+            "Kind",
+            "Role",
             "State",
             "Ports",
             "Floating IPs",
@@ -57,6 +60,8 @@ class List(base.Lister):
         payload = record["payload"] or {}
         return {
             "Name": base.name_of(record),
+            "Kind": kind_of(payload).value if payload else None,
+            "Role": record["role"],
             "State": _sync(state, router_id, record),
             "Ports": len(payload.get("_interfaces") or ())
             + bool(payload.get("gw_port")),
@@ -96,18 +101,29 @@ class Show(base.RouterCommand, show.ShowOne):
         state, router_id = self.locate(parsed_args.router)
         record = state.records.read(router_id)
         self.warn_if_stale(state, record)
-        router = records.desired_of(record).router
-        gateway = [router.gateway] if router.gateway else []
+        router, parts = records.parts_of(record)
+        gateway = [each.router.gateway for each in parts if each.router.gateway]
+        others = [
+            port
+            for each in parts
+            for port in (
+                *each.router.interfaces,
+                each.router.vrrp and each.router.vrrp.port,
+            )
+            if port
+        ]
         fields = {
             "id": router_id,
             "name": base.printable(base.name_of(record)),
+            "kind": kind_of(record["payload"]).value,
+            "role": record["role"],
             "state": _sync(state, router_id, record),
             "updated": record["updated_at"],
             "seconds": record["seconds"],
             "last_error": base.printable(record["last_error"]),
             "gateway": _Lines([_port(port, record) for port in gateway]),
             "snat": bool(router.gateway and router.snat),
-            "ports": _Lines([_port(port, record) for port in router.interfaces]),
+            "ports": _Lines([_port(port, record) for port in others]),
             "floating_ips": _Lines(list(_floating_ips(router, record))),
             "problems": _Lines(
                 [{"object": s, "cause": c} for s, c in record["problems"]]
@@ -132,9 +148,11 @@ def _port(port: Port, record: records.Record) -> dict[str, Any]:
 def _floating_ips(router: Router, record: records.Record) -> Iterator[dict[str, Any]]:
     usable = {each.id: each for each in router.floating_ips}
     causes = dict(record["problems"])
+    is_shared = record["role"] == "standby" or record["payload"].get("distributed")
+    elsewhere = "on another node" if is_shared else "unknown"
     for floating_ip_id in router.reported_statuses:
         found = usable.get(floating_ip_id)
-        status = record["floating_ips"].get(floating_ip_id, "unknown")
+        status = record["floating_ips"].get(floating_ip_id, elsewhere)
         reason = (
             "the gateway or the VM's interface is not working"
             if status == "DOWN"

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from l3_route_agent.cli import base, kernel, records
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import lookups, namespaces
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort, Packet, Way
 from l3_route_agent.model.routes import State
+from l3_route_agent.plan import journey
 from l3_route_agent.plan.trace import Step, Tracer
 
 _UNSEEN = (
@@ -32,16 +34,17 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def tracer_for(record: records.Record, rows: Mapping[str, BridgePort]) -> Tracer:
-    desired = records.desired_of(record)
+def tracer_for(
+    desired: Desired, record: records.Record, rows: Mapping[str, BridgePort]
+) -> Tracer:
     observed = kernel.observe(desired)
     if observed is None:
         raise CommandError(
-            "the router's namespace is missing; see `list` and the agent's log"
+            f"{desired.namespace} is missing; see `list` and the agent's log"
         )
 
     def look_up(packet: Packet, ingress: str | None) -> Way:
-        with namespaces.entered(names.namespace(desired.router.id)):
+        with namespaces.entered(desired.namespace):
             return lookups.look_up(packet, ingress)
 
     notes: dict[bytes, tuple[bool, str]] = {}
@@ -86,9 +89,11 @@ class Trace(base.RouterCommand, base.Lister):
         state, router_id = self.locate(parsed_args.router)
         record = state.records.read(router_id)
         self.warn_if_stale(state, record)
-        router = records.desired_of(record).router
-        rows = kernel.bridge_rows(self.app.configuration, router)
-        trace = tracer_for(record, rows).trace(packet)
+        parts = records.parts_of(record).namespaces
+        rows = kernel.bridge_rows(self.app.configuration, parts)
+        trace = journey.follow(
+            [tracer_for(each, record, rows) for each in parts], packet
+        )
         self.exit_status = (
             self.failure_status if trace.uncertain else int(trace.dropped)
         )

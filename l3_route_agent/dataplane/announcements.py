@@ -4,8 +4,9 @@ import errno
 import socket
 from collections.abc import Iterable
 
-from l3_route_agent.dataplane import frames, routing
+from l3_route_agent.dataplane import frames, links, lookups, routing
 from l3_route_agent.dataplane.netlink import Netlink
+from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Address
 
 # The port went away, or its queue is full: the repeats are for this.
@@ -16,9 +17,15 @@ def announce(addresses: Iterable[Address]) -> None:
     """Skips what the current namespace no longer holds: it may have moved on."""
     with Netlink() as connection:
         held = routing.held_addresses(connection)
+        present = [
+            (device, address)
+            for device, address, length in addresses
+            if held.get(Address(device, address, length))
+            or _is_proxied(connection, device, address)
+        ]
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as sender:
         sender.setblocking(False)
-        for device, address, _ in filter(held.get, addresses):
+        for device, address in present:
             try:
                 sender.bind((device, 0))
                 for frame in frames.announcement(sender.getsockname()[4], address):
@@ -26,3 +33,11 @@ def announce(addresses: Iterable[Address]) -> None:
             except OSError as error:
                 if error.errno not in _LOST_FRAME:
                     raise
+
+
+def _is_proxied(connection: Netlink, device: str, address: bytes) -> bool:
+    """A fip namespace answers for what it routes to a joint."""
+    if not links.require_router_device(device).startswith(names.AGENT_GATEWAY_PREFIX):
+        return False
+    index = lookups.egress_index(connection, address)
+    return index is not None and names.is_joint(socket.if_indextoname(index))

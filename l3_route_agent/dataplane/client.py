@@ -1,13 +1,22 @@
 """The agent's side of privsep: starting the daemon, and typing what it returns."""
 
 import shlex
+from collections.abc import Sequence
 
 from oslo_config import cfg
 
 from l3_route_agent.dataplane import context, entrypoints
-from l3_route_agent.model import names
-from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS, Desired, rule_options
-from l3_route_agent.model.kernel import Address, Group, Leg, Link, Observed, Route
+from l3_route_agent.model.kernel import (
+    Address,
+    Group,
+    Leg,
+    Link,
+    Observed,
+    ObservedPolicy,
+    Route,
+    Rule,
+    Survey,
+)
 
 NETFILTER_REMEDY = (
     "Install the nftables (1.0.6 or later) and iptables packages, on a kernel with "
@@ -26,25 +35,29 @@ def configure(root_helper: str) -> None:
     cfg.CONF.set_default("helper_command", command, group=context.CONFIG_SECTION)
 
 
-def observe(desired: Desired) -> Observed | None:
-    """None if the router's namespace does not exist."""
-    reply = entrypoints.observe(
-        names.namespace(desired.router.id),
-        [port.device for port in desired.router.ports],
-        [*desired.sysctls, *HASH_POLICY_SYSCTLS],
-        rule_options(desired.settings),
-        desired.settings.use_ipv6,
-    )
+def survey(namespace: str, what: Survey) -> Observed | None:
+    """None if the namespace does not exist."""
+    reply = entrypoints.observe(namespace, what)
     if reply is None:
         return None
     plain = Observed(*reply)
-    distinct = {route[3] for route in plain.routes}
-    typed_legs = {each: tuple(map(Leg._make, each)) for each in distinct}
+    policy = None
+    if plain.policy:
+        rules, routes, neighbours = plain.policy
+        policy = ObservedPolicy(
+            list(map(Rule._make, rules)), _typed(routes), neighbours
+        )
     return plain._replace(
         links={name: Link(*link) for name, link in plain.links.items()},
         stranded=frozenset(plain.stranded),
         addresses={Address(*key): usable for key, usable in plain.addresses.items()},
-        routes=[Route._make((*r[:3], typed_legs[r[3]], *r[4:])) for r in plain.routes],
+        routes=_typed(plain.routes),
+        policy=policy,
         nexthops={number: leg and Leg(*leg) for number, leg in plain.nexthops.items()},
         groups={number: Group(*group) for number, group in plain.groups.items()},
     )
+
+
+def _typed(routes: Sequence[Route]) -> list[Route]:
+    legs = {each: tuple(map(Leg._make, each)) for each in {r[3] for r in routes}}
+    return [Route._make((*r[:3], legs[r[3]], *r[4:])) for r in routes]

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from l3_route_agent.dataplane.netlink import attribute, attributes, number
 from l3_route_agent.model import ip
-from l3_route_agent.model.kernel import UNICAST, Address, Leg, Route
+from l3_route_agent.model.kernel import MAIN_TABLE, UNICAST, Address, Leg, Route
 
 ROUTE_HEADER = struct.Struct("=BBBBBBBBI")
 ADDRESS_HEADER = struct.Struct("=BBBBI")
@@ -21,20 +21,23 @@ RTA_DST, RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
 _RTA_MULTIPATH, _RTA_VIA, _RTA_NH_ID = 9, 18, 30
 _IFA_ADDRESS, _IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
 _IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
-_MAIN_TABLE = 254
+_RTA_TABLE = 15
+# Default, main and local.
+BUILT_IN_TABLES = (253, MAIN_TABLE, 255)
 _SCOPE_UNIVERSE, _SCOPE_LINK = 0, 253
 _RTM_F_CLONED = 0x200
 
 
 def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
-    network, length, metric, legs, kind, protocol, source, group = route
+    network, length, metric, legs, kind, protocol, source, group, table = route
     family = ip.family(network)
     on_link = len(legs) == 1 and not legs[0][1]
     scope = _SCOPE_LINK if on_link else _SCOPE_UNIVERSE
-    body = ROUTE_HEADER.pack(
-        family, length, 0, 0, _MAIN_TABLE, protocol, scope, kind, 0
-    )
+    body = ROUTE_HEADER.pack(family, length, 0, 0, MAIN_TABLE, protocol, scope, kind, 0)
     body += attribute(RTA_DST, network)
+    if table != MAIN_TABLE:
+        # It overrides the header's, which has only a byte.
+        body += attribute(_RTA_TABLE, _U32.pack(table))
     if metric:
         body += attribute(_RTA_PRIORITY, _U32.pack(metric))
     if source:
@@ -65,12 +68,16 @@ def _encode_gateway(gateway: bytes, family: int) -> bytes:
     return attribute(_RTA_VIA, struct.pack("=H", gateway_family) + gateway)
 
 
-def decode_route(body: bytes, names: Mapping[int, str]) -> Route | None:
-    """None for what is no plain IP route of the main table."""
+def decode_route(
+    body: bytes, names: Mapping[int, str], all_tables: bool = False
+) -> Route | None:
+    """None for what is no plain IP route, or is in a table that was not asked for."""
     family, length, source_length, tos, table, protocol, _, kind, flags = (
         ROUTE_HEADER.unpack_from(body)
     )
-    if table != _MAIN_TABLE or source_length or tos or flags & _RTM_F_CLONED:
+    if table != MAIN_TABLE and (table in BUILT_IN_TABLES or not all_tables):
+        return None
+    if source_length or tos or flags & _RTM_F_CLONED:
         return None
     if family not in (socket.AF_INET, socket.AF_INET6):
         return None
@@ -93,6 +100,7 @@ def decode_route(body: bytes, names: Mapping[int, str]) -> Route | None:
         protocol,
         found.get(_RTA_PREFSRC, b""),
         group,
+        number(found[_RTA_TABLE]) if _RTA_TABLE in found else table,
     )
 
 

@@ -30,10 +30,11 @@ def sweep(where: Sweep, elements: Elements) -> int:
     # A dump walks the table that all namespaces share, even if ours has no entry.
     if not count():
         return 0
+    # What the main table cannot route goes to a joint by a rule.
     gateways = {
-        index
+        None if names.is_joint(name) else index
         for name, index in links.router_indexes().items()
-        if name.startswith(names.GATEWAY_PREFIX)
+        if name.startswith((names.GATEWAY_PREFIX, names.ROUTER_END_PREFIX))
     }
     with Netlink() as rtnl, Netlink(netlink.NETFILTER) as netfilter:
 

@@ -15,6 +15,17 @@ class Counters(NamedTuple):
     received: dict[bytes, tuple[int, int]]
     sent: dict[bytes, tuple[int, int]]
 
+    def plus(self, other: "Counters | None") -> "Counters":
+        """With those of the router's other namespace."""
+        if other is None:
+            return self
+        return Counters(
+            self.connections + other.connections,
+            self.devices | other.devices,
+            self.received | other.received,
+            self.sent | other.sent,
+        )
+
 
 def read(per_floating_ip: bool) -> Counters:
     with Netlink() as rtnl:

@@ -21,6 +21,7 @@ from l3_route_agent.dataplane import (
     nftables,
     observer,
     openflow,
+    policy,
     probes,
     routing,
     sysctls,
@@ -36,10 +37,13 @@ from l3_route_agent.model.kernel import (
     GroupSetting,
     Leg,
     RuleOptions,
+    Survey,
 )
+from l3_route_agent.model.policy import Joint
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.flows import Steering
 from l3_route_agent.plan.nat import TableChange
+from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 from l3_route_agent.plan.ports import LinkSetting
 from l3_route_agent.plan.routes import RouteChange
 
@@ -57,24 +61,18 @@ def check_node(options: RuleOptions, use_ipv6: bool) -> bool:
 
 
 @privileged.entrypoint
-def observe(
-    namespace: str,
-    devices: Sequence[str],
-    sysctl_names: Sequence[str],
-    options: RuleOptions,
-    use_ipv6: bool,
-) -> tuple[Any, ...] | None:
-    found = observer.observe(
-        namespace, devices, sysctl_names, RuleOptions(*options), use_ipv6
-    )
+def observe(namespace: str, survey: Survey) -> tuple[Any, ...] | None:
+    found = observer.observe(namespace, Survey(*survey))
     if found is None:
         return None
     return tuple(list(part) if isinstance(part, frozenset) else part for part in found)
 
 
 @privileged.entrypoint
-def changed_namespaces(watched: Sequence[str]) -> Sequence[str]:
-    return _monitor().changed(watched)
+def changed_namespaces(
+    watched: Sequence[str], with_neighbours: Sequence[str]
+) -> Sequence[str]:
+    return _monitor().changed(watched, set(with_neighbours))
 
 
 @privileged.entrypoint
@@ -141,6 +139,14 @@ def configure_links(
 
 
 @privileged.entrypoint
+def join_namespaces(namespace: str, joint: Joint, anew: bool) -> dict[str, str]:
+    """Returns the cause, by device, if it failed."""
+    with _link_editor(namespace) as editor:
+        editor.each(lambda each: editor.join(each, anew), [Joint(*joint)])
+        return editor.failures
+
+
+@privileged.entrypoint
 def change_table(namespace: str, change: TableChange, options: RuleOptions) -> None:
     with namespaces.entered(namespace):
         nftables.write(TableChange(*change), RuleOptions(*options))
@@ -164,6 +170,22 @@ def change_routes(namespace: str, changes: Sequence[RouteChange]) -> dict[int, s
 
 
 @privileged.entrypoint
+def change_rules(namespace: str, changes: Sequence[RuleChange]) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position."""
+    with namespaces.entered(namespace):
+        return policy.change_rules(changes)
+
+
+@privileged.entrypoint
+def change_neighbours(
+    namespace: str, changes: Sequence[NeighbourChange]
+) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position."""
+    with namespaces.entered(namespace):
+        return policy.change_neighbours(changes)
+
+
+@privileged.entrypoint
 def try_legs(namespace: str, trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
     with namespaces.entered(namespace):
         return routing.try_legs(trials)
@@ -171,11 +193,11 @@ def try_legs(namespace: str, trials: Sequence[tuple[int, Leg]]) -> dict[int, str
 
 @privileged.entrypoint
 def add_nexthops(
-    namespace: str, wanted: Sequence[tuple[int, Leg]], dry_run: bool
+    namespace: str, wanted: Sequence[tuple[int, Leg]], dry_run: bool, onlink: bool
 ) -> dict[int, str]:
     """Returns the cause for each that was refused, by position."""
     with namespaces.entered(namespace):
-        return nexthops.add(wanted, dry_run)
+        return nexthops.add(wanted, dry_run, onlink)
 
 
 @privileged.entrypoint

@@ -10,8 +10,9 @@ import errno
 import resource
 import select
 import socket
+import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from pyroute2.netlink import rtnl
@@ -24,9 +25,20 @@ _GROUPS = {
     | rtnl.RTMGRP_IPV4_ROUTE
     | rtnl.RTMGRP_IPV6_IFADDR
     | rtnl.RTMGRP_IPV6_ROUTE
+    | rtnl.RTMGRP_IPV4_RULE
+    | 1 << 18  # RTNLGRP_IPV6_RULE
     | 1 << 31,  # RTNLGRP_NEXTHOP
     netlink.NETFILTER: 1 << 6,  # NFNLGRP_NFTABLES
 }
+# Classic BPF. Learned neighbours change all the time. An event that a request caused
+# carries its sender's port.
+_ONLY_REQUESTED = struct.pack(
+    "HBBI" * 4,
+    *(0x20, 0, 0, 12),  # load the port
+    *(0x15, 1, 0, 0),  # if it is the kernel's, skip one
+    *(0x06, 0, 0, 16),  # keep
+    *(0x06, 0, 0, 0),  # drop
+)
 _BUFFER_BYTES = 4096
 # More than the buffer holds: a busy writer cannot keep us draining.
 _MOST_READS = 64
@@ -58,7 +70,9 @@ class Monitor:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    def changed(self, watched: Sequence[str]) -> list[str]:
+    def changed(
+        self, watched: Sequence[str], with_neighbours: Container[str]
+    ) -> list[str]:
         """Those that changed since the last call, are missing, or are new to us."""
         with self._lock:
             for namespace in self._watches.keys() - watched:
@@ -77,7 +91,7 @@ class Monitor:
                     if not self._is_watched(namespace, renamed or namespace in changed):
                         changed.add(namespace)
                         self._close(namespace)
-                        self._open(namespace)
+                        self._open(namespace, namespace in with_neighbours)
                     elif self._legacy_changed(
                         namespace, namespace in changed, its_turn
                     ):
@@ -110,7 +124,7 @@ class Monitor:
         before, watch.legacy_shape = watch.legacy_shape, watch.legacy.shape()
         return watch.legacy_shape != before
 
-    def _open(self, namespace: str) -> None:
+    def _open(self, namespace: str, with_neighbours: bool) -> None:
         identity = namespaces.identity(namespace)
         with namespaces.entered(namespace), contextlib.ExitStack() as on_error:
             legacy = on_error.enter_context(
@@ -123,6 +137,12 @@ class Monitor:
                 watch.sockets.append(on_error.enter_context(listener))
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
                 listener.bind((0, groups))
+                self._poller.register(listener, select.EPOLLIN)
+            if with_neighbours:
+                listener = socket.socket(socket.AF_NETLINK, kind, netlink.ROUTE)
+                watch.sockets.append(on_error.enter_context(listener))
+                netlink.attach_filter(listener, _ONLY_REQUESTED)
+                listener.bind((0, rtnl.RTMGRP_NEIGH))
                 self._poller.register(listener, select.EPOLLIN)
             on_error.pop_all()
         self._watches[namespace] = watch

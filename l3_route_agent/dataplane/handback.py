@@ -13,19 +13,20 @@ from l3_route_agent.dataplane import (
     sysctls,
 )
 from l3_route_agent.dataplane.netlink import Netlink
-from l3_route_agent.model.desired import COMPAT_MODE_SYSCTL
+from l3_route_agent.model.desired import COMPAT_MODE_SYSCTL, Desired
 from l3_route_agent.model.routes import Selection
-from l3_route_agent.plan.handback import plan_handback, special_routes
-
-
-class Refused(Exception):
-    pass
+from l3_route_agent.plan.handback import (
+    Refused,
+    beside_keepalived,
+    plan_handback,
+    special_routes,
+)
 
 
 def release(
     namespace: str,
     use_ipv6: bool,
-    ask_wanted: Callable[[], Selection],
+    ask_wanted: Callable[[], Desired | None],
     had_resources: bool | None,
 ) -> list[str]:
     """Returns what it did. ``ask_wanted`` is called only if the kernel cannot tell.
@@ -47,7 +48,7 @@ def release(
             had_resources = bool(special or nftables.read_rules(netfilter))
     # Stock may not have reached such a route yet, or it was deleted meanwhile.
     in_doubt = had_resources or any(route.legs or route.group for route in special)
-    wanted = ask_wanted() if in_doubt else Selection({}, {})
+    desired = ask_wanted() if in_doubt else None
 
     with (
         namespaces.entered(namespace),
@@ -56,9 +57,11 @@ def release(
     ):
         names = links.router_names()
         singles, groups = nexthops.read(rtnl, names)
-        changes = plan_handback(
-            routing.read_routes(rtnl, names), wanted, singles, groups
-        )
+        live = routing.read_routes(rtnl, names)
+        wanted = desired.selection if desired else Selection({}, {})
+        if desired and desired.virtual:
+            wanted = beside_keepalived(desired, live, routing.held_addresses(rtnl))
+        changes = plan_handback(live, wanted, singles, groups)
         for position, cause in routing.change_routes(changes).items():
             raise Refused(f"cannot change the {changes[position].route}: {cause}")
         installed = sum(change.install for change in changes)
@@ -70,7 +73,6 @@ def release(
             done.append(f"nexthop objects removed: {len(singles) + len(groups)}")
         if sysctls.read([COMPAT_MODE_SYSCTL]).get(COMPAT_MODE_SYSCTL) == 0:
             sysctls.write({COMPAT_MODE_SYSCTL: 1})
-        if nftables.read_rules(netfilter):
-            nftables.delete_table()
+        if nftables.delete_tables(netfilter):
             done.append("removed the nftables table")
         return done

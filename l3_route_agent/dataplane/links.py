@@ -15,11 +15,12 @@ from l3_route_agent.dataplane import namespaces, netlink, sysctls
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Link
+from l3_route_agent.model.policy import Joint
 from l3_route_agent.plan.ports import LinkSetting
 
 _HEADER = struct.Struct("=BxHiII")
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_LINKINFO = 1, 3, 4, 5, 18
-_IFLA_STATS64, _IFLA_LINK_NETNSID, _IFLA_INFO_KIND = 23, 37, 1
+_IFLA_STATS64, _IFLA_LINK_NETNSID, _IFLA_TARGET_NETNSID, _IFLA_INFO_KIND = 23, 37, 46, 1
 _SIOCETHTOOL, _ETHTOOL_SRXCSUM, _ETHTOOL_STXCSUM = 0x8946, 0x15, 0x17
 _LOOPBACK_INDEX = 1
 
@@ -32,6 +33,8 @@ class _Device(NamedTuple):
     up: bool
     # The index of a veth's other end, if that is in another namespace.
     peer: int | None
+    # How this namespace numbers that one.
+    peer_namespace: bytes
 
 
 def require_router_device(name: str) -> str:
@@ -67,11 +70,14 @@ def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str
     links = {}
     for device in devices:
         if names.is_router_device(device.name):
-            peer = _peer(device, host)
-            up = device.up and (peer is None or peer.up)
-            links[device.name] = Link(
-                device.name, device.mac, device.mtu, up, peer.mtu if peer else None
-            )
+            is_joint = names.is_joint(device.name)
+            peer = _far_end(device, inside) if is_joint else _peer(device, host)
+            link = Link(device.name, device.mac, device.mtu, device.up)
+            if peer:
+                link = link._replace(
+                    up=link.up and peer.up, peer_mtu=peer.mtu, peer_mac=peer.mac
+                )
+            links[device.name] = link
     return links, {device.number: device.name for device in devices}
 
 
@@ -101,7 +107,7 @@ class Editor:
 
     def each(self, step: Callable[[Any], None], items: Iterable[Any]) -> None:
         for item in items:
-            name = require_router_device(item if isinstance(item, str) else item.name)
+            name = require_router_device(item if isinstance(item, str) else item[0])
             try:
                 step(item)
             except OSError as error:
@@ -121,22 +127,40 @@ class Editor:
         # Its other end is in a namespace that was deleted, but is still held open.
         if (leftover := _find(self._host, peer_name)) and leftover.peer:
             self._host.write(_message(rtnl.RTM_DELLINK, index=leftover.number))
+        self._make_pair(self._host, name)
+        sysctls.disable_ipv6(peer_name)
+        if without_offload:
+            # The userspace datapath does not finish checksums.
+            with namespaces.entered(self._namespace):
+                _turn_off_checksum_offload(name)
+
+    def join(self, joint: Joint, anew: bool) -> None:
+        name, peer_name = joint.device, names.veth_peer(joint.device)
+        with namespaces.entered(joint.peer_namespace):
+            beyond = Netlink()
+        with beyond:
+            if anew:
+                self.delete(name)
+                if leftover := _find(beyond, peer_name):
+                    beyond.write(_message(rtnl.RTM_DELLINK, index=leftover.number))
+                self._make_pair(beyond, name)
+            mtu = {"IFLA_MTU": joint.mtu} if joint.mtu else {}
+            for side, end in ((beyond, peer_name), (self._inside, name)):
+                side.write(_set(_get(side, end).number, up=True, **mtu))
+
+    def _make_pair(self, peers_side: Netlink, name: str) -> None:
         with namespaces.opened(self._namespace) as descriptor:
             inner = _attributes(IFLA_IFNAME=name, IFLA_NET_NS_FD=descriptor)
             info = _attributes(
                 IFLA_INFO_KIND="veth", IFLA_INFO_DATA=_attributes(VETH_INFO_PEER=inner)
             )
             flags = netlink.CREATE | netlink.EXCLUSIVE
-            self._host.write(
+            peer_name = names.veth_peer(name)
+            peers_side.write(
                 _message(
                     rtnl.RTM_NEWLINK, flags, IFLA_IFNAME=peer_name, IFLA_LINKINFO=info
                 )
             )
-        sysctls.disable_ipv6(peer_name)
-        if without_offload:
-            # The userspace datapath does not finish checksums.
-            with namespaces.entered(self._namespace):
-                _turn_off_checksum_offload(name)
 
     def configure(self, setting: LinkSetting) -> None:
         device = _get(self._inside, setting.name)
@@ -165,21 +189,31 @@ def _decode(body: bytes) -> _Device:
         mtu=netlink.number(found[_IFLA_MTU]),
         up=bool(flags & IFF_UP),
         peer=netlink.number(found[_IFLA_LINK]) if has_peer else None,
+        peer_namespace=found.get(_IFLA_LINK_NETNSID, b""),
     )
 
 
-def _get(connection: Netlink, name: str) -> _Device:
-    by_name = netlink.attribute(_IFLA_IFNAME, name.encode() + b"\0")
-    return _decode(connection.get(rtnl.RTM_GETLINK, bytes(_HEADER.size) + by_name))
+def _get(connection: Netlink, name: str, elsewhere: bytes = b"") -> _Device:
+    query = netlink.attribute(_IFLA_IFNAME, name.encode() + b"\0")
+    if elsewhere:
+        query += netlink.attribute(_IFLA_TARGET_NETNSID, elsewhere)
+    return _decode(connection.get(rtnl.RTM_GETLINK, bytes(_HEADER.size) + query))
 
 
-def _find(connection: Netlink, name: str) -> _Device | None:
+def _find(connection: Netlink, name: str, elsewhere: bytes = b"") -> _Device | None:
     try:
-        return _get(connection, name)
+        return _get(connection, name, elsewhere)
     except OSError as error:
-        if error.errno != errno.ENODEV:
+        # A namespace that is being deleted has lost its number.
+        if error.errno != errno.ENODEV and not (
+            elsewhere and error.errno == errno.EINVAL
+        ):
             raise
         return None
+
+
+def _far_end(joint: _Device, inside: Netlink) -> _Device | None:
+    return _find(inside, names.veth_peer(joint.name), joint.peer_namespace)
 
 
 def _peer(device: _Device, host: Netlink) -> _Device | None:

@@ -13,6 +13,7 @@ from l3_route_agent.model.kernel import UNICAST, Leg, Packet, Way
 
 _RTA_SRC, _RTA_IIF, _RTA_IP_PROTO, _RTA_SPORT, _RTA_DPORT = 2, 3, 27, 28, 29
 _RTM_F_FIB_MATCH = 0x2000
+_LOCAL = 2
 # No route, or an unreachable, blackhole or prohibit one, or a martian source.
 _UNROUTED = (
     errno.ENETUNREACH,
@@ -25,17 +26,24 @@ _UNROUTED = (
 
 def egress_index(connection: Netlink, destination: bytes) -> int | None:
     """The device that a destination is routed to, if any."""
+    if reply := _route_to(connection, destination):
+        found = netlink.attributes(reply, codec.ROUTE_HEADER.size)
+        return netlink.number(found[codec.RTA_OIF])
+    return None
+
+
+def is_local(connection: Netlink, address: bytes) -> bool:
+    reply = _route_to(connection, address)
+    return bool(reply and codec.ROUTE_HEADER.unpack_from(reply)[7] == _LOCAL)
+
+
+def _route_to(connection: Netlink, destination: bytes) -> bytes | None:
     try:
-        reply = connection.get(
-            rtnl.RTM_GETROUTE, _query(Packet(b"", destination), None)
-        )
+        return connection.get(rtnl.RTM_GETROUTE, _query(Packet(b"", destination), None))
     except OSError as error:
         if error.errno not in _UNROUTED:
             raise
         return None
-    return netlink.number(
-        netlink.attributes(reply, codec.ROUTE_HEADER.size)[codec.RTA_OIF]
-    )
 
 
 def look_up(packet: Packet, ingress: str | None) -> Way:

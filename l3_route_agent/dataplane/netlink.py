@@ -1,5 +1,6 @@
 """A netlink socket that sends batches and reads dumps, in the current namespace."""
 
+import ctypes
 import errno
 import os
 import socket
@@ -17,6 +18,7 @@ EXCLUSIVE: int = constants.NLM_F_EXCL
 NESTED: int = constants.NLA_F_NESTED
 SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 
+_SO_ATTACH_FILTER = 26
 _SOL_NETLINK = 270
 _NETLINK_CAP_ACK = 10
 _NETLINK_EXT_ACK = 11
@@ -68,6 +70,13 @@ def text(value: bytes) -> str:
 def number(value: bytes) -> int:
     result: int = struct.unpack("=I", value)[0]
     return result
+
+
+def attach_filter(listener: socket.socket, instructions: bytes) -> None:
+    """A classic BPF program, of eight bytes an instruction."""
+    program = ctypes.create_string_buffer(instructions)
+    pointer = struct.pack("HP", len(instructions) // 8, ctypes.addressof(program))
+    listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, pointer)
 
 
 class Netlink:

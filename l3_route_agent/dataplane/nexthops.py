@@ -34,6 +34,7 @@ _ID, _GROUP, _GROUP_TYPE, _BLACKHOLE, _DEVICE, _GATEWAY = 1, 2, 3, 4, 5, 6
 _RESILIENCE, _BUCKET_COUNT, _IDLE_TIMER, _UNBALANCED_TIMER = 12, 1, 2, 3
 _BUCKET, _BUCKET_INDEX, _BUCKET_IDLE_TIME, _BUCKET_NEXTHOP = 13, 1, 2, 3
 _RESILIENT = struct.pack("=H", 1)
+_ONLINK = 0x4
 _TICKS_PER_SECOND = 100
 _HEADER = struct.Struct("=BBBxI")
 _MEMBER = struct.Struct("=IB3x")
@@ -130,14 +131,20 @@ def _read_buckets(connection: Netlink) -> dict[int, list[tuple[int, int]]]:
     return buckets
 
 
-def add(wanted: Sequence[tuple[int, Leg]], dry_run: bool) -> dict[int, str]:
-    """Returns the cause for each that was refused, by position."""
+def add(
+    wanted: Sequence[tuple[int, Leg]], dry_run: bool, onlink: bool
+) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position.
+
+    With ``onlink``, a device needs no address on its nexthop's subnet.
+    """
     # The kernel checks a nexthop before it finds that there is none to replace.
     flags = netlink.REPLACE if dry_run else netlink.CREATE | netlink.EXCLUSIVE
 
     def encode(item: tuple[int, Leg], indexes: Mapping[str, int]) -> Message:
         number, (device, gateway, _) = item
-        body = _head(ip.family(gateway), number) + attribute(_GATEWAY, gateway)
+        body = _head(ip.family(gateway), number, _ONLINK if onlink else 0)
+        body += attribute(_GATEWAY, gateway)
         return Message(
             _NEW, flags, body + attribute(_DEVICE, _U32.pack(indexes[device]))
         )
@@ -181,7 +188,8 @@ def _laying_out(
     """
     model = connection.get(_GET, bytes(_HEADER.size) + _id(layout[0]))
     found = attributes(model, _HEADER.size)
-    body = _head(model[0], _SCAFFOLD)
+    family, _, _, flags = _HEADER.unpack_from(model)
+    body = _head(family, _SCAFFOLD, flags & _ONLINK)
     body += b"".join(
         attribute(kind, found[kind]) for kind in found.keys() & (_DEVICE, _GATEWAY)
     )
@@ -213,8 +221,8 @@ def _id(number: int) -> bytes:
     return attribute(_ID, _U32.pack(number))
 
 
-def _head(family: int, number: int) -> bytes:
-    return _HEADER.pack(family, 0, PROTOCOL_STATIC, 0) + _id(number)
+def _head(family: int, number: int, flags: int = 0) -> bytes:
+    return _HEADER.pack(family, 0, PROTOCOL_STATIC, flags) + _id(number)
 
 
 def _deletion(number: int) -> Message:

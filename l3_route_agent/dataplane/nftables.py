@@ -14,6 +14,8 @@ _SUBSYSTEM = 10 << 8
 _GET_TABLE, _GET_CHAIN, _GET_RULE = _SUBSYSTEM | 1, _SUBSYSTEM | 4, _SUBSYSTEM | 7
 _GET_ELEMENTS, _GET_GENERATION = _SUBSYSTEM | 13, _SUBSYSTEM | 16
 _INET = struct.pack("=BBH", 1, 0, 0)
+_ANY_FAMILY = bytes(len(_INET))
+_FAMILIES = {1: "inet", 3: "arp"}
 _TABLE_NAME = ruleset.TABLE.encode() + b"\0"
 # In every kind of object, attribute 1 names the table.
 _TABLE = 1
@@ -38,11 +40,15 @@ def write(change: TableChange, options: RuleOptions) -> None:
     programs.run("nft", "-f", "-", text=ruleset.render(change, options))
 
 
-def delete_table() -> None:
-    programs.run("nft", "-f", "-", text=ruleset.DELETE_TABLE)
+def delete_tables(connection: Netlink) -> bool:
+    """Returns whether there were any."""
+    families = [_FAMILIES[table[0]] for table in _our_tables(connection)]
+    if families:
+        programs.run("nft", "-f", "-", text="".join(map(ruleset.deletion, families)))
+    return bool(families)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=8)
 def expected_rules(options: RuleOptions) -> Rules:
     """Our rules as this nft and this kernel store them, tried in a spare namespace."""
     with namespaces.scratch(), Netlink(netlink.NETFILTER) as connection:
@@ -58,18 +64,29 @@ def are_ours(rules: Rules, options: RuleOptions) -> bool:
 
 
 def read_rules(connection: Netlink) -> Rules:
-    """The table, chains and rules, without their handles. Empty if it is absent."""
+    """The tables, chains and rules, without their handles. Empty if there is none."""
     rules: Rules = []
-    for query, wanted in (
-        (_GET_TABLE, (_TABLE_FLAGS,)),
-        (_GET_CHAIN, (_CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE)),
-        (_GET_RULE, (_RULE_CHAIN, _RULE_EXPRESSIONS)),
-    ):
-        for body in connection.dump(query, _IN_OUR_TABLE):
-            found = netlink.attributes(body, len(_INET))
-            if found[_TABLE] == _TABLE_NAME:
-                rules.append(tuple(map(found.get, wanted)))
+    for table in _our_tables(connection):
+        rules.append((table[:1], netlink.attributes(table, len(_INET))[_TABLE_FLAGS]))
+        for query, wanted in (
+            (_GET_CHAIN, (_CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE)),
+            (_GET_RULE, (_RULE_CHAIN, _RULE_EXPRESSIONS)),
+        ):
+            for body in connection.dump(query, table[:1] + _IN_OUR_TABLE[1:]):
+                found = netlink.attributes(body, len(_INET))
+                if found[_TABLE] == _TABLE_NAME:
+                    rules.append(tuple(map(found.get, wanted)))
     return rules
+
+
+def _our_tables(connection: Netlink) -> list[bytes]:
+    """Each message begins with its family."""
+    return sorted(
+        body
+        for body in connection.dump(_GET_TABLE, _ANY_FAMILY)
+        if body[0] in _FAMILIES
+        and netlink.attributes(body, len(_INET))[_TABLE] == _TABLE_NAME
+    )
 
 
 def read_elements(connection: Netlink) -> Elements | None:

@@ -1,7 +1,6 @@
-"""Reads all that the kernel holds for one router."""
+"""Reads all that the kernel holds in one namespace."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from l3_route_agent.dataplane import (
@@ -11,12 +10,20 @@ from l3_route_agent.dataplane import (
     netlink,
     nexthops,
     nftables,
+    policy,
     routing,
     sysctls,
 )
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model import names
-from l3_route_agent.model.kernel import Elements, Observed, RuleOptions
+from l3_route_agent.model.kernel import (
+    MAIN_TABLE,
+    Elements,
+    Observed,
+    ObservedPolicy,
+    RuleOptions,
+    Survey,
+)
 
 
 class _Version(NamedTuple):
@@ -31,47 +38,66 @@ class _Version(NamedTuple):
 _gates: dict[str, tuple[_Version, gates.Gates]] = {}
 
 
-def observe(
-    namespace: str,
-    devices: Sequence[str],
-    sysctl_names: Sequence[str],
-    options: RuleOptions,
-    use_ipv6: bool,
-) -> Observed | None:
+def observe(namespace: str, survey: Survey) -> Observed | None:
     """None if the namespace does not exist."""
-    stranded = frozenset(
-        filter(links.exists, map(links.require_router_device, devices))
-    )
+    stranded = _stranded(survey)
     try:
-        with (
-            Netlink() as host,
-            namespaces.entered(namespace),
-            Netlink() as inside,
-            Netlink(netlink.NETFILTER) as netfilter,
-        ):
+        with Netlink() as host, namespaces.entered(namespace), Netlink() as inside:
             found_links, device_names = links.read(inside, host)
             own = {i: n for i, n in device_names.items() if names.is_router_device(n)}
-            rules = nftables.read_rules(netfilter)
-            elements: Elements | None = None
-            if rules:
-                elements = nftables.read_elements(netfilter)
-            found_gates = _read_gates(namespace, netfilter, use_ipv6)
-            singles, groups = nexthops.read(inside, device_names)
+            routes = routing.read_routes(inside, device_names, survey.policy)
+            found_policy = None
+            if survey.policy:
+                found_policy = ObservedPolicy(
+                    policy.read_rules(inside),
+                    [route for route in routes if route.table != MAIN_TABLE],
+                    policy.read_neighbours(inside, own),
+                )
+                routes = [route for route in routes if route.table == MAIN_TABLE]
             return Observed(
-                sysctls=sysctls.read(sysctl_names),
-                links=found_links,
-                stranded=stranded,
-                addresses=routing.read_addresses(inside, own),
-                routes=routing.read_routes(inside, device_names),
-                elements=elements,
-                rules_intact=nftables.are_ours(rules, options),
-                armed=all(found_gates.open),
-                iptables_digest=found_gates.digest,
-                nexthops=singles,
-                groups=groups,
+                sysctls.read(survey.sysctls),
+                found_links,
+                stranded,
+                routing.read_addresses(inside, own),
+                routes,
+                *_read_netfilter(namespace, survey),
+                *nexthops.read(inside, device_names),
+                found_policy,
             )
     except namespaces.NamespaceMissing:
         return None
+
+
+def _stranded(survey: Survey) -> frozenset[str]:
+    devices = list(map(links.require_router_device, survey.devices))
+    stranded = {
+        each for each in devices if not names.is_joint(each) and links.exists(each)
+    }
+    if survey.peer_namespace:
+        joints = set(filter(names.is_joint, devices))
+        with (
+            contextlib.suppress(namespaces.NamespaceMissing),
+            namespaces.entered(survey.peer_namespace),
+        ):
+            joints = {
+                each for each in joints if not links.exists(names.veth_peer(each))
+            }
+        stranded |= joints
+    return frozenset(stranded)
+
+
+def _read_netfilter(
+    namespace: str, survey: Survey
+) -> tuple[Elements | None, bool, bool, bytes]:
+    """The elements, whether the rules are intact and armed, and iptables' digest."""
+    if survey.rule_options is None:
+        return None, True, True, b""
+    with Netlink(netlink.NETFILTER) as netfilter:
+        rules = nftables.read_rules(netfilter)
+        elements = nftables.read_elements(netfilter) if rules else None
+        found = _read_gates(namespace, netfilter, survey.use_ipv6)
+    intact = nftables.are_ours(rules, RuleOptions(*survey.rule_options))
+    return elements, intact, all(found.open), found.digest
 
 
 def forget(namespace: str) -> None:

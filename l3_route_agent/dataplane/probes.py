@@ -4,13 +4,13 @@ There is no thread: each round reads what came since the last, and then sends.
 """
 
 import contextlib
-import ctypes
+import errno
 import socket
 import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from l3_route_agent.dataplane import frames, links, namespaces, netlink
+from l3_route_agent.dataplane import frames, links, lookups, namespaces, netlink
 
 # (namespace, device, IP version) -> (source, target, the target's MAC or nothing)
 Wire = tuple[str, str, int]
@@ -18,7 +18,6 @@ Probes = Mapping[Wire, Sequence[tuple[bytes, bytes, bytes]]]
 Answers = dict[Wire, dict[bytes, bytes]]
 
 _ETH_P_ARP = 0x0806
-_SO_ATTACH_FILTER = 26
 _ICMP6_FILTER = 1
 _BUFFER_BYTES = 1024 * 1024
 # Fewer than the buffer holds: at this many, answers may have been dropped.
@@ -42,12 +41,11 @@ class _Sockets:
         self.identity = namespaces.identity(namespace)
         self._read: Callable[[bytes], tuple[bytes, bytes] | None]
         with namespaces.entered(namespace), contextlib.ExitStack() as opened:
+            self._routes = opened.enter_context(netlink.Netlink())
             self._sender = opened.enter_context(_raw(socket.AF_PACKET, 0))
             if version == 4:
                 self._listener, self._read = self._sender, frames.read_arp_reply
-                program = ctypes.create_string_buffer(_ONLY_ARP_REPLIES)
-                pointer = struct.pack("HP", 4, ctypes.addressof(program))
-                self._sender.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, pointer)
+                netlink.attach_filter(self._sender, _ONLY_ARP_REPLIES)
                 self._sender.bind((device, _ETH_P_ARP))
             else:
                 # A packet socket would have to look at every forwarded packet.
@@ -90,6 +88,11 @@ class _Sockets:
                 or len(target_mac) not in (0, 6)
             ):
                 raise ValueError("a probe takes two IP addresses and a MAC")
+        for source in {source for source, _, _ in probes}:
+            # The agent hears of a failover late, and a frame would steal the MAC back.
+            if not lookups.is_local(self._routes, source):
+                raise OSError(errno.EADDRNOTAVAIL, "the router has lost its address")
+        for source, target, target_mac in probes:
             self._sender.send(frames.probe(mac, source, target, target_mac))
 
 

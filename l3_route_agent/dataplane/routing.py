@@ -13,8 +13,8 @@ from l3_route_agent.model.kernel import Address, Leg, Route
 from l3_route_agent.plan.routes import RouteChange
 
 _UPSERT = netlink.CREATE | netlink.REPLACE
-_ALREADY_GONE = (errno.ESRCH, errno.EADDRNOTAVAIL)
-_REMOVALS = (rtnl.RTM_DELADDR, rtnl.RTM_DELROUTE)
+_ALREADY_GONE = (errno.ESRCH, errno.EADDRNOTAVAIL, errno.ENOENT)
+_REMOVALS = (rtnl.RTM_DELADDR, rtnl.RTM_DELROUTE, rtnl.RTM_DELRULE, rtnl.RTM_DELNEIGH)
 _UNUSED_METRIC = 0xFFFF_FFFE
 
 T = TypeVar("T")
@@ -27,9 +27,13 @@ def read_addresses(
     return dict(filter(None, (codec.decode_address(body, names) for body in bodies)))
 
 
-def read_routes(connection: Netlink, names: Mapping[int, str]) -> list[Route]:
+def read_routes(
+    connection: Netlink, names: Mapping[int, str], all_tables: bool = False
+) -> list[Route]:
     bodies = connection.dump(rtnl.RTM_GETROUTE, bytes(codec.ROUTE_HEADER.size))
-    return list(filter(None, (codec.decode_route(body, names) for body in bodies)))
+    return list(
+        filter(None, (codec.decode_route(body, names, all_tables) for body in bodies))
+    )
 
 
 def held_addresses(connection: Netlink) -> dict[Address, bool]:

@@ -16,8 +16,11 @@ from l3_route_agent.plan.nat import TableChange
 
 TABLE = "l3_route_agent"
 _OURS = f"inet {TABLE}"
-# Declaring it first makes the deletion succeed whether or not it exists.
-DELETE_TABLE = f"table {_OURS}\ndelete table {_OURS}\n"
+
+
+def deletion(family: str) -> str:
+    # Declaring it first makes the deletion succeed whether or not it exists.
+    return f"table {family} {TABLE}\ndelete table {family} {TABLE}\n"
 
 
 class _Type(NamedTuple):
@@ -102,6 +105,31 @@ chain count_leaving {
 """
 
 
+# A standby must send nothing, whether or not an agent runs. It has no link-local
+# address, so its multicast reports have no source.
+_QUIET_CHAIN = """
+chain quiet_standby {
+    type filter hook output priority 0;
+    ip6 saddr :: icmpv6 type mld2-listener-report drop
+    ip6 saddr :: icmpv6 type 131-132 drop
+}
+"""
+
+
+def _quiet_arp(vrrp_subnet: tuple[bytes, int]) -> str:
+    """A standby has our routes, and would resolve their nexthops for a flooded packet.
+
+    It would do so from the only address that it has.
+    """
+    network, length = vrrp_subnet
+    return f"""{deletion("arp")}table arp {TABLE} {{
+chain quiet_standby {{
+    type filter hook output priority 0;
+    oifname != "ha-*" arp saddr ip {socket.inet_ntoa(network)}/{length:d} drop
+}}
+}}"""
+
+
 def _gate(bit: int, also_clear: int = 0) -> str:
     keep = ~(bit | also_clear) & 0xFFFF_FFFF
     return f"meta mark & {bit:#x} == 0 accept; meta mark set meta mark & {keep:#x}"
@@ -110,7 +138,11 @@ def _gate(bit: int, also_clear: int = 0) -> str:
 def _chains(options: RuleOptions) -> str:
     scope = f"meta mark & {nat.SCOPE_MASK:#x}"
     flags = "fully-random" if options.random_fully else ""
-    dnat = f"{_gate(nat.DNAT_GATE)}; dnat ip to ip daddr map @floating_to_fixed"
+    # A distributed router translates a floating IP only as it comes from outside.
+    inbound = 'iifname "rfp-*" ' if options.distributed else ""
+    dnat = (
+        f"{_gate(nat.DNAT_GATE)}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
+    )
     # mark_scope has no gate. It runs before iptables' marking, which overrides it,
     # and covers the moment when a starting stock agent filters but does not yet mark.
     # A packet that iptables itself translated reaches guard_scope with the DNAT gate.
@@ -121,7 +153,7 @@ chain mark_scope {{
     type filter hook prerouting priority -160;
     meta mark set meta nfproto . iifname map @port_scope
     ct direction reply ct mark != 0 meta mark set ct mark
-    meta mark set ip daddr map @crossing_floating
+    {inbound}meta mark set ip daddr map @crossing_floating
 }}
 chain guard_scope {{
     type filter hook forward priority 10;
@@ -133,7 +165,7 @@ chain guard_scope {{
     ct status expected accept
     meta nfproto . oifname != @guarded_exits accept
     meta mark set meta nfproto . iifname map @port_scope
-    meta mark set ct original ip daddr map @crossing_floating
+    {inbound}meta mark set ct original ip daddr map @crossing_floating
     iifname "qg-*" meta mark set meta mark | {options.ingress_mark:#x}
     meta nfproto . oifname . {scope} != @allowed_exits drop
 }}
@@ -154,7 +186,8 @@ chain translate_leaving {{
     ct status dnat meta mark & 0xffff != {options.ingress_mark:#x} \\
         snat ip to meta nfproto map @hairpin_source {flags}
 }}
-{_COUNTING_CHAINS if options.count_floating_ips else ""}"""
+{_COUNTING_CHAINS if options.count_floating_ips else ""}
+{_QUIET_CHAIN if options.vrrp_subnet else ""}"""
 
 
 def render(change: TableChange, options: RuleOptions) -> str:
@@ -167,7 +200,9 @@ def render(change: TableChange, options: RuleOptions) -> str:
             schema.declare(name, options.count_floating_ips)
             for name, schema in SCHEMAS.items()
         )
-        lines.append(f"{DELETE_TABLE}table {_OURS} {{\n{sets}{_chains(options)}}}")
+        lines.append(f"{deletion('inet')}table {_OURS} {{\n{sets}{_chains(options)}}}")
+        if options.vrrp_subnet:
+            lines.append(_quiet_arp(options.vrrp_subnet))
     for name in change.flush:
         lines.append(f"flush {'map' if SCHEMAS[name].value else 'set'} {_OURS} {name}")
     for name, keys in change.delete.items():

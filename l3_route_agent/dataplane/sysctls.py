@@ -5,12 +5,15 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
+_PORT = r"(qr|qg|sg|fg)-[0-9a-f-]{11}"
 _ALLOWED = re.compile(
-    r"netfilter/nf_conntrack_(tcp_be_liberal|count)"
-    r"|ipv4/(ip_forward|nexthop_compat_mode)"
+    r"netfilter/nf_conntrack_(tcp_be_liberal|tcp_loose|count)"
+    r"|ipv4/(ip_forward|ip_nonlocal_bind|nexthop_compat_mode)"
     r"|ipv[46]/fib_multipath_hash_policy"
     r"|ipv4/conf/all/(arp_ignore|arp_announce|promote_secondaries)"
-    r"|ipv6/conf/(all|qg-[0-9a-f-]{11})/(forwarding|accept_ra)"
+    rf"|ipv4/conf/(all|{_PORT})/(send_redirects|proxy_arp)"
+    rf"|ipv4/neigh/{_PORT}/proxy_delay"
+    rf"|ipv6/conf/(all|default|{_PORT})/(forwarding|accept_ra|addr_gen_mode)"
 )
 
 

@@ -1,11 +1,13 @@
-"""Everything that the kernel should hold for one router."""
+"""Everything that the kernel should hold in one namespace."""
 
 import dataclasses
 from dataclasses import dataclass
 
-from l3_route_agent.model import nat, routes
-from l3_route_agent.model.kernel import Address, Elements, RuleOptions
-from l3_route_agent.model.router import Router, Settings
+from l3_route_agent.model import ip, names, nat, routes
+from l3_route_agent.model.kernel import Address, Elements, RuleOptions, Survey
+from l3_route_agent.model.policy import Policy
+from l3_route_agent.model.router import Port, Router, Settings
+from l3_route_agent.model.virtual import Virtual, virtual_objects
 
 HASH_POLICY_SYSCTLS = (
     "ipv4/fib_multipath_hash_policy",
@@ -21,10 +23,13 @@ _SYSCTLS = {
     "ipv4/conf/all/promote_secondaries": 1,
 }
 _ACCEPT_RA_WHILE_FORWARDING = 2
+_NO_LINK_LOCAL = 1
 
 
 @dataclass(frozen=True)
 class Desired:
+    namespace: str
+    # As much of the router as this namespace has.
     router: Router
     settings: Settings
     # Paths under /proc/sys/net.
@@ -33,7 +38,51 @@ class Desired:
     addresses: tuple[Address, ...]
     aliases: tuple[Address, ...]
     selection: routes.Selection
+    # Empty in a namespace that has no table of ours.
     elements: Elements
+    # The device by which floating IPs are reached, with the network outside.
+    way_out: Port | None
+    virtual: Virtual | None = None
+    standby: bool = False
+    policy: Policy | None = None
+    # Devices whose nexthops' health is unknown: the router is on many hosts there.
+    unprobed: frozenset[str] = frozenset()
+
+    @property
+    def is_shared(self) -> bool:
+        """Other routers have objects in the same namespace."""
+        return self.namespace.startswith(names.FLOATING_NAMESPACE_PREFIX)
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        joints = self.policy.joints if self.policy else ()
+        return (*(p.device for p in self.router.ports), *(j.device for j in joints))
+
+    @property
+    def rule_options(self) -> RuleOptions:
+        vrrp = self.router.vrrp
+        return rule_options(self.settings)._replace(
+            distributed=self.policy is not None,
+            vrrp_subnet=ip.prefix_of(*vrrp.port.fixed_ips[0]) if vrrp else None,
+        )
+
+    @property
+    def survey(self) -> Survey:
+        joints = self.policy.joints if self.policy else ()
+        return Survey(
+            devices=self.devices,
+            sysctls=(*self.sysctls, *HASH_POLICY_SYSCTLS),
+            rule_options=self.rule_options if self.elements else None,
+            use_ipv6=self.settings.use_ipv6,
+            policy=self.policy is not None,
+            peer_namespace=joints[0].peer_namespace if joints else "",
+        )
+
+    def on_standby(self) -> "Desired":
+        """A device that forwards IPv6 joins a multicast group, and says so."""
+        off = (n for n in self.sysctls if n.endswith(("/forwarding", "/accept_ra")))
+        sysctls = self.sysctls | dict.fromkeys(off, 0)
+        return dataclasses.replace(self, standby=True, sysctls=sysctls)
 
     def hindered(
         self, lost_devices: frozenset[str], refusals: routes.Refusals
@@ -41,13 +90,19 @@ class Desired:
         """The best that can be had without those devices and nexthops."""
         if not lost_devices and not refusals:
             return self
+        selection = routes.select_routes(
+            self.router, self.settings, lost_devices, refusals
+        )
+        if self.is_shared:
+            # Each router's default and extra routes are in a table of its own.
+            on_link = {p: r for p, r in selection.routes.items() if r.is_on_link}
+            selection = routes.Selection({}, {}, routes=on_link)
         return dataclasses.replace(
             self,
             addresses=tuple(a for a in self.addresses if a.device not in lost_devices),
             aliases=tuple(a for a in self.aliases if a.device not in lost_devices),
-            selection=routes.select_routes(
-                self.router, self.settings, lost_devices, refusals
-            ),
+            selection=selection,
+            policy=self.policy and self.policy.without(lost_devices),
         )
 
 
@@ -57,26 +112,40 @@ def rule_options(settings: Settings) -> RuleOptions:
     )
 
 
-def desire(router: Router, settings: Settings) -> Desired:
-    gateway_device = router.gateway.device if router.gateway else ""
+def desire(
+    router: Router,
+    settings: Settings,
+    namespace: str = "",
+    marks: nat.Marks | None = None,
+) -> Desired:
+    """A namespace that has its own gateway port, if any."""
+    gateway, vrrp = router.gateway, router.vrrp
+    if vrrp:
+        settings = dataclasses.replace(settings, use_groups=True)
     selection = routes.select_routes(router, settings, frozenset(), {})
     # With it on, each change of a group raises an event for every route that uses it.
-    compat_mode = int(not (selection.ecmp and settings.use_groups))
+    fails_over = settings.use_groups and any(
+        len(c) > 1 for c in selection.ecmp.values()
+    )
     return Desired(
+        namespace=namespace or names.namespace(router.id),
         router=router,
         settings=settings,
-        sysctls=_sysctls(router, settings) | {COMPAT_MODE_SYSCTL: compat_mode},
+        sysctls=_sysctls(router, settings) | {COMPAT_MODE_SYSCTL: int(not fails_over)},
         addresses=tuple(
             Address(port.device, *fixed)
-            for port in router.ports
+            for port in ([vrrp.port] if vrrp else router.ports)
             for fixed in port.fixed_ips
         ),
         aliases=tuple(
-            Address(gateway_device, floating_ip.address, 32)
-            for floating_ip in router.floating_ips
-        ),
+            Address(gateway.device, f.address, 32) for f in router.floating_ips
+        )
+        if gateway and not vrrp
+        else (),
         selection=selection,
-        elements=nat.nat_elements(router, settings.count_floating_ips),
+        elements=nat.nat_elements(router, settings.count_floating_ips, marks),
+        way_out=gateway,
+        virtual=virtual_objects(router, settings) if vrrp else None,
     )
 
 
@@ -90,4 +159,14 @@ def _sysctls(router: Router, settings: Settings) -> dict[str, int]:
             sysctls[f"{conf}/accept_ra"] = _ACCEPT_RA_WHILE_FORWARDING if learns else 0
             sysctls[f"{conf}/forwarding"] = 1
         sysctls["ipv6/conf/all/forwarding"] = 1
+    if router.vrrp:
+        # Lets VPN daemons listen on the standby too.
+        sysctls["ipv4/ip_nonlocal_bind"] = 1
+    if router.vrrp and settings.use_ipv6:
+        # The link-local addresses are keepalived's, and a standby learns no other.
+        for each in ("all", "default"):
+            sysctls[f"ipv6/conf/{each}/addr_gen_mode"] = _NO_LINK_LOCAL
+        for each in ("default", *(p.device for p in router.interfaces if p.enabled)):
+            sysctls[f"ipv6/conf/{each}/accept_ra"] = 0
+            sysctls[f"ipv6/conf/{each}/forwarding"] = 1
     return sysctls

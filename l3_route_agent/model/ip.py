@@ -83,6 +83,11 @@ def contains(prefix: Prefix, address: bytes) -> bool:
     return same_family and prefix_of(address, prefix.length) == prefix
 
 
+def link_local_v6(mac: bytes) -> bytes:
+    interface_id = bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:]
+    return b"\xfe\x80" + bytes(6) + interface_id
+
+
 def is_link_local_v6(address: bytes) -> bool:
     return len(address) == 16 and address[0] == 0xFE and address[1] & 0xC0 == 0x80
 

@@ -8,9 +8,15 @@ from typing import Any, NamedTuple
 from l3_route_agent.model import ip
 
 PROTOCOL_KERNEL = 2
+PROTOCOL_BOOT = 3
 PROTOCOL_STATIC = 4
+# For an HA router's extra routes. The kernel would let keepalived's deletion of a
+# static IPv6 route take one that uses a nexthop group.
+PROTOCOL_BESIDE_VRRP = 143
 UNICAST = 1
 UNREACHABLE = 7
+THROW = 9
+MAIN_TABLE = 254
 # Nexthop objects with other ids are not ours. Each single one has a twin, at the
 # same place in the next range of this size.
 NEXTHOP_IDS = range(1_300_000_000, 1_310_000_000)
@@ -19,15 +25,18 @@ BUCKETS = 128
 
 # Set name -> key -> value, which is None in a plain set.
 Elements = dict[str, dict[Any, Any]]
+# (Device, address) -> the MAC of a permanent entry.
+Neighbours = dict[tuple[str, bytes], bytes]
 
 
 class Link(NamedTuple):
     name: str
     mac: bytes
     mtu: int
-    # For a veth, both ends are up, and peer_mtu is that of the bridge's end.
+    # For a veth, both ends are up, and peer_mtu is that of the other end.
     up: bool
     peer_mtu: int | None = None
+    peer_mac: bytes = b""
 
     @property
     def is_veth(self) -> bool:
@@ -52,7 +61,7 @@ class Leg(NamedTuple):
 
 
 class Route(NamedTuple):
-    """A route of the main table. Legs are sorted, whatever the kernel's order."""
+    """Legs are sorted, whatever the kernel's order."""
 
     network: bytes
     length: int
@@ -63,6 +72,7 @@ class Route(NamedTuple):
     source: bytes = b""
     # The id of the nexthop group that it uses in place of legs.
     group: int = 0
+    table: int = MAIN_TABLE
 
     @property
     def is_on_link(self) -> bool:
@@ -77,7 +87,25 @@ class Route(NamedTuple):
         how = f"via {', '.join(ways)}" if ways else "unreachable"
         if self.group:
             how = f"via group {self.group}"
-        return f"route {ip.Prefix(self.network, self.length)} {how}"
+        elif self.kind == THROW:
+            how = "throw"
+        where = f" table {self.table}" * (self.table != MAIN_TABLE)
+        return f"route {ip.Prefix(self.network, self.length)} {how}{where}"
+
+
+class Rule(NamedTuple):
+    """Looks up a table, for packets from a source or from a device."""
+
+    priority: int
+    table: int
+    # Host bits may be set, as they are in stock's.
+    source: bytes
+    length: int
+    device: str = ""
+
+    def __str__(self) -> str:
+        origin = self.device or f"{ip.show(self.source)}/{self.length}"
+        return f"rule {self.priority} from {origin} to table {self.table}"
 
 
 class Group(NamedTuple):
@@ -122,6 +150,23 @@ class RuleOptions(NamedTuple):
     random_fully: bool
     ingress_mark: int
     count_floating_ips: bool = False
+    # Floating IPs arrive only through a joint.
+    distributed: bool = False
+    # For an HA router, the subnet of its VRRP port.
+    vrrp_subnet: tuple[bytes, int] | None = None
+
+
+class Survey(NamedTuple):
+    """What to read of a namespace, beyond its links, addresses and main table."""
+
+    devices: tuple[str, ...]
+    sysctls: tuple[str, ...]
+    # None if it has no table of ours.
+    rule_options: RuleOptions | None
+    use_ipv6: bool
+    policy: bool = False
+    # Where the other ends of the joints among ``devices`` belong.
+    peer_namespace: str = ""
 
 
 class BridgePort(NamedTuple):
@@ -130,18 +175,25 @@ class BridgePort(NamedTuple):
     name: str
     port_id: str
     mac: str
-    # Empty on a port that the stock agent plugged.
-    router_id: str
+    # Its namespace's label. Empty on a port that the stock agent plugged.
+    owner: str
     # It works in OVS, and the L2 agent has taken it off the dead VLAN.
     wired: bool = False
 
 
+class ObservedPolicy(NamedTuple):
+    rules: list[Rule]
+    # Of the tables that the kernel does not make by itself.
+    routes: list[Route]
+    neighbours: Neighbours
+
+
 class Observed(NamedTuple):
-    """What the kernel holds for one router."""
+    """What the kernel holds in one namespace."""
 
     sysctls: dict[str, int]
     links: dict[str, Link]
-    # Router devices that sit in the host's namespace.
+    # Ports that sit in the host's namespace, and joints that lead to the wrong one.
     stranded: frozenset[str]
     # Permanent addresses, each with whether it passed duplicate detection.
     addresses: dict[Address, bool]
@@ -156,3 +208,4 @@ class Observed(NamedTuple):
     # Ours, by id. None is for what we would never make.
     nexthops: dict[int, Leg | None]
     groups: dict[int, Group]
+    policy: ObservedPolicy | None = None

@@ -1,11 +1,12 @@
 """The contents of our nftables sets: NAT and address scopes."""
 
+import dataclasses
 from enum import StrEnum
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import Elements
 from l3_route_agent.model.payload import PayloadError
-from l3_route_agent.model.router import Router
+from l3_route_agent.model.router import Port, Router, Settings
 
 # iptables sets these mark bits, and our rules act only on packets that carry them.
 DNAT_GATE = 0x4000_0000
@@ -13,6 +14,9 @@ SNAT_GATE = 0x2000_0000
 FORWARD_GATE = 0x1000_0000
 SCOPE_MASK = 0x0FFF_0000
 _FIRST_SCOPE_MARK = 1024 << 16
+
+# By address scope.
+Marks = dict[str | None, int]
 
 
 class Set(StrEnum):
@@ -55,7 +59,9 @@ def show(value: object) -> str:
     return str(value)
 
 
-def nat_elements(router: Router, count_floating_ips: bool) -> Elements:
+def nat_elements(
+    router: Router, count_floating_ips: bool, marks: Marks | None = None
+) -> Elements:
     elements: Elements = {name: {} for name in Set}
     for floating_ip in router.floating_ips:
         floating, fixed = floating_ip.address, floating_ip.fixed_address
@@ -68,18 +74,28 @@ def nat_elements(router: Router, count_floating_ips: bool) -> Elements:
         elements[Set.HAIRPIN_SOURCE][4] = source
         if router.snat:
             elements[Set.GATEWAY_SOURCE][4] = source
-    _add_scopes(router, elements)
+    _add_scopes(router, elements, marks or scope_marks(router))
     return elements
 
 
-def _add_scopes(router: Router, elements: Elements) -> None:
-    marks = _scope_marks(router)
+def distributed_elements(
+    router: Router, way_out: Port | None, settings: Settings, marks: Marks
+) -> Elements:
+    """A qrouter namespace has no address outside, so only floating IPs translate."""
+    joined = dataclasses.replace(router, gateway=way_out, snat=False)
+    elements = nat_elements(joined, settings.count_floating_ips, marks)
+    return elements | {Set.HAIRPIN_SOURCE: {}}
+
+
+def _add_scopes(router: Router, elements: Elements, marks: Marks) -> None:
     gateway = router.gateway
     outer_scope = gateway.scope(4) if gateway else None
     crossing = [f for f in router.floating_ips if f.fixed_scope != outer_scope]
     for port in router.ports:
+        if router.vrrp and port is router.vrrp.port:
+            continue
         for version in {ip.version(address) for address, _ in port.fixed_ips}:
-            mark = marks[port.scope(version)]
+            mark = marks.get(port.scope(version), _FIRST_SCOPE_MARK)
             elements[Set.PORT_SCOPE][version, port.device] = mark
             if crossing and version == 4 and port.scope(4) == outer_scope:
                 elements[Set.OUTER_PORTS][port.device] = None
@@ -94,7 +110,7 @@ def _add_scopes(router: Router, elements: Elements) -> None:
         elements[Set.CROSSING_FIXED][fixed] = None
 
 
-def _scope_marks(router: Router) -> dict[str | None, int]:
+def scope_marks(router: Router) -> Marks:
     """Numbers scopes as a newly started stock agent would.
 
     Our verdicts never depend on a stored mark, so renumbering is free for us.

@@ -26,6 +26,7 @@ from l3_route_agent.model.router import (
     Problem,
     Router,
     Subnet,
+    Vrrp,
 )
 
 MAX_ROUTES = 50_000
@@ -75,8 +76,10 @@ def _router(raw: Mapping[str, Any]) -> Router:
         if count > limit:
             raise ValueError(f"it has {count:,} {what}; the limit is {limit:,}")
 
-    gateway = _port(raw_gateway, names.GATEWAY_PREFIX) if raw_gateway else None
-    interfaces = tuple(_port(port, names.INTERNAL_PREFIX) for port in raw_interfaces)
+    gateway = parse_port(raw_gateway, names.GATEWAY_PREFIX) if raw_gateway else None
+    interfaces = tuple(
+        parse_port(port, names.INTERNAL_PREFIX) for port in raw_interfaces
+    )
     if len({port.device for port in interfaces}) < len(interfaces):
         raise ValueError("two of its interfaces would have the same device name")
 
@@ -98,7 +101,21 @@ def _router(raw: Mapping[str, Any]) -> Router:
         },
         malformed_routes=tuple(malformed),
         unusable_floating_ips=tuple(unusable),
+        vrrp=_vrrp(raw) if raw.get("ha") and raw.get("_ha_interface") else None,
     )
+
+
+def _vrrp(raw: Mapping[str, Any]) -> Vrrp:
+    port = parse_port(raw["_ha_interface"], names.VRRP_PREFIX)
+    if not (port.fixed_ips and ip.version(port.fixed_ips[0].address) == 4):
+        raise ValueError("its HA port has no IPv4 address")
+    return Vrrp(port, field(raw, "ha_vr_id", _vrrp_number))
+
+
+def _vrrp_number(value: object) -> int:
+    if type(value) is not int or not 0 < value < 256:
+        raise ValueError("is no integer from 1 to 255")
+    return value
 
 
 def _routes(raws: Sequence[Any], problems: list[Problem]) -> tuple[ExtraRoute, ...]:
@@ -154,7 +171,7 @@ def floating_ip_subject(floating_ip_id: object) -> str:
     return f"floating IP {quote(floating_ip_id)}"
 
 
-def _port(value: object, device_prefix: str) -> Port:
+def parse_port(value: object, device_prefix: str) -> Port:
     label = value.get("id") if isinstance(value, dict) else value
     try:
         raw = as_mapping(value)
@@ -173,7 +190,7 @@ def _port(value: object, device_prefix: str) -> Port:
                 for subnet in field(raw, key, as_sequence)
             ),
             device=names.device(device_prefix, port_id),
-            mac=field(raw, "mac_address", _mac),
+            mac=field(raw, "mac_address", parse_mac),
             mtu=field(raw, "mtu", _mtu),
             enabled=field(raw, "admin_state_up", _true_unless_false),
             fixed_ips=tuple(f for f in fixed_ips if ip.prefix_of(*f) != _UNDELEGATED),
@@ -223,7 +240,7 @@ def _true_unless_false(value: object) -> bool:
     return value is not False
 
 
-def _mac(value: object) -> bytes:
+def parse_mac(value: object) -> bytes:
     text = as_text(value)
     if not _MAC.fullmatch(text):
         raise ValueError("is not a MAC address")

@@ -48,6 +48,8 @@ class Installed:
     # The kernel's message for prefixes that it refused outright.
     refused: Mapping[ip.Prefix, str]
     working_devices: frozenset[str]
+    standby: bool = False
+    unprobed: frozenset[str] = frozenset()
 
 
 class Finding(NamedTuple):
@@ -150,6 +152,8 @@ class Judge:
             return Finding(*verdict, leg)
         if prefix in installed.refused:
             return Finding(State.REFUSED, installed.refused[prefix], leg)
+        if installed.standby:
+            return Finding(State.STANDBY, "this node is the router's standby", leg)
         if leg is None or leg.device not in installed.working_devices:
             reason = "the router's port is down, or not wired yet"
             return Finding(State.PENDING, reason, leg)
@@ -159,6 +163,8 @@ class Judge:
         use = use.among(self._members.get(use.group))
         health = self._health.get(leg, Health.UNPROBED)
         state, reason = _weigh(leg, use, health)
+        if state is State.ACTIVE and leg.device in installed.unprobed:
+            reason = "installed; health unknown: the router's address is on many hosts"
         if state is State.ACTIVE and prefix in installed.uses and not use.group:
             reason += "; plain multipath, so any change of legs moves flows"
         share = use.shares.get(leg, 0.0)

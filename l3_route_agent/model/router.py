@@ -22,6 +22,8 @@ class Settings:
     use_groups: bool = True
     idle_seconds: int = 60
     count_floating_ips: bool = False
+    host: str = ""
+    agent_mode: str = "legacy"
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -84,6 +86,12 @@ class ExtraRoute(NamedTuple):
     nexthop: bytes
 
 
+class Vrrp(NamedTuple):
+    port: Port
+    # The last byte of the address that keepalived gives that port while it is active.
+    number: int
+
+
 @dataclass(frozen=True)
 class Router:
     id: str
@@ -99,6 +107,7 @@ class Router:
     reported_statuses: dict[str, str | None]
     malformed_routes: tuple[Problem, ...]
     unusable_floating_ips: tuple[Problem, ...]
+    vrrp: Vrrp | None = None
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -113,4 +122,5 @@ class Router:
     def ports(self) -> tuple[Port, ...]:
         """The ports to plug. A disabled gateway is the L2 agent's to cut off."""
         enabled = tuple(port for port in self.interfaces if port.enabled)
-        return (*enabled, self.gateway) if self.gateway else enabled
+        others = self.gateway, self.vrrp and self.vrrp.port
+        return (*enabled, *filter(None, others))

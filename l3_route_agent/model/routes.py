@@ -16,7 +16,10 @@ from l3_route_agent.model.candidates import (
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
     BUCKETS,
+    PROTOCOL_BESIDE_VRRP,
     PROTOCOL_KERNEL,
+    PROTOCOL_STATIC,
+    UNICAST,
     UNREACHABLE,
     Leg,
     Route,
@@ -64,7 +67,7 @@ class Selection:
     terms: dict[ExtraRoute, Terms] = field(default_factory=dict)
     # As they are while every nexthop is healthy.
     routes: dict[Prefix, Route] = field(default_factory=dict)
-    # The prefixes that have several legs, backups included.
+    # The prefixes that have several legs, backups included. On an HA router, all.
     ecmp: dict[Prefix, Candidates] = field(default_factory=dict)
     # Prefixes whose nexthops are all on no port: unreachable, if they were in use.
     # Each has the nexthops of its classic routes.
@@ -128,17 +131,21 @@ def select_routes(
 
     An extra route whose devices are all lost becomes unreachable, so that traffic
     meant for an appliance does not leave by the default route.
+
+    Of an HA router's routes, only the extra ones are ours. Each uses a group: the
+    kernel drops any other kind when keepalived takes a device's last address.
     """
-    direct = _direct_routes(router)
+    direct = direct_routes(router)
     terms = _combine_owners(router)
     extra = (*router.routes, *terms)
     selection = Selection(refusals, _find_legs(router, extra, direct), terms)
     routes = selection.routes
     routes.update(
         (prefix, route)
-        for prefix, route in (direct | _default_routes(router, settings)).items()
-        if route.legs[0].device not in lost_devices
+        for prefix, route in (direct | default_routes(router, settings)).items()
+        if route.legs[0].device not in lost_devices and not router.vrrp
     )
+    protocol = PROTOCOL_BESIDE_VRRP if router.vrrp else PROTOCOL_STATIC
     usable = _usable_legs(router, extra, direct, selection)
     _note_pending(router, direct, selection)
     # Thousands of prefixes may have the same legs.
@@ -146,16 +153,16 @@ def select_routes(
     for prefix, legs in usable.items():
         selection.pending.pop(prefix, None)
         best = tuple(legs)
-        if len(legs) > 1 or lost_devices:
+        if len(legs) > 1 or lost_devices or router.vrrp:
             offers = _offers(prefix, legs, lost_devices, selection)
             if offers not in ranked:
                 ranked[offers] = _rank(offers)
             candidates, best = ranked[offers]
-            if len(candidates) > 1:
+            if len(candidates) > (0 if router.vrrp else 1):
                 selection.ecmp[prefix] = candidates
         metric = extra_metric(prefix, router, settings)
         routes[prefix] = (
-            Route(prefix.network, prefix.length, metric, best)
+            Route(prefix.network, prefix.length, metric, best, UNICAST, protocol)
             if best
             else unreachable(prefix, metric)
         )
@@ -265,7 +272,7 @@ def _usable_legs(
     return usable
 
 
-def _direct_routes(router: Router) -> dict[Prefix, Route]:
+def direct_routes(router: Router) -> dict[Prefix, Route]:
     routes: dict[Prefix, Route] = {}
     for port in router.ports:
         for address, length in port.fixed_ips:
@@ -294,7 +301,7 @@ def _direct_routes(router: Router) -> dict[Prefix, Route]:
     return routes
 
 
-def _default_routes(router: Router, settings: Settings) -> dict[Prefix, Route]:
+def default_routes(router: Router, settings: Settings) -> dict[Prefix, Route]:
     if router.gateway is None:
         return {}
     routes = {}

@@ -49,3 +49,15 @@ def with_obstacles(payload: dict[str, Any], by_id: Mapping[str, str]) -> dict[st
             for raw in payload["_floatingips"]
         ]
     }
+
+
+def within_segment(
+    port: dict[str, Any], subnets: Iterable[NetworkSubnet]
+) -> dict[str, Any]:
+    """The port, without the other subnets that are not on its own segment."""
+    segment_of = {str(each.prefix): each.segment_id for each in subnets}
+    own = {segment_of.get(each.get("cidr")) for each in port.get("subnets") or ()}
+    others = port.get("extra_subnets") or ()
+    return port | {
+        "extra_subnets": [s for s in others if segment_of.get(s.get("cidr")) in own]
+    }

@@ -1,10 +1,10 @@
 """The status that a router, and each of its floating IPs, has earned."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from enum import StrEnum
 
 from l3_route_agent.model import ip
-from l3_route_agent.model.router import Router
+from l3_route_agent.model.desired import Desired
 
 ACTIVE = "ACTIVE"
 DOWN = "DOWN"
@@ -19,12 +19,15 @@ class Sync(StrEnum):
 
 
 def floating_ip_statuses(
-    router: Router, working_devices: Container[str], refused: Container[bytes]
+    desired: Desired,
+    working_devices: Container[str],
+    refused: Container[bytes],
+    awaited: Container[bytes] = (),
 ) -> dict[str, str]:
-    """ACTIVE needs both the gateway and the VM's interface to carry traffic."""
+    """ACTIVE needs both the way out and the VM's interface to carry traffic."""
+    router, way_out = desired.router, desired.way_out
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
-    gateway = router.gateway
-    outside_works = gateway and gateway.fixed_ips and gateway.device in working_devices
+    outside_works = way_out and way_out.fixed_ips and way_out.device in working_devices
     devices = ip.PrefixTable(
         (ip.prefix_of(*fixed), port.device)
         for port in router.interfaces
@@ -34,7 +37,20 @@ def floating_ip_statuses(
         if floating_ip.address not in refused:
             device = devices.get(floating_ip.fixed_address)
             inside_works = device is None or device in working_devices
-            statuses[floating_ip.id] = (
-                ACTIVE if outside_works and inside_works else DOWN
+            works = (
+                outside_works and inside_works and floating_ip.address not in awaited
             )
+            statuses[floating_ip.id] = ACTIVE if works else DOWN
+    return statuses
+
+
+def worst_statuses(verdicts: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """A floating IP that crosses two namespaces needs both."""
+    statuses: dict[str, str] = {}
+    for verdict in verdicts:
+        worse = {
+            i: max(statuses[i], verdict[i], key=(ACTIVE, DOWN, ERROR).index)
+            for i in statuses.keys() & verdict.keys()
+        }
+        statuses |= {**verdict, **worse}
     return statuses

@@ -6,14 +6,14 @@ from typing import Any
 from neutron_lib.plugins.ml2 import ovs_constants
 
 from l3_route_agent.model import names
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort
-from l3_route_agent.model.router import Router
 from l3_route_agent.ovs.database import BridgeError, Database, Endpoint, refusal
 
 # Finds a router's ports again when their devices are gone.
 ROUTER_KEY = "l3-route-agent-router"
 _DEAD_VLAN = ovs_constants.DEAD_VLAN_TAG
-_PREFIXES = (names.INTERNAL_PREFIX, names.GATEWAY_PREFIX, "tap")
+_PREFIXES = (*names.PORT_PREFIXES, "tap")
 _BUSY_SECONDS = 1
 
 # No statistics: they change every few seconds, and parsing them is not free.
@@ -25,18 +25,21 @@ _COLUMNS = {
 }
 
 
-def _rows_of(router: Router) -> list[Any]:
-    labelled = ["external_ids", "includes", ["map", [[ROUTER_KEY, router.id]]]]
-    devices = [port.device for port in router.ports]
+def _rows_of(parts: Sequence[Desired]) -> list[Any]:
+    labels = ([[ROUTER_KEY, names.owner(each.namespace)]] for each in parts)
+    devices = [port.device for each in parts for port in each.router.ports]
     named = (*devices, *map(names.veth_peer, devices))
-    return [labelled, *(["name", "==", name] for name in named)]
+    return [
+        *(["external_ids", "includes", ["map", label]] for label in labels),
+        *(["name", "==", name] for name in named),
+    ]
 
 
 class IntegrationBridge:
     def __init__(
-        self, name: str, endpoint: Endpoint, only: Router | None = None
+        self, name: str, endpoint: Endpoint, only: Sequence[Desired] = ()
     ) -> None:
-        """With ``only``, it is for reading that router's ports, and starts faster."""
+        """With ``only``, it reads just those namespaces' ports, and starts faster."""
         self._name = name
         self._database = Database(endpoint, _COLUMNS)
         if only:
@@ -71,7 +74,7 @@ class IntegrationBridge:
                 "iface-id": port.port_id,
                 "iface-status": "active",
                 "attached-mac": port.mac,
-                ROUTER_KEY: port.router_id,
+                ROUTER_KEY: port.owner,
             }
             if port.name not in existing:
                 kind = "internal" if names.is_router_device(port.name) else ""
@@ -114,7 +117,7 @@ class IntegrationBridge:
                         name=name,
                         port_id=labels.get("iface-id", ""),
                         mac=labels.get("attached-mac", "").lower(),
-                        router_id=labels.get(ROUTER_KEY, ""),
+                        owner=labels.get(ROUTER_KEY, ""),
                         wired=port.tag != [_DEAD_VLAN] and interface.ofport != [-1],
                     )
             self._rows = api.idl.change_seqno, rows

@@ -13,7 +13,7 @@ def stale_addresses(
     """All but ours, the kernel's link-local ones, and other extensions' aliases."""
     wanted = {*desired.addresses, *desired.aliases}
     router = desired.router
-    if router.gateway:
+    if router.gateway and not desired.standby:
         wanted.update(
             Address(router.gateway.device, address, 32)
             for address in lent | router.port_forwarding_addresses
@@ -22,7 +22,7 @@ def stale_addresses(
         address
         for address, usable in observed.addresses.items()
         if not (usable and address in wanted)
-        and not ip.is_link_local_v6(address.address)
+        and (desired.standby or not ip.is_link_local_v6(address.address))
     ]
 
 

@@ -66,8 +66,8 @@ def sweep_for_removal(addresses: Iterable[Address]) -> Sweep:
 
 def full_sweep(desired: Desired) -> Sweep:
     """For when the past is unknown: a restart, a takeover, or lost rules."""
-    doubted = [ip.host_prefix(alias.address) for alias in desired.aliases]
-    if gateway := desired.router.gateway:
+    doubted = [ip.host_prefix(each.address) for each in desired.router.floating_ips]
+    if gateway := desired.way_out:
         doubted += (ip.prefix_of(*fixed) for fixed in gateway.fixed_ips)
         doubted += gateway.other_prefixes
     return Sweep(doubted=tuple(doubted), sources=(ip.DEFAULT_V4,))

@@ -3,13 +3,31 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from l3_route_agent.model import ip, nat
+from l3_route_agent.model import ip, names, nat
 from l3_route_agent.model.candidates import Candidates, weights_of
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
-from l3_route_agent.model.kernel import BUCKETS, BridgePort, Group, Leg, Observed, Route
+from l3_route_agent.model.kernel import (
+    BUCKETS,
+    BridgePort,
+    Group,
+    Leg,
+    Link,
+    Observed,
+    Route,
+)
+from l3_route_agent.model.policy import Policy
 from l3_route_agent.model.router import Port
-from l3_route_agent.plan import addresses, groups, guards, ports, routes, sysctls
+from l3_route_agent.plan import (
+    addresses,
+    groups,
+    guards,
+    owners,
+    policy,
+    ports,
+    routes,
+    sysctls,
+)
 
 
 class Difference(NamedTuple):
@@ -26,6 +44,9 @@ def differences(
     """Empty exactly when a newly started agent would write nothing."""
     if observed is None:
         return [Difference("namespace", "is missing")]
+    desired = owners.in_role(desired, observed)
+    awaited = owners.awaited(desired, observed)
+    observed = owners.own_part(desired, observed)
     stale = addresses.stale_addresses(desired, observed, lent)
     missing = addresses.missing_addresses(desired.addresses + desired.aliases, observed)
     return [
@@ -39,7 +60,9 @@ def differences(
         *(Difference(str(address), "is missing") for address in missing),
         *(Difference(str(address), "should not be there") for address in stale),
         *_netfilter(desired, observed),
+        *(Difference(str(each), "is missing: see keepalived") for each in awaited),
         *_routes(desired, observed),
+        *(_policy(desired.policy, observed) if desired.policy else ()),
     ]
 
 
@@ -48,13 +71,15 @@ def port_fault(
 ) -> str | None:
     """Why a port can carry nothing, as far as that is ours to mend."""
     link = observed.links.get(device)
-    if device in observed.stranded:
+    if link and device in observed.stranded and names.is_joint(device):
+        return "does not lead to the fip namespace"
+    if device in observed.stranded and not names.is_joint(device):
         return "is outside the router's namespace"
     if link is None:
         return "is missing"
     if not link.up:
         return "is down"
-    if ports.row_name(device, link.is_veth) not in rows:
+    if not names.is_joint(device) and ports.row_name(device, link.is_veth) not in rows:
         return "is not on the integration bridge"
     return None
 
@@ -66,8 +91,12 @@ def _ports(
         fault = port_fault(port.device, observed, rows)
         for finding in [fault] if fault else _port_settings(port, observed, rows):
             yield Difference(f"port {port.device}", finding)
-    keep = frozenset(port.device for port in desired.router.ports)
-    stale = ports.plan_unplugging(desired.router.id, keep, observed.links, rows)
+    for device, _, _, mtu in desired.policy.joints if desired.policy else ():
+        fault = port_fault(device, observed, rows)
+        for finding in [fault] if fault else _mtus(observed.links[device], mtu):
+            yield Difference(f"port {device}", finding)
+    keep = frozenset(desired.devices)
+    stale = ports.plan_unplugging(desired.namespace, keep, observed.links, rows)
     for name in dict.fromkeys(stale.links + stale.rows):
         yield Difference(f"port {name}", "should not be there")
 
@@ -78,14 +107,32 @@ def _port_settings(
     link, mac = observed.links[port.device], port.mac.hex(":")
     if link.mac != port.mac:
         yield f"has the MAC {link.mac.hex(':')}, not {mac}"
-    for mtu in {link.mtu, link.peer_mtu} - {None, port.mtu} if port.mtu else ():
-        yield f"has the MTU {mtu}, not {port.mtu}"
+    yield from _mtus(link, port.mtu)
     row = rows[ports.row_name(link.name, link.is_veth)]
     if (row.port_id, row.mac) != (port.id, mac):
         yield f"is labelled {row.port_id} {row.mac} in OVS, not {port.id} {mac}"
 
 
+def _mtus(link: Link, wanted: int | None) -> Iterator[str]:
+    for mtu in {link.mtu, link.peer_mtu} - {None, wanted} if wanted else ():
+        yield f"has the MTU {mtu}, not {wanted}"
+
+
+def _policy(wanted: Policy, observed: Observed) -> Iterator[Difference]:
+    tables = policy.choose_tables(wanted, observed, lambda _: Health.UNKNOWN)
+    changes: list[Any] = [
+        *policy.plan_neighbours(wanted, observed),
+        *policy.plan_tables(policy.table_routes(wanted, tables), observed),
+        *policy.plan_rules(wanted, observed),
+    ]
+    for change in changes:
+        finding = "is missing" if change.install else "should not be there"
+        yield Difference(str(change).removeprefix("stray "), finding)
+
+
 def _netfilter(desired: Desired, observed: Observed) -> Iterator[Difference]:
+    if not desired.elements:
+        return
     if not observed.armed:
         yield Difference("iptables", "does not hand packets to our table")
     if observed.elements is None:
@@ -116,7 +163,11 @@ def _routes(desired: Desired, observed: Observed) -> Iterator[Difference]:
     live = groups.live_routes(selection.ecmp, observed)
     classic = selection.ecmp
     if desired.settings.use_groups:
-        classic = {p: selection.ecmp[p] for p, route in live.items() if route.legs}
+        classic = {
+            p: selection.ecmp[p]
+            for p, route in live.items()
+            if route.legs and not desired.virtual
+        }
     ecmp = {p: each for p, each in selection.ecmp.items() if p not in classic}
     ids = groups.nexthop_ids(observed)
     for leg in sorted({c.leg for each in ecmp.values() for c in each} - ids.keys()):

@@ -23,7 +23,7 @@ _INTERFACE_ID_MASK = "::ffff:ffff:ffff:ffff"
 class Target(NamedTuple):
     vlan: int
     address: bytes
-    # Empty for an address that two routers claim: both must hear.
+    # Empty for a standby's address, and one that two routers claim: all must hear.
     mac: bytes
 
 
@@ -38,6 +38,8 @@ class Tenant(NamedTuple):
 
     router: Router
     lent: frozenset[bytes]
+    # A standby's addresses pass as on any switch: it may be active before we know.
+    steered: bool = True
 
 
 def plan_steering(
@@ -46,7 +48,7 @@ def plan_steering(
     """``vlans`` has, by port id, the ports that one bridge leads to."""
     owners: dict[tuple[int, bytes], bytes] = {}
     external = set()
-    for router, lent in tenants:
+    for router, lent, steered in tenants:
         for port in (port for port in router.ports if port.id in vlans):
             addresses = [fixed.address for fixed in port.fixed_ips]
             if port is router.gateway:
@@ -55,7 +57,7 @@ def plan_steering(
                 addresses += router.port_forwarding_addresses | lent
             for address in (*addresses, _self_made(port)):
                 key = vlans[port.id], address
-                if owners.setdefault(key, port.mac) != port.mac:
+                if owners.setdefault(key, port.mac) != port.mac or not steered:
                     owners[key] = b""
     return Steering(
         [
@@ -69,8 +71,7 @@ def plan_steering(
 
 def _self_made(port: Port) -> bytes:
     """Stands for the link-local and SLAAC addresses that the kernel makes of a MAC."""
-    mac = port.mac
-    return bytes(8) + bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:]
+    return bytes(8) + ip.link_local_v6(port.mac)[8:]
 
 
 def gates(uplink_ports: Iterable[int]) -> list[str]:

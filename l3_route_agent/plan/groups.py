@@ -180,7 +180,7 @@ def shape_routes(
         # Loss of carrier deletes nexthop objects, and their routes with them.
         shapes[prefix] = (unreachable(prefix, route.metric + 1),)
         if group := plan.group_of.get(prefix):
-            shapes[prefix] += (Route(*prefix, route.metric, (), group=group),)
+            shapes[prefix] += (route._replace(legs=(), group=group),)
     return shapes
 
 

@@ -1,11 +1,13 @@
 """What the stock classes cannot cope with, put back into forms that they can."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.candidates import route_legs, unweighted
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
-from l3_route_agent.model.kernel import UNREACHABLE, Group, Leg, Route
+from l3_route_agent.model.kernel import THROW, UNREACHABLE, Address, Group, Leg, Route
 from l3_route_agent.model.routes import (
     OVERRIDE_METRIC_V6,
     Selection,
@@ -17,6 +19,25 @@ from l3_route_agent.plan.groups import legs_in_use
 from l3_route_agent.plan.routes import RouteChange, is_ours
 
 
+class Refused(Exception):
+    pass
+
+
+def beside_keepalived(
+    desired: Desired, live: list[Route], addresses: Iterable[Address]
+) -> Selection:
+    """On the stock classes, extra routes are keepalived's, so none is wanted of us."""
+    is_active = not set(
+        desired.virtual.addresses if desired.virtual else ()
+    ).isdisjoint(addresses)
+    if is_active:
+        theirs = {route[:2] for route in live if route.legs and is_ours(route)}
+        asked = {route.destination for route in desired.router.routes}
+        for prefix in (asked & desired.selection.routes.keys()) - theirs:
+            raise Refused(f"keepalived has yet to add the route to {prefix}; try again")
+    return dataclasses.replace(desired.selection, routes={}, ecmp={}, terms={})
+
+
 def special_routes(live: list[Route]) -> list[Route]:
     """Routes of ours that stock neither makes nor deletes."""
     return [
@@ -25,7 +46,7 @@ def special_routes(live: list[Route]) -> list[Route]:
         if is_ours(route)
         and (
             route.group
-            or route.kind == UNREACHABLE
+            or route.kind in (UNREACHABLE, THROW)
             or route[:3] == (*ip.DEFAULT_V6, OVERRIDE_METRIC_V6)
         )
     ]

@@ -22,6 +22,8 @@ class TableChange(NamedTuple):
 
 
 def plan_table(desired: Desired, observed: Observed) -> TableChange | None:
+    if not desired.elements:
+        return None
     if observed.elements is None or not observed.rules_intact:
         return TableChange(True, [], {}, desired.elements)
     change = TableChange(False, [], {}, {})

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort, Link, Observed
+from l3_route_agent.model.policy import Joint
 from l3_route_agent.model.router import Port
 
 
@@ -29,6 +30,8 @@ class Plugging:
     write_rows: list[BridgePort] = field(default_factory=list)
     move_in: list[str] = field(default_factory=list)
     configure: list[LinkSetting] = field(default_factory=list)
+    # Each with whether to make its pair anew.
+    join: list[tuple[Joint, bool]] = field(default_factory=list)
     # No step: those of the above that come up afresh, without what others put on them.
     reset: set[str] = field(default_factory=set)
 
@@ -54,12 +57,12 @@ def lost_devices(
 ) -> frozenset[str]:
     """Wanted devices that are missing, down or off the bridge."""
     return frozenset(
-        port.device
-        for port in desired.router.ports
-        if not (link := observed.links.get(port.device))
+        device
+        for device in desired.devices
+        if not (link := observed.links.get(device))
         or not link.up
-        or port.device in observed.stranded
-        or row_name(link.name, link.is_veth) not in rows
+        or device in observed.stranded
+        or not (names.is_joint(device) or row_name(device, link.is_veth) in rows)
     )
 
 
@@ -67,7 +70,8 @@ def wired_devices(observed: Observed, rows: Mapping[str, BridgePort]) -> frozens
     return frozenset(
         link.name
         for link in observed.links.values()
-        if (row := rows.get(row_name(link.name, link.is_veth))) and row.wired
+        if names.is_joint(link.name)
+        or ((row := rows.get(row_name(link.name, link.is_veth))) and row.wired)
     )
 
 
@@ -81,7 +85,20 @@ def plan_plugging(
     for port in desired.router.ports:
         if port.device not in leave_alone:
             _plan_port(port, desired, observed, rows, plugging)
+    for joint in desired.policy.joints if desired.policy else ():
+        if joint.peer_namespace and joint.device not in leave_alone:
+            _plan_joint(joint, observed, plugging)
     return plugging
+
+
+def _plan_joint(joint: Joint, observed: Observed, plugging: Plugging) -> None:
+    link = observed.links.get(joint.device)
+    anew = link is None or joint.device in observed.stranded
+    if link is None or anew or not link.up:
+        plugging.reset.add(joint.device)
+    elif _has_mtu(link, joint.mtu):
+        return
+    plugging.join.append((joint, anew))
 
 
 def _plan_port(
@@ -113,7 +130,8 @@ def _plan_port(
     mac = port.mac.hex(":")
     if row is None or (row.port_id, row.mac) != (port.id, mac):
         name = row_name(device, is_veth)
-        plugging.write_rows.append(BridgePort(name, port.id, mac, desired.router.id))
+        owner = names.owner(desired.namespace)
+        plugging.write_rows.append(BridgePort(name, port.id, mac, owner))
     if link is None or not _is_configured(link, port):
         plugging.configure.append(LinkSetting(device, port.mac, port.mtu or 0))
     if link is None or not link.up or link.mac != port.mac:
@@ -121,30 +139,32 @@ def _plan_port(
 
 
 def _is_configured(link: Link, port: Port) -> bool:
-    mtu_holds = not port.mtu or (
-        link.mtu == port.mtu and link.peer_mtu in (None, port.mtu)
-    )
-    return link.up and link.mac == port.mac and mtu_holds
+    return link.up and link.mac == port.mac and _has_mtu(link, port.mtu)
+
+
+def _has_mtu(link: Link, mtu: int | None) -> bool:
+    return not mtu or (link.mtu == mtu and link.peer_mtu in (None, mtu))
 
 
 def plan_unplugging(
-    router_id: str,
+    namespace: str,
     keep: frozenset[str],
     links: Mapping[str, Link],
     rows: Mapping[str, BridgePort],
     port_ids: Container[str] = (),
 ) -> Unplugging:
-    """Every port of the router but the devices to keep, with or without a device.
+    """Every port of the namespace but the devices to keep, with or without a device.
 
     ``port_ids`` finds those that stock plugged, which lack our label.
     """
     stale = [link for link in links.values() if link.name not in keep]
     kept_rows = keep | {names.veth_peer(device) for device in keep}
     stale_rows = {row_name(link.name, link.is_veth) for link in stale}
+    owner = names.owner(namespace)
     stale_rows.update(
         row.name
         for row in rows.values()
-        if row.router_id == router_id or row.port_id in port_ids
+        if row.owner == owner or row.port_id in port_ids
     )
     return Unplugging(
         rows=sorted(name for name in stale_rows - kept_rows if name in rows),

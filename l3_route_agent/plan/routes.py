@@ -6,9 +6,12 @@ from typing import NamedTuple
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import (
+    MAIN_TABLE,
     NEXTHOP_IDS,
+    PROTOCOL_BESIDE_VRRP,
     PROTOCOL_KERNEL,
     PROTOCOL_STATIC,
+    THROW,
     UNICAST,
     UNREACHABLE,
     Observed,
@@ -26,11 +29,11 @@ class RouteChange(NamedTuple):
 
 def is_ours(route: Route) -> bool:
     """Static routes over router ports are ours, whichever agent made them."""
-    if route.protocol != PROTOCOL_STATIC:
+    if route.protocol not in (PROTOCOL_STATIC, PROTOCOL_BESIDE_VRRP):
         return False
     if route.group:
         return route.group in NEXTHOP_IDS
-    return route.kind == UNREACHABLE or (
+    return route.kind in (UNREACHABLE, THROW) or (
         route.kind == UNICAST
         and all(names.is_router_device(leg.device) for leg in route.legs)
     )
@@ -44,6 +47,8 @@ def wanted_routes(
     """``shapes`` has what stands in the kernel for prefixes with several legs."""
     chosen = {**desired.selection.routes, **closed}
     plain = [route for prefix, route in chosen.items() if prefix not in shapes]
+    if desired.policy:
+        plain += (route for route in desired.policy.routes if route.table == MAIN_TABLE)
     return plain + [route for routes in shapes.values() for route in routes]
 
 

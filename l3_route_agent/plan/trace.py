@@ -16,7 +16,7 @@ from l3_route_agent.model.kernel import (
     Way,
 )
 from l3_route_agent.model.nat import Set
-from l3_route_agent.plan import ports
+from l3_route_agent.plan import owners, ports
 from l3_route_agent.plan.differences import port_fault
 
 _METADATA = tuple(map(ip.parse_address, ("169.254.169.254", "fe80::a9fe:a9fe")))
@@ -55,31 +55,34 @@ class Tracer:
         nexthop_notes: Mapping[bytes, tuple[bool, str]],
     ) -> None:
         """``nexthop_notes`` says of each nexthop whether it is dead, and what it is."""
-        self._desired = desired
+        self.desired = owners.in_role(desired, observed)
         self._observed = observed
         self._rows = rows
         self._look_up = look_up
         self._nexthop_notes = nexthop_notes
         self._ports = {port.device: port for port in desired.router.ports}
         self._wired = ports.wired_devices(observed, rows)
+        self._floating = desired.elements.get(Set.FLOATING_TO_FIXED, {})
         self._sets: Elements = {name: {} for name in Set}
         if observed.armed and observed.elements:
             self._sets = observed.elements
 
-    def trace(self, packet: Packet) -> Trace:
+    def trace(self, packet: Packet, ingress: str | None = None) -> Trace:
         trace = Trace()
         try:
-            self._follow(packet, trace)
+            self._follow(packet, ingress, trace)
         except _Dropped as drop:
             trace.steps.append(Step("dropped", str(drop)))
             trace.dropped = True
         return trace
 
-    def _follow(self, packet: Packet, trace: Trace) -> None:
+    def _follow(self, packet: Packet, ingress: str | None, trace: Trace) -> None:
         def note(name: str, result: str) -> None:
             trace.steps.append(Step(name, result))
 
-        ingress = self._ingress(packet.source)
+        if self.desired.standby:
+            raise _Dropped("this node is the router's standby; trace on the active one")
+        ingress = ingress or self._ingress(packet.source)
         note("ingress", self._working_port(ingress))
         self._check_reception(packet, ingress)
         if fault := self._netfilter_fault():
@@ -104,7 +107,7 @@ class Tracer:
         if way.refusal:
             raise _Dropped(self._why_unrouted(translated, way.refusal))
         if way.leg is None:
-            if packet.destination in self._desired.elements[Set.FLOATING_TO_FIXED]:
+            if packet.destination in self._floating:
                 raise _Dropped(
                     "the floating IP has no NAT, so the router takes the packet"
                 )
@@ -124,7 +127,7 @@ class Tracer:
 
     def _ingress(self, source: bytes) -> str:
         """Where Neutron puts the source; else, where the kernel would answer it."""
-        router = self._desired.router
+        router = self.desired.router
         for port in (*router.interfaces, *filter(None, [router.gateway])):
             if any(ip.contains(ip.prefix_of(*f), source) for f in port.fixed_ips):
                 if port.device not in self._ports:
@@ -140,10 +143,12 @@ class Tracer:
         raise _Dropped(f"no port of the router leads to the source, {ip.show(source)}")
 
     def _working_port(self, device: str) -> str:
-        if device not in self._ports:
+        if device not in self.desired.devices:
             return f"{device}, which is not a Neutron port of this router"
         if fault := port_fault(device, self._observed, self._rows):
             raise _Dropped(f"the port {device} {fault}")
+        if names.is_joint(device):
+            return device
         if not self._ports[device].enabled:
             raise _Dropped(f"the port {device} is disabled in Neutron")
         if device not in self._wired:
@@ -152,7 +157,8 @@ class Tracer:
 
     def _check_reception(self, packet: Packet, ingress: str) -> None:
         """A sender must be able to find the router."""
-        port = self._ports[ingress]
+        if (port := self._ports.get(ingress)) is None:
+            return
         for fixed in port.fixed_ips:
             address = Address(ingress, *fixed)
             on_its_subnet = ip.contains(ip.prefix_of(*fixed), packet.source)
@@ -165,6 +171,8 @@ class Tracer:
             )
 
     def _netfilter_fault(self) -> str | None:
+        if not self.desired.elements:
+            return None
         if self._observed.elements is None:
             return "our nftables table is missing: nothing is translated or guarded"
         if not self._observed.armed:
@@ -175,8 +183,10 @@ class Tracer:
 
     def _dnat(self, packet: Packet, ingress: str) -> Packet:
         destination = packet.destination
+        if self._is_inside(ingress):
+            return packet
         if (
-            destination in self._desired.elements[Set.FLOATING_TO_FIXED]
+            destination in self._floating
             and ingress.startswith(names.GATEWAY_PREFIX)
             and Address(ingress, destination, 32) not in self._observed.addresses
         ):
@@ -185,6 +195,10 @@ class Tracer:
             )
         fixed = self._sets[Set.FLOATING_TO_FIXED].get(destination, destination)
         return packet._replace(destination=fixed)
+
+    def _is_inside(self, ingress: str) -> bool:
+        """There, a distributed router takes a floating IP for any outside address."""
+        return bool(self.desired.policy) and not names.is_joint(ingress)
 
     def _why_unrouted(self, packet: Packet, refusal: str) -> str:
         is_v4 = ip.version(packet.destination) == 4
@@ -227,7 +241,8 @@ class Tracer:
 
     def _mark(self, packet: Packet, ingress: str) -> int:
         own = self._sets[Set.PORT_SCOPE].get((ip.version(packet.source), ingress), 0)
-        mark: int = self._sets[Set.CROSSING_FLOATING].get(packet.destination) or own
+        crossing = {} if self._is_inside(ingress) else self._sets[Set.CROSSING_FLOATING]
+        mark: int = crossing.get(packet.destination) or own
         return mark
 
     def _scope(self, packet: Packet, ingress: str, egress: str) -> str:
@@ -247,7 +262,7 @@ class Tracer:
         self, packet: Packet, ingress: str, egress: str, was_floating: bool
     ) -> bytes:
         sets, source = self._sets, packet.source
-        outward = egress.startswith(names.GATEWAY_PREFIX)
+        outward = egress.startswith((names.GATEWAY_PREFIX, names.ROUTER_END_PREFIX))
         if ip.version(source) == 6 or not (outward or was_floating):
             return source
         translation: bytes | None = sets[Set.FIXED_TO_FLOATING].get(source)

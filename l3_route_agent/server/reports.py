@@ -17,6 +17,7 @@ Report = Mapping[str, Any]
 _STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", view.PENDING, "NEXTHOP_DOWN", "REFUSED")
 _USABLE = ("ACTIVE", "STANDBY", "NEXTHOP_DOWN")
 _reports = view.reports
+_senders = view.bindings.alias("sender_bindings")
 
 
 class StatusEndpoint:
@@ -35,18 +36,22 @@ class StatusEndpoint:
 def _store(
     context: Any, router_id: str, host: str, statuses: Mapping[str, Report]
 ) -> None:
+    # Any agent that has the router: one may be active before the server hears of it.
+    sender = view.agents.alias("sender")
     query = (
         view.select("id", "revision_number", "resolved_nexthop")
         .add_columns(
             view.routes.c.was_usable,
-            view.agents.c.id.label("agent_id"),
-            view.agents.c.started_at,
+            sender.c.id.label("agent_id"),
+            sender.c.started_at,
             _reports.c.route_id.label("reported_before"),
         )
+        .join(_senders, _senders.c.router_id == view.routes.c.router_id)
+        .join(sender, sender.c.id == _senders.c.l3_agent_id)
         .where(
             view.routes.c.id.in_(list(statuses)),
             view.routes.c.router_id == router_id,
-            view.agents.c.host == host,
+            sender.c.host == host,
         )
     )
     with (

@@ -10,7 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 from neutron.db import models_v2
-from neutron.db.models import agent, l3, l3_attrs, l3agent
+from neutron.db.models import agent, l3, l3_attrs, l3agent, l3ha
+from neutron.plugins.ml2 import models as ml2_models
+from neutron_lib import constants
 from neutron_lib.db import standard_attr
 from oslo_config import cfg
 from oslo_utils import timeutils
@@ -18,7 +20,7 @@ from oslo_utils import timeutils
 from l3_route_agent.server import models
 
 PENDING = "PENDING"
-# A router that is neither HA nor distributed has this binding, or none.
+# A router that is not HA has this binding, or none.
 _ONLY_BINDING = 1
 
 routes = models.StaticRoute.__table__
@@ -29,6 +31,9 @@ ports = models_v2.Port.__table__
 bindings = l3agent.RouterL3AgentBinding.__table__
 agents = agent.Agent.__table__
 _kinds = l3_attrs.RouterExtraAttributes.__table__
+_ha_bindings = l3ha.L3HARouterAgentPortBinding.__table__
+_distributed_bindings = ml2_models.DistributedPortBinding.__table__
+_other_agents = agents.alias("other_agents")
 _router_ports = l3.RouterPort.__table__
 _addresses = models_v2.IPAllocation.__table__
 _router_addresses = _addresses.alias("router_addresses")
@@ -80,6 +85,47 @@ def _disabled_agents_stop() -> bool:
     return not cfg.CONF.enable_services_on_agents_with_admin_state_down
 
 
+def _lacks_extension(table: Any) -> Any:
+    return ~table.c.configurations.contains('"l3_route_agent"', autoescape=True)
+
+
+_some_host_lacks_extension = (
+    sa.exists()
+    .where(
+        _distributed_bindings.c.router_id == routes.c.router_id,
+        _other_agents.c.host == _distributed_bindings.c.host,
+        _other_agents.c.agent_type == constants.AGENT_TYPE_L3,
+        _lacks_extension(_other_agents),
+    )
+    .correlate(routes)
+)
+_actives = (
+    sa.select(sa.func.min(_ha_bindings.c.l3_agent_id))
+    .where(
+        _ha_bindings.c.router_id == routes.c.router_id,
+        _ha_bindings.c.state == constants.HA_ROUTER_STATE_ACTIVE,
+    )
+    .correlate(routes, reports)
+)
+# Whose word counts. A dead node stays active in the database, beside its successor.
+_speaker = sa.case(
+    (
+        _kinds.c.ha,
+        sa.func.coalesce(
+            _actives.where(
+                _ha_bindings.c.l3_agent_id == reports.c.agent_id
+            ).scalar_subquery(),
+            _actives.scalar_subquery(),
+        ),
+    ),
+    else_=sa.select(bindings.c.l3_agent_id)
+    .where(
+        bindings.c.router_id == routes.c.router_id,
+        bindings.c.binding_index == _ONLY_BINDING,
+    )
+    .correlate(routes)
+    .scalar_subquery(),
+)
 _agent_is_disabled = sa.and_(
     ~agents.c.admin_state_up,
     sa.bindparam(
@@ -97,16 +143,14 @@ _report_is_current = sa.and_(
 )
 # Why the agent's word cannot be taken, or NULL if it can.
 _doubt = sa.case(
-    (
-        _kinds.c.ha | _kinds.c.distributed,
-        "HA and distributed routers do not carry these routes",
-    ),
     (_resolved_nexthop.is_(None), _unresolved_reason),
     (~routers.c.admin_state_up, "the router is disabled"),
+    (agents.c.id.is_(None) & _kinds.c.ha, "the router is not active on any agent"),
     (agents.c.id.is_(None), "the router is not on any agent"),
+    (_lacks_extension(agents), "the router's agent lacks the l3_route_agent extension"),
     (
-        ~agents.c.configurations.contains('"l3_route_agent"', autoescape=True),
-        "the router's agent lacks the l3_route_agent extension",
+        _kinds.c.distributed & _some_host_lacks_extension,
+        "an agent that has the router lacks the l3_route_agent extension",
     ),
     (_agent_is_disabled, "the router's agent is disabled"),
     (_agent_is_down, "the router's agent is down"),
@@ -137,15 +181,8 @@ _SOURCE = (
     routes.join(attributes, attributes.c.id == routes.c.standard_attr_id)
     .join(routers, routers.c.id == routes.c.router_id)
     .outerjoin(_kinds, _kinds.c.router_id == routes.c.router_id)
-    .outerjoin(
-        bindings,
-        sa.and_(
-            bindings.c.router_id == routes.c.router_id,
-            bindings.c.binding_index == _ONLY_BINDING,
-        ),
-    )
-    .outerjoin(agents, agents.c.id == bindings.c.l3_agent_id)
     .outerjoin(reports, reports.c.route_id == routes.c.id)
+    .outerjoin(agents, agents.c.id == _speaker)
 )
 
 

@@ -1,0 +1,148 @@
+"""One node of an HA router. functional/cluster has those that need two."""
+
+import psutil
+
+from functional import convergence
+from functional.node import appliances, base, kernel_state
+from functional.node.base import FLOATING_IP, OUTSIDE, A, B
+from functional.sandbox import command, config, probes
+from functional.sandbox.capture import Capture
+from functional.sandbox.waiting import wait_until
+from tests import payloads
+
+FAR = "172.16.0.1"
+
+
+def daemons_of(router):
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "status"])
+        if router["id"] in " ".join(process.info["cmdline"] or ())
+        and process.info["status"] != psutil.STATUS_ZOMBIE
+    ]
+
+
+class HaTest(base.NodeTest):
+    def setUp(self):
+        super().setUp()
+        self.client, self.outside = self.vm(A), self.upstream()
+        self.appliances = [self.vm(B, 11), self.vm(B, 12)]
+        for each in self.appliances:
+            each.add_address(FAR, "lo")
+        routes = [payloads.route(f"{FAR}/32", a.address()) for a in self.appliances]
+        self.router = payloads.with_vrrp(base.usual_router(routes=routes), "DOWN")
+        self.namespace = base.namespace_of(self.router)
+        (self.floating_ip,) = self.router["_floatingips"]
+
+    def activate(self):
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(self.router)
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
+        convergence.assert_converged(self.router)
+
+    def listed(self):
+        return command.table("list")[1][0]
+
+    def test_a_standby_is_silent_and_then_takes_over(self):
+        hosts = (self.client, self.outside, *self.appliances)
+        captures = [Capture(host) for host in hosts]
+        self.build(self.router)
+        convergence.assert_converged(self.router)
+        # As if a switch had flooded a packet that was meant for the active node.
+        mac = self.router["_interfaces"][0]["mac_address"]
+        self.client.run("ip", "neigh", "add", "10.1.0.1", "lladdr", mac, "dev", "eth0")
+        self.assertIsNone(
+            probes.source_seen(self.client, self.appliances[0], FAR, timeout=3)
+        )
+        macs = {
+            p["mac_address"]
+            for p in (*self.router["_interfaces"], self.router["gw_port"])
+        }
+        for capture in captures:
+            with capture:
+                self.assertEqual(
+                    [], [p for p in capture.packets() if p.source_mac in macs]
+                )
+        self.assertEqual({}, self.server.statuses)
+        self.assertEqual(
+            ("ha", "standby"), (self.listed()["Kind"], self.listed()["Role"])
+        )
+        _, routes = command.table("routes", self.router["id"])
+        self.assertEqual({"standby"}, {row["State"] for row in routes})
+        status, steps = command.table("trace", self.router["id"], "10.1.0.10", FAR)
+        self.assertEqual(1, status)
+        self.assertIn("standby", steps[0]["Result"])
+
+        self.activate()
+        self.assertStatus(self.floating_ip, "ACTIVE")
+        self.assertReaches(self.client, self.appliances[0], version=6)
+        wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
+        self.assertEqual((0, []), command.table("check"))
+        self.assertEqual([], self.log_lines("drift"))
+
+    def test_an_active_router_has_what_a_legacy_one_has(self):
+        self.activate()
+        with self.subTest("ECMP and health"):
+            flows = appliances.Flows(self.client, self.appliances, FAR)
+            self.addCleanup(flows.close)
+            wait_until(lambda: set(flows.survey()) == set(self.appliances), "both legs")
+            appliances.kill(self.appliances[0])
+            self.addCleanup(appliances.revive, self.appliances[0])
+            wait_until(lambda: set(flows.survey()) == {self.appliances[1]}, "one leg")
+
+        with self.subTest("drift, also of what is keepalived's"):
+            gateway = base.device_of(self.router["gw_port"], "qg-")
+            for edit in (
+                f"address delete {FLOATING_IP}/32 dev {gateway}",
+                "route delete default",
+                f"route delete {FAR}/32",
+            ):
+                self.namespace.run("ip", *edit.split())
+                self.assertNotEqual([], convergence.differences(self.router))
+                convergence.assert_converged(self.router)
+            self.assertTrue(self.log_lines("repaired drift", FLOATING_IP))
+
+        with self.subTest("an extra default route, and its removal"):
+            beyond = "198.19.0.1"
+            for host in (self.outside, self.appliances[1]):
+                host.add_address(beyond, "lo")
+            override = payloads.route("0.0.0.0/0", self.appliances[1].address())
+            self.build(self.router | {"routes": [override]})
+            self.assertReaches(self.client, self.appliances[1], at=beyond)
+            convergence.assert_converged(self.server.routers[self.router["id"]])
+            self.build(self.router | {"routes": []})
+            self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
+
+    def test_a_restart_writes_nothing_and_deletion_leaves_nothing(self):
+        self.configure(ha_conntrackd_enabled=True)
+        self.activate()
+        before = {each.name(): each.pid for each in daemons_of(self.router)}
+        self.assertLessEqual({"keepalived", "conntrackd"}, before.keys())
+        with self.assertWritesNothing(self.router):
+            self.restart()
+        self.agent.remove(self.router["id"])
+        wait_until(
+            lambda: not daemons_of(self.router),
+            lambda: f"{daemons_of(self.router)} to end",
+        )
+        self.assertFalse(
+            (config.NEUTRON_STATE / "ha_confs" / self.router["id"]).exists()
+        )
+        self.assertEqual(
+            [], [p for p in self.ovs.ports("br-int") if not p.startswith("host")]
+        )
+
+    def test_a_conversion_while_the_agent_is_stopped_leaves_nothing(self):
+        self.activate()
+        legacy = self.router | {"ha": False}
+        del legacy["_ha_interface"]
+        self.server.routers[legacy["id"]] = legacy
+        self.restart()
+        self.agent.wire(legacy)
+        self.assertReaches(self.client, self.outside, version=6)
+        self.assertEqual([], [d for d in daemons_of(legacy) if d.name() != "radvd"])
+        converted = kernel_state.snapshot(self.namespace, self.ovs)
+        self.agent.remove(legacy["id"])
+        self.build(legacy)
+        self.assertReaches(self.client, self.host(OUTSIDE, "198.18.0.9/24"))
+        self.assertEqual(kernel_state.snapshot(self.namespace, self.ovs), converted)

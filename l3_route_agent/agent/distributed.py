@@ -1,0 +1,250 @@
+"""Distributed routers: a qrouter namespace on each host, and the ones behind it."""
+
+from typing import Any
+
+from neutron.agent.l3 import dvr_edge_ha_router, dvr_edge_router, dvr_local_router
+from neutron_lib import constants
+from oslo_log import log
+
+from l3_route_agent.agent import plumbing
+from l3_route_agent.agent.floating import FloatingNamespace
+from l3_route_agent.agent.ha import WithVrrp
+from l3_route_agent.agent.neighbours import Neighbours
+from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.agent.upkeep import Upkeep
+from l3_route_agent.model import names, segments
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.ip import parse_address
+from l3_route_agent.model.parts import Parts, desire_parts
+from l3_route_agent.model.payload import PayloadError
+from l3_route_agent.model.placement import AGENT_PORTS_KEY, NODE_KEY, parse_placement
+from l3_route_agent.model.router import Router
+
+LOG = log.getLogger(__name__)
+
+
+class Distributed(ReconciledRouter):
+    """It goes before one of Neutron's DVR classes among a class's bases."""
+
+    _way_out_prefix = names.ROUTER_END_PREFIX
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._neighbours = Neighbours(self.agent.get_ports_by_subnet)
+        self._floating: FloatingNamespace | None = None
+        # One that it has yet to leave, with the addresses that it had there.
+        self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
+        self._allocated: set[bytes] = set()
+        self._subnets: dict[
+            tuple[str, frozenset[str]], list[segments.NetworkSubnet]
+        ] = {}
+
+    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+        super().attend(desired, outcome, confirmed)
+        parts, floating = self._parts, self._floating
+        if parts and floating and desired is parts.namespaces[0] and desired.way_out:
+            self.rtr_fip_connect = desired.way_out.device not in outcome.lost
+            # Only now: the fip namespace answers for an address once it routes it.
+            if outcome.translating:
+                withheld = frozenset(outcome.refused_floating)
+                floating.admit(self, parts.namespaces[-1], withheld, confirmed)
+
+    def get_arp_related_dev(self, subnet_id: str) -> tuple[None, bool]:
+        """The agent only hands the answer to the next method."""
+        return None, False
+
+    def _update_arp_entry(
+        self,
+        ip: str,
+        mac: str,
+        subnet_id: str,
+        operation: str,
+        *args: Any,
+        **kwargs: Any,
+    ) -> bool:
+        self._neighbours.hear(subnet_id, ip, mac if operation == "add" else None)
+        with self._updating:
+            if (
+                self._parts is None
+                or self.agent.router_info.get(self.router_id) is not self
+            ):
+                return True
+            facts = self._neighbours.facts(
+                self._payload.get(constants.INTERFACE_KEY) or ()
+            )
+            # News comes in bursts, and the first to get here applies it all.
+            if any(
+                self._payload[NODE_KEY][key] != value for key, value in facts.items()
+            ):
+                payload = self._payload | {NODE_KEY: self._payload[NODE_KEY] | facts}
+                local, *_ = desire_parts(
+                    payload, self._settings, self._parts.router
+                ).namespaces
+                self._payload = payload
+                self._parts = self._parts._replace(
+                    namespaces=(local, *self._parts.namespaces[1:])
+                )
+                self._bulletin.amend(payload, self._parts)
+                self._upkeeps[self.ns_name].update(local, confirmed=False)
+        return True
+
+    def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
+        where = parse_placement(payload, router, self._settings)
+        interfaces = payload.get(constants.INTERFACE_KEY) or ()
+        self._ask_server(
+            "list its neighbours",
+            lambda: self._neighbours.refresh(interfaces, self._node.readiness.syncs),
+        )
+        facts = self._neighbours.facts(interfaces)
+        floating, addresses = (
+            None,
+            {f.address for f in router.floating_ips if f.id in where.local},
+        )
+        if where.has_uplink and router.gateway:
+            network_id = router.gateway.network_id or ""
+            if port := self._agent_port(network_id):
+                payload = payload | {AGENT_PORTS_KEY: [port]}
+                parse_placement(payload, router, self._settings)
+                floating = FloatingNamespace.of(self._node, self.agent, network_id)
+        if self._floating and self._floating is not floating:
+            self._former.append((self._floating, self._allocated))
+            self._allocated = set()
+        self._floating, self.fip_ns = floating, floating and floating.stock
+        if floating:
+            try:
+                facts |= floating.allocate(
+                    self.router_id, addresses, self._allocated - addresses
+                )
+            except (RuntimeError, OSError) as error:
+                self._node.recovery.fetch_again([self.router_id])
+                raise PayloadError(
+                    f"cannot allocate its rules: {error}", payload
+                ) from error
+            self._allocated = addresses
+        return payload | {NODE_KEY: facts}
+
+    def _agent_port(self, network_id: str) -> dict[str, Any] | None:
+        """The fip namespace's gateway port, which the server makes on first request."""
+        server, context = self.agent.plugin_rpc, self.agent.context
+        port: dict[str, Any] | None = next(
+            (
+                p
+                for p in self.router.get(AGENT_PORTS_KEY) or ()
+                if p.get("network_id") == network_id
+            ),
+            None,
+        ) or self._ask_server(
+            "get this node's gateway port",
+            lambda: server.get_agent_gateway_port(context, network_id),
+        )
+        return port and self._within_segment(port)
+
+    def _within_segment(self, port: dict[str, Any]) -> dict[str, Any]:
+        """The server lists this port's other subnets whatever their segment."""
+        gateway = self.router["gw_port"]
+        on_link = {
+            s.get("cidr")
+            for key in ("subnets", "extra_subnets")
+            for s in gateway.get(key) or ()
+        }
+        listed = frozenset(
+            s.get("cidr")
+            for key in ("subnets", "extra_subnets")
+            for s in port.get(key) or ()
+        )
+        if listed <= on_link:
+            return port
+        key = port["network_id"], listed
+        if key not in self._subnets:
+            found = self._ask_server(
+                "look segments up", lambda: self._node.get_subnets(port["network_id"])
+            )
+            self._subnets = {} if found is None else {key: found}
+        return segments.within_segment(port, self._subnets.get(key, ()))
+
+    def _ask_server(self, what: str, call: Any) -> Any:
+        try:
+            return call()
+        except Exception as error:
+            LOG.warning(
+                "Router %s: cannot %s, and will try again: %r",
+                self.router_id,
+                what,
+                error,
+            )
+            self._node.recovery.fetch_again([self.router_id])
+            return None
+
+    def _update(self, parts: Parts, had_run: bool) -> set[str]:
+        if self._floating and parts.namespaces[-1].is_shared:
+            self._floating.prepare(
+                parts.namespaces[-1], self._payload[AGENT_PORTS_KEY][0]
+            )
+        reset = super()._update(parts, had_run)
+        self.rtr_fip_connect = self.rtr_fip_connect and bool(self._floating)
+        self.snat_ports = self.get_snat_interfaces()
+        try:
+            self._leave_former()
+            return reset | self._update_snat(parts)
+        except Exception:
+            LOG.exception("Router %s: cannot remove what it has left", self.router_id)
+            self._node.recovery.fetch_again([self.router_id])
+            return reset
+
+    def _update_snat(self, parts: Parts) -> set[str]:
+        name = names.snat_namespace(self.router_id)
+        desired = next(
+            (each for each in parts.namespaces if each.namespace == name), None
+        )
+        upkeep = self._upkeeps.get(name)
+        if desired is None:
+            if upkeep:
+                upkeep.end()
+                plumbing.remove_namespace(name, (), self._node.bridge)
+                upkeep.forget()
+                self._upkeeps = {self.ns_name: self._upkeeps[self.ns_name]}
+                self.snat_iptables_manager = None
+                self._refresh_extensions()
+            return set()
+        if upkeep is None:
+            self.snat_iptables_manager = self._make_iptables(name, names.GATEWAY_PREFIX)
+            upkeep = Upkeep(self._node, name, self, self.snat_iptables_manager)
+            self._upkeeps = self._upkeeps | {name: upkeep}
+        reset = upkeep.update(desired)
+        if upkeep.namespace_lost:
+            # The qrouter namespace goes on forwarding meanwhile.
+            self._stop_vrrp()
+            upkeep.start_over()
+            reset = upkeep.update(desired)
+        return reset
+
+    def _leave_shared(self) -> None:
+        if self._floating:
+            self._former.append((self._floating, self._allocated))
+            self._floating, self._allocated = None, set()
+        self._leave_former()
+
+    def _leave_former(self) -> None:
+        while self._former:
+            floating, addresses = self._former[0]
+            floating.dismiss(self.router_id, addresses)
+            del self._former[0]
+
+
+class LocalRouter(Distributed, dvr_local_router.DvrLocalRouter):
+    pass
+
+
+class EdgeRouter(Distributed, dvr_edge_router.DvrEdgeRouter):
+    def get_router_cidrs(self, device: Any) -> set[str]:
+        """Only port forwarding calls this, just before it adds an address itself."""
+        cidrs = {each["cidr"] for each in device.addr.list()}
+        if upkeep := self._upkeeps.get(device.namespace):
+            present = {parse_address(each.partition("/")[0]) for each in cidrs}
+            upkeep.reconciler.loans.expect(present)
+        return cidrs
+
+
+class EdgeHaRouter(WithVrrp, Distributed, dvr_edge_ha_router.DvrEdgeHaRouter):
+    pass

@@ -1,0 +1,161 @@
+"""Writes one router's keepalived configuration, and has keepalived read it."""
+
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from neutron.agent.l3 import ha_router
+from neutron.agent.linux import keepalived
+
+from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.model import ip, routes
+from l3_route_agent.model.kernel import Address, Route
+
+# It exists from a change of the configuration until keepalived has been told, so that
+# an agent which stops in between leaves no standby with the old one.
+_RELOAD_DUE = "reload-due"
+
+
+class _VirtualRoute(keepalived.KeepalivedVirtualRoute):
+    def __init__(self, route: Route) -> None:
+        prefix, (leg,) = ip.Prefix(route.network, route.length), route.legs
+        super().__init__(
+            str(prefix),
+            ip.show(leg.gateway) if leg.gateway else None,
+            leg.device,
+            scope=None if leg.gateway else "link",
+        )
+        self._metric = (
+            route.metric if route.metric != routes.static_metric(prefix) else 0
+        )
+
+    def build_config(self) -> str:
+        return str(super().build_config()) + f" metric {self._metric}" * bool(
+            self._metric
+        )
+
+
+class Keepalived:
+    """Neutron's process monitor calls ``active`` and ``enable``."""
+
+    def __init__(self, manager: Any, instance: Any, timers: Timers) -> None:
+        self._manager = manager
+        self._instance = instance
+        self._timers = timers
+        # Reloads that come closer together can make the active node yield.
+        self._spacing = instance.advert_int * ha_router.THROTTLER_MULTIPLIER
+        self._marker = Path(manager.get_full_config_file_path(_RELOAD_DUE))
+        self._lock = threading.RLock()
+        self._content: object = None
+        self._next_reload = 0.0
+        self._scheduled = self._stopped = False
+        self._mending = Backoff()
+
+    @property
+    def active(self) -> bool:
+        return bool(self._manager.get_process().active)
+
+    def enable(self) -> None:
+        with self._lock:
+            if self._stopped:
+                return
+            # The manager's own method would sleep, or drop the call.
+            keepalived.KeepalivedManager.spawn(self._manager)
+            self._next_reload = time.monotonic() + self._spacing
+            self._marker.unlink(missing_ok=True)
+
+    def configure(
+        self, addresses: Iterable[Address], virtual_routes: Iterable[Route]
+    ) -> None:
+        """A running keepalived gets it now, or as soon as it may be reloaded."""
+        content = tuple(addresses), tuple(virtual_routes)
+        with self._lock:
+            if content == self._content:
+                return
+            self._fill(*content)
+            if (
+                self._manager.config.get_config_str()
+                != self._manager.get_conf_on_disk()
+            ):
+                self._marker.touch()
+                self._manager._output_config_file()
+            self._content = content
+            if self._marker.exists():
+                self._reload_when_allowed()
+
+    def keep_running(self) -> None:
+        with self._lock:
+            if not self.active:
+                self.enable()
+            self._manager.process_monitor.register(
+                self._manager.resource_id, keepalived.KEEPALIVED_SERVICE_NAME, self
+            )
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self._scheduled
+
+    def mend(self) -> bool:
+        """A reload puts back what keepalived has lost. Returns whether one comes."""
+        with self._lock:
+            if self._mending.remaining or not self.active:
+                return False
+            self._mending.fail()
+            self._marker.touch()
+            self._reload_when_allowed()
+            return True
+
+    def note_whole(self) -> None:
+        self._mending.reset()
+
+    def stop(self) -> None:
+        """It starts and reloads nothing after this."""
+        with self._lock:
+            self._stopped = True
+
+    def _fill(
+        self, addresses: Iterable[Address], virtual_routes: Iterable[Route]
+    ) -> None:
+        # As a whole: the instance's own method looks through all the others each time.
+        self._instance.vips = [
+            keepalived.KeepalivedVipAddress(
+                f"{ip.show(address)}/{length}",
+                device,
+                "link" if ip.is_link_local_v6(address) else None,
+                track=False,
+            )
+            for device, address, length in dict.fromkeys(addresses)
+        ]
+        gateways: list[_VirtualRoute] = []
+        others: list[_VirtualRoute] = []
+        for route in virtual_routes:
+            # A gateway outside its subnet must be on-link before its default route.
+            is_subnet = route.is_on_link and route.length < len(route.network) * 8
+            (others if is_subnet else gateways).append(_VirtualRoute(route))
+        self._instance.virtual_routes.gateway_routes = gateways
+        self._instance.virtual_routes.extra_subnets = others
+
+    def _reload_when_allowed(self) -> None:
+        if self._scheduled or self._stopped or not self.active:
+            return
+        wait = self._next_reload - time.monotonic()
+        if wait <= 0:
+            try:
+                self.enable()
+                return
+            except Exception:
+                self._schedule(self._spacing)
+                raise
+        self._schedule(wait)
+
+    def _schedule(self, delay: float) -> None:
+        self._scheduled = True
+        self._timers.call_later(delay, self._reload_later)
+
+    def _reload_later(self) -> None:
+        with self._lock:
+            self._scheduled = False
+            if self._marker.exists():
+                self._reload_when_allowed()

@@ -1,0 +1,109 @@
+"""Policy rules and permanent neighbours of the current namespace, in batches."""
+
+import errno
+import socket
+import struct
+from collections.abc import Mapping, Sequence
+
+from pyroute2.netlink import rtnl
+
+from l3_route_agent.dataplane import codec, links, netlink, routing
+from l3_route_agent.dataplane.netlink import Message, Netlink, attribute, attributes
+from l3_route_agent.model import ip
+from l3_route_agent.model.kernel import Neighbours, Rule
+from l3_route_agent.plan.policy import NeighbourChange, RuleChange
+
+_RULE_HEADER = struct.Struct("=BBBBBxxBI")
+_NEIGHBOUR_HEADER = struct.Struct("=BxxxiHBB")
+_U32 = struct.Struct("=I")
+_FRA_SRC, _FRA_IIFNAME, _FRA_PRIORITY, _FRA_TABLE = 2, 3, 6, 15
+# The kernel adds these to every rule.
+_FRA_SUPPRESS_PREFIXLEN, _FRA_PROTOCOL = 14, 21
+_PLAIN = frozenset(
+    (
+        _FRA_SRC,
+        _FRA_IIFNAME,
+        _FRA_PRIORITY,
+        _FRA_TABLE,
+        _FRA_SUPPRESS_PREFIXLEN,
+        _FRA_PROTOCOL,
+    )
+)
+_TO_TABLE = 1
+_INVERTED = 0x2
+_NDA_DST, _NDA_LLADDR = 1, 2
+_PERMANENT = 0x80
+_SIZES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
+
+
+def encode_rule(rule: Rule) -> bytes:
+    priority, table, source, length, device = rule
+    body = _RULE_HEADER.pack(ip.family(source), 0, length, 0, 0, _TO_TABLE, 0)
+    body += attribute(_FRA_PRIORITY, _U32.pack(priority))
+    body += attribute(_FRA_TABLE, _U32.pack(table))
+    if length:
+        body += attribute(_FRA_SRC, source)
+    if device:
+        name = links.require_router_device(device)
+        body += attribute(_FRA_IIFNAME, name.encode() + b"\0")
+    return body
+
+
+def decode_rule(body: bytes) -> Rule | None:
+    """None for the kernel's own, and for any that does more than ours do."""
+    family, _, length, tos, _, action, flags = _RULE_HEADER.unpack_from(body)
+    found = attributes(body, _RULE_HEADER.size)
+    if family not in _SIZES or action != _TO_TABLE or tos or flags & _INVERTED:
+        return None
+    table = netlink.number(found[_FRA_TABLE])
+    if table in codec.BUILT_IN_TABLES or not found.keys() <= _PLAIN:
+        return None
+    return Rule(
+        netlink.number(found.get(_FRA_PRIORITY, bytes(4))),
+        table,
+        found.get(_FRA_SRC, bytes(_SIZES[family])),
+        length,
+        netlink.text(found.get(_FRA_IIFNAME, b"")),
+    )
+
+
+def encode_neighbour(index: int, address: bytes, mac: bytes) -> bytes:
+    body = _NEIGHBOUR_HEADER.pack(ip.family(address), index, _PERMANENT, 0, 0)
+    return body + attribute(_NDA_DST, address) + attribute(_NDA_LLADDR, mac)
+
+
+def read_rules(connection: Netlink) -> list[Rule]:
+    bodies = connection.dump(rtnl.RTM_GETRULE, bytes(_RULE_HEADER.size))
+    return list(filter(None, map(decode_rule, bodies)))
+
+
+def read_neighbours(connection: Netlink, names: Mapping[int, str]) -> Neighbours:
+    neighbours = {}
+    for body in connection.dump(rtnl.RTM_GETNEIGH, bytes(_NEIGHBOUR_HEADER.size)):
+        family, index, state, _, _ = _NEIGHBOUR_HEADER.unpack_from(body)
+        if state & _PERMANENT and index in names and family in _SIZES:
+            found = attributes(body, _NEIGHBOUR_HEADER.size)
+            neighbours[names[index], found[_NDA_DST]] = found.get(_NDA_LLADDR, b"")
+    return neighbours
+
+
+def change_rules(changes: Sequence[RuleChange]) -> dict[int, str]:
+    def encode(change: RuleChange, _indexes: Mapping[str, int]) -> Message:
+        install, rule = change
+        if install:
+            flags = netlink.CREATE | netlink.EXCLUSIVE
+            return Message(rtnl.RTM_NEWRULE, flags, encode_rule(rule))
+        return Message(rtnl.RTM_DELRULE, 0, encode_rule(rule))
+
+    return routing.send(changes, encode, harmless=errno.EEXIST)
+
+
+def change_neighbours(changes: Sequence[NeighbourChange]) -> dict[int, str]:
+    def encode(change: NeighbourChange, indexes: Mapping[str, int]) -> Message:
+        install, device, address, mac = change
+        body = encode_neighbour(indexes[device], address, mac)
+        if install:
+            return Message(rtnl.RTM_NEWNEIGH, netlink.CREATE | netlink.REPLACE, body)
+        return Message(rtnl.RTM_DELNEIGH, 0, body)
+
+    return routing.send(changes, encode)
