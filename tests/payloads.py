@@ -110,7 +110,7 @@ def with_vrrp(payload, status="ACTIVE"):
 
 
 def distributed(payload, host):
-    """With its SNAT on that host. Its other ports have the third address of a subnet."""
+    """With its SNAT on that host. Its other ports have each subnet's third address."""
 
     def beside(router_port):
         addresses = [

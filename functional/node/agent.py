@@ -29,6 +29,7 @@ from functional.sandbox import command, config, seal  # noqa: E402
 from functional.sandbox.ovs import OpenVSwitch  # noqa: E402
 from l3_route_agent import options  # noqa: E402
 from l3_route_agent.agent import node  # noqa: E402
+from l3_route_agent.model.names import PORT_PREFIXES  # noqa: E402
 
 BRIDGE = config.INTEGRATION_BRIDGE
 OURS = ("l3_route_agent",)
@@ -39,6 +40,7 @@ _WITHOUT_A_SERVER = {
         "use_stderr": False,
         "log_file": seal.STATE / "l3-agent.log",
         "enable_metadata_proxy": False,
+        "ha_vrrp_advert_int": 1,
     },
     # Its thread would keep this process from ending.
     "agent": {"check_child_processes_interval": 0},
@@ -71,6 +73,8 @@ class Server:
         self.statuses = {}
         self.subnets = []
         self.route_statuses = {}
+        # What distributed routers are told of their subnets.
+        self.ports = []
         self.fetches = 0
         self.failure = None
 
@@ -87,6 +91,14 @@ class Server:
         if self.failure:
             raise self.failure
         return []
+
+    def get_ports_by_subnet(self, context, subnet_id):
+        if self.failure:
+            raise self.failure
+        return self.ports
+
+    def update_ha_routers_states(self, context, states):
+        pass
 
     def get_subnets(self, network_id):
         if self.failure:
@@ -159,8 +171,15 @@ class Agent(stock_agent.L3NATAgent):
     def wire(self, payload):
         present = set(self.ovs.ports(BRIDGE))
         command = []
-        for port in filter(None, [*payload["_interfaces"], payload["gw_port"]]):
-            names = {prefix + port["id"][:11] for prefix in ("qr-", "qg-", "tap")}
+        ports = [
+            *payload["_interfaces"],
+            payload["gw_port"],
+            payload.get("_ha_interface"),
+            *payload.get("_snat_router_interfaces", ()),
+            *payload.get("_floatingip_agent_interfaces", ()),
+        ]
+        for port in filter(None, ports):
+            names = {prefix + port["id"][:11] for prefix in (*PORT_PREFIXES, "tap")}
             for name in names & present:
                 tag = uuid.UUID(port["network_id"]).int
                 command += ["--", "set", "Port", name, f"tag={tag}"]

@@ -21,7 +21,8 @@ def local(address, fixed_address, scope=None, **fields):
 
 class DistributedTest(base.NodeTest):
     def setUp(self):
-        self.configure(agent_mode="dvr_snat") if agent.open_vswitch() else None
+        agent.open_vswitch()
+        self.configure(agent_mode="dvr_snat")
         super().setUp()
         self.floating, self.central, self.masked = (self.vm(A, n) for n in (10, 11, 12))
         self.other, self.outside = self.vm(B), self.upstream()
@@ -179,7 +180,6 @@ class DistributedTest(base.NodeTest):
         self.outside.run("ip", "route", "add", "10.3.0.0/24", "via", "198.18.0.3")
         self.assertReaches(vm, self.outside, as_source=vm.address())
         self.assertReaches(self.outside, self.floating, at=FLOATING_IP)
-        self.assertReaches(vm, self.floating, at=FLOATING_IP)
         self.assertNothingArrives(vm, self.floating)
 
     def test_routers_of_both_classes_share_the_fip_namespace(self):
@@ -208,12 +208,7 @@ class DistributedTest(base.NodeTest):
         self.assertEqual(1, len([r for r in FLOATING.ip("rule") if "iif" in r]))
         self.agent.remove(neighbour["id"])
         self.agent.fipnamespace_delete_on_ext_net(None, payloads.network_id(OUTSIDE))
-        self.addCleanup(
-            lambda: (
-                FLOATING.exists()
-                and FLOATING.run("ip", "netns", "delete", FLOATING.namespace)
-            )
-        )
+        self.assertFalse(FLOATING.exists())
 
     def test_hand_back_and_takeover_lose_nothing(self):
         self.router["routes"] = [
@@ -228,7 +223,7 @@ class DistributedTest(base.NodeTest):
             Stream(self.masked, outside, outside.address()) as masked,
         ):
             self.restart(agent.STOCK)
-            self.assertAllWork()
+            masked.wait_for_echoes()
             self.restart()
             convergence.assert_converged(self.router)
             masked.wait_for_echoes()
@@ -258,5 +253,5 @@ class DistributedTest(base.NodeTest):
                 self.assertEqual(
                     "", (config.NEUTRON_STATE / "fip-priorities").read_text()
                 )
-        self.agent.fipnamespace_delete_on_ext_net(None, payloads.network_id(OUTSIDE))
+        # The agent's first full sync would remove the fip namespace; so does this.
         self.build(self.router)

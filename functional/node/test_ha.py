@@ -7,6 +7,7 @@ from functional.node import appliances, base, kernel_state
 from functional.node.base import FLOATING_IP, OUTSIDE, A, B
 from functional.sandbox import command, config, probes
 from functional.sandbox.capture import Capture
+from functional.sandbox.flows import Flows
 from functional.sandbox.waiting import wait_until
 from tests import payloads
 
@@ -82,36 +83,36 @@ class HaTest(base.NodeTest):
 
     def test_an_active_router_has_what_a_legacy_one_has(self):
         self.activate()
-        with self.subTest("ECMP and health"):
-            flows = appliances.Flows(self.client, self.appliances, FAR)
-            self.addCleanup(flows.close)
-            wait_until(lambda: set(flows.survey()) == set(self.appliances), "both legs")
-            appliances.kill(self.appliances[0])
-            self.addCleanup(appliances.revive, self.appliances[0])
-            wait_until(lambda: set(flows.survey()) == {self.appliances[1]}, "one leg")
+        # ECMP and health.
+        flows = Flows(self.client, self.appliances, FAR)
+        self.addCleanup(flows.close)
+        wait_until(lambda: set(flows.survey()) == set(self.appliances), "both legs")
+        appliances.kill(self.appliances[0])
+        self.addCleanup(appliances.revive, self.appliances[0])
+        wait_until(lambda: set(flows.survey()) == {self.appliances[1]}, "one leg")
 
-        with self.subTest("drift, also of what is keepalived's"):
-            gateway = base.device_of(self.router["gw_port"], "qg-")
-            for edit in (
-                f"address delete {FLOATING_IP}/32 dev {gateway}",
-                "route delete default",
-                f"route delete {FAR}/32",
-            ):
-                self.namespace.run("ip", *edit.split())
-                self.assertNotEqual([], convergence.differences(self.router))
-                convergence.assert_converged(self.router)
-            self.assertTrue(self.log_lines("repaired drift", FLOATING_IP))
+        # Drift, also of what is keepalived's.
+        gateway = base.device_of(self.router["gw_port"], "qg-")
+        for edit in (
+            f"address delete {FLOATING_IP}/32 dev {gateway}",
+            "route delete default",
+            f"route delete {FAR}/32",
+        ):
+            self.namespace.run("ip", *edit.split())
+            self.assertNotEqual([], convergence.differences(self.router))
+            convergence.assert_converged(self.router)
+        self.assertTrue(self.log_lines("repaired drift", FLOATING_IP))
 
-        with self.subTest("an extra default route, and its removal"):
-            beyond = "198.19.0.1"
-            for host in (self.outside, self.appliances[1]):
-                host.add_address(beyond, "lo")
-            override = payloads.route("0.0.0.0/0", self.appliances[1].address())
-            self.build(self.router | {"routes": [override]})
-            self.assertReaches(self.client, self.appliances[1], at=beyond)
-            convergence.assert_converged(self.server.routers[self.router["id"]])
-            self.build(self.router | {"routes": []})
-            self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
+        # An extra default route, and its removal.
+        beyond = "198.19.0.1"
+        for host in (self.outside, self.appliances[1]):
+            host.add_address(beyond, "lo")
+        override = payloads.route("0.0.0.0/0", self.appliances[1].address())
+        self.build(self.router | {"routes": [override]})
+        self.assertReaches(self.client, self.appliances[1], at=beyond)
+        convergence.assert_converged(self.server.routers[self.router["id"]])
+        self.build(self.router | {"routes": []})
+        self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
 
     def test_a_restart_writes_nothing_and_deletion_leaves_nothing(self):
         self.configure(ha_conntrackd_enabled=True)

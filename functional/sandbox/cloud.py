@@ -94,8 +94,9 @@ class Cloud:
         network.subnets.append(subnet)
         return subnet
 
-    def router(self, name, *networks, gateway=None, **gateway_attributes):
-        attributes = {"name": name, "project_id": PROJECT}
+    def router(self, name, *networks, gateway=None, kind=None, **gateway_attributes):
+        """`kind` may have is_ha and is_distributed."""
+        attributes = {"name": name, "project_id": PROJECT, **(kind or {})}
         if gateway:
             attributes["external_gateway_info"] = {
                 "network_id": gateway.id,
@@ -128,16 +129,16 @@ class Cloud:
         addresses = (each["ip_address"] for each in gateway["external_fixed_ips"])
         return next(a for a in addresses if ipaddress.ip_address(a).version == version)
 
-    def vm(self, name, network, *, configured=True):
+    def vm(self, name, network, *, configured=True, node=None):
         """A VM that is not `configured` starts with no address and no route."""
         port = self.api.create_port(
             name=name,
             project_id=PROJECT,
             network_id=network.id,
             device_owner="compute:sandbox",
-            binding_host_id=seal.HOSTNAME,
+            binding_host_id=node.name if node else seal.HOSTNAME,
         )
-        return Vm(self._ovs, network, port, configured)
+        return Vm(node.ovs if node else self._ovs, network, port, configured)
 
     def physical_host(self, name, network, *addresses, gateways=()):
         """A machine on the network's VLAN that Neutron knows nothing of."""

@@ -126,6 +126,7 @@ def server(service_plugins):
             "notify_nova_on_port_status_changes": False,
             "notify_nova_on_port_data_changes": False,
             "max_routes": _MOST_ROUTES,
+            "l3_ha_network_type": "vlan",
             # An agent that a test has stopped must keep its routers and ports.
             "agent_down_time": 3600,
         },
@@ -136,7 +137,7 @@ def server(service_plugins):
             "mechanism_drivers": "openvswitch",
             "extension_drivers": ",".join(extension_drivers),
         },
-        "ml2_type_vlan": {"network_vlan_ranges": PHYSICAL_NETWORK},
+        "ml2_type_vlan": {"network_vlan_ranges": f"{PHYSICAL_NETWORK}:3000:3099"},
     }
 
 

@@ -103,7 +103,8 @@ class Host(Namespace):
             self.add_address(address)
         for gateway in gateways:
             self.run("ip", "route", "add", "default", "via", gateway, "dev", DEVICE)
-        self._plug(bridge, tag, external_ids or {})
+        self._wiring = bridge, tag, external_ids or {}
+        self._plug(*self._wiring)
 
     def address(self, version=4):
         """Its first address of that IP version."""
@@ -123,10 +124,21 @@ class Host(Namespace):
         self.run("ip", "address", "delete", address, "dev", device)
         self.addresses.remove(str(address.ip))
 
+    def move_to(self, node):
+        """From the node that it is on, as a live migration would."""
+        self._ovs.vsctl("del-port", self.port_name)
+        # That node cannot name the other's processes, but this one's /proc can.
+        inside = Namespace(f"/proc/{self._ovs.node.pid}/ns/net")
+        inside.run("ip", "link", "set", self.port_name, "netns", node.pid)
+        node.run("sysctl", "-q", f"net.ipv6.conf.{self.port_name}.disable_ipv6=1")
+        node.run("ip", "link", "set", self.port_name, "up")
+        self._ovs = node.ovs
+        self._plug(*self._wiring)
+
     def destroy(self):
         self._ovs.vsctl("del-port", self.port_name)
-        commands = f"link delete {self.port_name}\nnetns delete {self.namespace}\n"
-        run("ip", "-batch", "-", stdin=commands)
+        self.run("ip", "link", "delete", DEVICE)
+        run("ip", "netns", "delete", self.namespace)
 
     def _make_veth(self, mtu):
         run("ip", "netns", "add", self.namespace)
@@ -138,7 +150,11 @@ class Host(Namespace):
         )
         # Or the bridge's end would take addresses from router advertisements.
         Path(f"/proc/sys/net/ipv6/conf/{self.port_name}/disable_ipv6").write_text("1")
-        run("ip", "link", "set", self.port_name, "up")
+        node = self._ovs.node
+        if node:
+            run("ip", "link", "set", self.port_name, "netns", node.pid)
+            node.run("sysctl", "-q", f"net.ipv6.conf.{self.port_name}.disable_ipv6=1")
+        (node.run if node else run)("ip", "link", "set", self.port_name, "up")
         # The userspace datapath forwards frames without finishing their checksums.
         self.run("ethtool", "--offload", DEVICE, "tx", "off")
         self.run("ip", "-batch", "-", stdin=f"link set lo up\nlink set {DEVICE} up\n")

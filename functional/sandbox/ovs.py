@@ -20,8 +20,11 @@ class OpenVSwitch:
     connection = f"unix:{_DATABASE_SOCKET}"
     datapath_type = "netdev"
 
-    def __init__(self):
+    def __init__(self, run_folder=_RUN, node=None):
+        """A node sees its `run_folder` in the usual place."""
         seal.require()
+        self.node = node
+        self._socket = run_folder / _DATABASE_SOCKET.name
         self._database = Path(tempfile.mkdtemp(prefix="ovs-")) / "conf.db"
         common = ["--pidfile", "--no-chdir", "-vsyslog:off", "-vconsole:info"]
         self.ovsdb = Daemon(
@@ -33,17 +36,20 @@ class OpenVSwitch:
                 "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
                 *common,
             ],
-            ready=_database_listens,
+            ready=self._database_listens,
+            node=node,
         )
         self.vswitchd = Daemon(
             "ovs-vswitchd",
             ["ovs-vswitchd", self.connection, "--disable-system", *common],
             ready=self._configuration_applied,
+            node=node,
         )
 
     def start(self):
         _RUN.mkdir(exist_ok=True)
-        run("ovsdb-tool", "create", self._database, _SCHEMA)
+        if not self._database.exists():
+            run("ovsdb-tool", "create", self._database, _SCHEMA)
         self.ovsdb.start()
         self.vsctl("--no-wait", "init")
         self.vswitchd.start()
@@ -54,7 +60,7 @@ class OpenVSwitch:
         self.ovsdb.stop()
 
     def vsctl(self, *arguments):
-        database = f"--db={self.connection}"
+        database = f"--db=unix:{self._socket}"
         return run("ovs-vsctl", database, "--timeout=30", *arguments).strip()
 
     def add_bridge(self, name):
@@ -69,7 +75,6 @@ class OpenVSwitch:
         self.vsctl("set", "Open_vSwitch", ".", f"external_ids:run={uuid.uuid4()}")
         return True
 
-
-def _database_listens():
-    with socket.socket(socket.AF_UNIX) as client:
-        return client.connect_ex(str(_DATABASE_SOCKET)) == 0
+    def _database_listens(self):
+        with socket.socket(socket.AF_UNIX) as client:
+            return client.connect_ex(str(self._socket)) == 0

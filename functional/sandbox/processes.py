@@ -5,6 +5,8 @@ import shlex
 import signal
 import subprocess
 
+import psutil
+
 from functional.sandbox import seal
 from functional.sandbox.waiting import wait_until
 
@@ -42,11 +44,12 @@ def run(*command, stdin=None, timeout=120):
 class Daemon:
     """A foreground program whose output is appended to a log in the state folder.
 
-    `ready` is a predicate that `start` waits for.
+    `ready` is a predicate that `start` waits for. With a `node`, it runs there.
     """
 
-    def __init__(self, name, command, *, environment=None, ready=None):
-        self.name = name
+    def __init__(self, name, command, *, environment=None, ready=None, node=None):
+        self.name = name = f"{node.name}-{name}" if node else name
+        self._node = node
         self.command = command
         self.environment = environment or {}
         self.log_path = LOGS / f"{name}.log"
@@ -56,6 +59,10 @@ class Daemon:
 
     @property
     def pid(self):
+        if self._node:
+            # nsenter waits for it, and passes no signal on.
+            (child,) = psutil.Process(self._process.pid).children()
+            return child.pid
         return self._process.pid
 
     @property
@@ -67,10 +74,11 @@ class Daemon:
         if self.running:
             raise RuntimeError(f"{self.name} is running already")
         LOGS.mkdir(exist_ok=True)
+        entrance = self._node.entrance if self._node else ()
         self._log_size_at_start = self.log_size()
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [str(word) for word in self.command],
+                [str(word) for word in (*entrance, *self.command)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -104,7 +112,7 @@ class Daemon:
     def kill_group(self):
         """Crash it together with the workers that it forked."""
         if self.running:
-            os.killpg(self.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait(10)
 
     def restart(self):
@@ -113,7 +121,7 @@ class Daemon:
 
     def _end(self, number, timeout):
         if self.running:
-            self._process.send_signal(number)
+            os.kill(self.pid, number)
             self._process.wait(timeout)
 
     def log_size(self):

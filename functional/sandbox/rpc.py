@@ -29,8 +29,8 @@ class ServerRpc:
             _L3_TOPIC, "sync_routers", host=seal.HOSTNAME, router_ids=router_ids
         )
 
-    def router_ids(self):
-        return self._call(_L3_TOPIC, "get_router_ids", host=seal.HOSTNAME)
+    def router_ids(self, host=seal.HOSTNAME):
+        return self._call(_L3_TOPIC, "get_router_ids", host=host)
 
     def report_agent(self, host, agent_type, zone="nova", **configurations):
         """Registers an agent that does not run, on a node that is not there."""

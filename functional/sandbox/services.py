@@ -11,14 +11,12 @@ from functional.sandbox.processes import Daemon, run
 
 _DATABASE_FILES = seal.STATE / "mariadb"
 _BROKER_FILES = seal.STATE / "rabbitmq"
+_SERVER_FILES = config.COMMON_FILE, config.SERVER_FILE
 _MARIADB_OPTIONS = ("--no-defaults", f"--datadir={_DATABASE_FILES}")
 
 
-def _neutron(program, own_file, prefix=config.PREFIX):
-    return [
-        prefix / "bin" / program,
-        *("--config-file", config.COMMON_FILE, "--config-file", own_file),
-    ]
+def _neutron(program, files, prefix=config.PREFIX):
+    return [prefix / "bin" / program, *(w for f in files for w in ("--config-file", f))]
 
 
 def _listens(family, address):
@@ -59,7 +57,7 @@ def sql(statement, *values, database="neutron"):
 
 
 def manage_database(*arguments, prefix=config.PREFIX):
-    command = _neutron("neutron-db-manage", config.SERVER_FILE, prefix)
+    command = _neutron("neutron-db-manage", _SERVER_FILES, prefix)
     return run(*command, *arguments, timeout=300)
 
 
@@ -73,7 +71,7 @@ def broker():
     (_BROKER_FILES / "plugins").write_text("[].\n")
     # RabbitMQ 4 turns off, by default, the kind of queue that oslo.messaging uses.
     (_BROKER_FILES / "advanced.config").write_text(
-        "[{rabbit, [{permit_deprecated_features, "
+        "[{rabbit, [{loopback_users, []}, {permit_deprecated_features, "
         "#{transient_nonexcl_queues => true}}]}]."
     )
     return Daemon(
@@ -137,22 +135,22 @@ def api(prefix=config.PREFIX):
 
 
 def rpc_server(client, prefix=config.PREFIX):
-    command = _neutron("neutron-rpc-server", config.SERVER_FILE, prefix)
+    command = _neutron("neutron-rpc-server", _SERVER_FILES, prefix)
     return Daemon("neutron-rpc-server", command, ready=client.server_answers)
 
 
-def _agent(name, command, ready_line):
-    agent = Daemon(name, command, ready=lambda: ready_line in agent.log())
+def _agent(name, command, ready_line, node):
+    agent = Daemon(name, command, ready=lambda: ready_line in agent.log(), node=node)
     return agent
 
 
-def l2_agent():
+def l2_agent(files=(config.COMMON_FILE, config.L2_AGENT_FILE), node=None):
     name = "neutron-openvswitch-agent"
-    command = _neutron(name, config.L2_AGENT_FILE)
-    return _agent(name, command, "Agent rpc_loop - iteration:0 completed")
+    return _agent(
+        name, _neutron(name, files), "Agent rpc_loop - iteration:0 completed", node
+    )
 
 
-def l3_agent(prefix):
+def l3_agent(prefix, files=(config.COMMON_FILE, config.L3_AGENT_FILE), node=None):
     name = "neutron-l3-agent"
-    command = _neutron(name, config.L3_AGENT_FILE, prefix)
-    return _agent(name, command, "L3 agent started")
+    return _agent(name, _neutron(name, files, prefix), "L3 agent started", node)

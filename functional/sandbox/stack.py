@@ -7,11 +7,11 @@ from functional.sandbox.hosts import Namespace
 from functional.sandbox.ovs import OpenVSwitch
 
 EXTENSION = "l3_route_agent"
-_ACTIVE_LINE = "l3_route_agent is programming routers"
+ACTIVE_LINE = "l3_route_agent is programming routers"
 _TABLE = "table inet l3_route_agent"
 
 
-def _side_by_side(*steps):
+def side_by_side(*steps):
     with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool:
         for outcome in [pool.submit(step) for step in steps]:
             outcome.result()
@@ -59,8 +59,8 @@ class Stack:
         self.configure_l3_agent(extensions)
 
     def start(self):
-        _side_by_side(self._start_database, self._start_broker, self._start_switch)
-        _side_by_side(self._start_api, self._start_rpc_server_and_agents)
+        side_by_side(self._start_database, self._start_broker, self._start_switch)
+        side_by_side(self._start_api, self._start_rpc_server_and_agents)
         return self
 
     def configure_l3_agent(self, extensions=(EXTENSION,), overrides=None):
@@ -74,7 +74,7 @@ class Stack:
         self.l3_agent.start()
         if EXTENSION in self._extensions:
             self.l3_agent.wait_for(
-                lambda: _ACTIVE_LINE in self.l3_agent.log(),
+                lambda: ACTIVE_LINE in self.l3_agent.log(),
                 "the extension to take over from the stock classes",
             )
 
@@ -117,7 +117,7 @@ class Stack:
         # An agent's first call is lost if nobody listens, which costs it a minute.
         self.rpc_server.start()
         self._progress("the RPC server is up")
-        _side_by_side(self._start_l2_agent, self._start_first_l3_agent)
+        side_by_side(self._start_l2_agent, self._start_first_l3_agent)
 
     def _start_l2_agent(self):
         self.l2_agent.start()

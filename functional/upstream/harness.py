@@ -3,10 +3,11 @@
 import functools
 import os
 import shlex
+import threading
 
 import fixtures
 from neutron.agent.common import ovs_lib
-from neutron.agent.l3 import agent
+from neutron.agent.l3 import agent, ha
 from neutron.conf.agent import common as agent_options
 from neutron.tests.functional.agent.l3 import framework
 from neutron.tests.functional.agent.l3.extensions.qos import test_fip_qos_extension
@@ -43,8 +44,9 @@ def _remove_skips():
         # Release 29 skips these outright.
         (framework.L3AgentTestFramework, "setUp"),
         (test_fip_qos_extension.L3AgentFipQoSExtensionTestFramework, "setUp"),
-        # This one would report any error in building a router as a skip.
+        # These would report any error as a skip.
         (framework.L3AgentTestFramework, "manage_router"),
+        (framework.L3AgentTestFramework, "wait_until_ha_router_has_state"),
     ):
         setattr(case, method, getattr(case, method).__wrapped__)
 
@@ -57,6 +59,9 @@ class Sandboxed:
     def setUp(self):
         self._packages_used = set()
         self.wrap(agent.L3NATAgent, "_create_router", self._note_class)
+        self.wrap(
+            ha.L3AgentKeepalivedStateChangeServer, "run", self._serve_state_changes
+        )
         add_bridge = functools.partialmethod(
             ovs_lib.BaseOVS.add_bridge, datapath_type=OpenVSwitch.datapath_type
         )
@@ -87,6 +92,18 @@ class Sandboxed:
         # As in a real agent: an extension can read no other configuration.
         agent_options.register_process_monitor_opts(cfg.CONF)
         return cfg.CONF
+
+    def _serve_state_changes(self, run):
+        """Release 29's tests mock the loop away, and its agents share one handler."""
+        run()
+        owner = run.__self__
+        server = owner._server._server
+        handler = ha.KeepalivedStateChangeHandler
+        server.RequestHandlerClass = type(
+            "Handler", (handler,), {"_agent": owner.agent}
+        )
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.addCleanup(server.shutdown)
 
     def _note_class(self, create_router, *arguments):
         router = create_router(*arguments)

@@ -11,7 +11,7 @@ from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.kernel import Address
+from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
 
 # What keepalived lacks for this long, it is not about to add.
@@ -34,7 +34,8 @@ class WithVrrp(ReconciledRouter):
         # The last pass's, once its NAT was in place.
         self._served: Desired | None = None
         self._withdrawn: set[bytes] = set()
-        self._lacking_since: float | None = None
+        # With since when.
+        self._lacking: dict[Address | Route, float] = {}
 
     def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
         super().attend(desired, outcome, confirmed)
@@ -106,7 +107,7 @@ class WithVrrp(ReconciledRouter):
                 self.enable_conntrackd()
             keepalived.keep_running()
             self._start_failed = False
-        self._mend(keepalived, outcome)
+        self._mend(keepalived, desired, outcome)
 
     def _prepare_daemons(self, outcome: Outcome) -> Keepalived:
         self.ha_port = None
@@ -134,24 +135,20 @@ class WithVrrp(ReconciledRouter):
             addresses += (Address(gateway.device, each, 32) for each in forwarded)
         self._keepalived.configure(addresses, desired.virtual.routes)
 
-    def _mend(self, keepalived: Keepalived, outcome: Outcome) -> None:
-        """What is keepalived's is repaired by keepalived."""
+    def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
+        """keepalived never adds again what it believes is there, even on a reload."""
+        before, self._lacking = self._lacking, {}
         if not outcome.awaited:
-            self._lacking_since = None
-            keepalived.note_whole()
             return
         now = time.monotonic()
-        if self._lacking_since is None or keepalived.is_catching_up:
-            self._lacking_since = now
-        if now - self._lacking_since >= _SETTLING_SECONDS:
-            outcome.problems += (
-                Problem(str(each), "keepalived has not added it")
-                for each in outcome.awaited
-            )
-            if keepalived.mend():
-                outcome.written += outcome.awaited
-        delay = min(max(now - self._lacking_since, _SETTLING_SECONDS), 30)
-        outcome.revisit_after = min(outcome.revisit_after or delay, delay)
+        if keepalived.is_up_to_date:
+            self._lacking = {each: before.get(each, now) for each in outcome.awaited}
+        lost = [
+            each for each, at in self._lacking.items() if now - at >= _SETTLING_SECONDS
+        ]
+        self._upkeeps[desired.namespace].reconciler.put_back(desired, lost, outcome)
+        if len(lost) < len(outcome.awaited) and keepalived.active:
+            outcome.revisit_after = _SETTLING_SECONDS
 
 
 class HaRouter(WithVrrp, ha_router.HaRouter):

@@ -9,7 +9,7 @@ from typing import Any
 from neutron.agent.l3 import ha_router
 from neutron.agent.linux import keepalived
 
-from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import ip, routes
 from l3_route_agent.model.kernel import Address, Route
 
@@ -51,7 +51,6 @@ class Keepalived:
         self._content: object = None
         self._next_reload = 0.0
         self._scheduled = self._stopped = False
-        self._mending = Backoff()
 
     @property
     def active(self) -> bool:
@@ -94,21 +93,8 @@ class Keepalived:
             )
 
     @property
-    def is_catching_up(self) -> bool:
-        return self._scheduled
-
-    def mend(self) -> bool:
-        """A reload puts back what keepalived has lost. Returns whether one comes."""
-        with self._lock:
-            if self._mending.remaining or not self.active:
-                return False
-            self._mending.fail()
-            self._marker.touch()
-            self._reload_when_allowed()
-            return True
-
-    def note_whole(self) -> None:
-        self._mending.reset()
+    def is_up_to_date(self) -> bool:
+        return not self._marker.exists() and self.active
 
     def stop(self) -> None:
         """It starts and reloads nothing after this."""

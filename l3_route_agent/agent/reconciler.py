@@ -18,13 +18,14 @@ from l3_route_agent.model.desired import (
     HASH_POLICY_SYSCTLS,
     Desired,
 )
-from l3_route_agent.model.kernel import Address, Observed
+from l3_route_agent.model.kernel import Address, Observed, Route
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
 from l3_route_agent.ovs.database import BridgeError
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan import addresses, conntrack, nat, owners, ports, sysctls
+from l3_route_agent.plan.routes import RouteChange
 
 
 class Reconciler:
@@ -125,6 +126,21 @@ class Reconciler:
             self._unplug(desired, observed, outcome)
         self._conclude(feasible, outcome)
         return outcome
+
+    def put_back(
+        self, desired: Desired, lost: Sequence[Address | Route], outcome: Outcome
+    ) -> None:
+        """What keepalived added, and somebody else removed."""
+        self._install_addresses(
+            desired, [a for a in lost if isinstance(a, Address)], outcome
+        )
+        if changes := [RouteChange(True, r) for r in lost if isinstance(r, Route)]:
+            refused = entrypoints.change_routes(self._namespace, changes)
+            outcome.written += _accepted(changes, refused)
+            outcome.problems += (
+                Problem(str(changes[i]), f"refused: {why}")
+                for i, why in refused.items()
+            )
 
     def _observe(self, desired: Desired) -> Observed:
         return owners.own_part(desired, self._observe_whole(desired))
@@ -287,6 +303,11 @@ class Reconciler:
         outcome: Outcome,
     ) -> None:
         missing = addresses.missing_addresses(wanted, observed)
+        self._install_addresses(desired, missing, outcome)
+
+    def _install_addresses(
+        self, desired: Desired, missing: list[Address], outcome: Outcome
+    ) -> None:
         if not missing:
             return
         self._unannounced.update(missing)

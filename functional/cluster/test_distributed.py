@@ -1,0 +1,164 @@
+"""A distributed router on two network nodes and two kinds of compute node."""
+
+import contextlib
+
+from functional.cluster import base
+from functional.sandbox.cloud import PROJECT
+from functional.sandbox.flows import Flows
+from functional.sandbox.waiting import wait_until
+from functional.stack.deployment import INTERNET
+from functional.stack.traffic import Path, Traffic, wait_for_paths
+
+FAR = "172.16.0.1"
+
+
+class DistributedTestCase(base.ClusterTestCase):
+    is_ha = False
+
+    def setUp(self):
+        super().setUp()
+        self.build(is_distributed=True, is_ha=self.is_ha)
+        self.near, self.plain = (self.vm(self.a, self.compute) for _ in range(2))
+        self.far = self.vm(self.b, self.inner)
+        self.snat_node = self.cluster.active_node(self.router, self.gateway, "snat-")
+        self.floating, self.centralised = map(self.floating_ip, (self.near, self.far))
+        near, far, upstream = self.near, self.far, self.upstream
+        self.local_paths = [
+            Path("east-west", near, far, far.address(), near.address()),
+            Path("east-west IPv6", near, far, far.address(6), near.address(6)),
+            Path("to a floating IP", upstream, near, self.floating, upstream.address()),
+            Path("from a floating IP", near, upstream, INTERNET[4], self.floating),
+        ]
+        self.snat = Path("SNAT", self.plain, upstream, INTERNET[4], self.gateway)
+        self.central_paths = [
+            self.snat,
+            Path("centralised", upstream, far, self.centralised, upstream.address()),
+            Path("IPv6 outside", near, upstream, INTERNET[6], near.address(6)),
+        ]
+        wait_for_paths(self.local_paths + self.central_paths)
+
+    @contextlib.contextmanager
+    def assertLossless(self, paths):
+        with Traffic(paths) as traffic:
+            yield
+        self.assertEqual([], traffic.faults())
+
+
+class DistributedTest(DistributedTestCase):
+    def test_compute_nodes_go_on_without_the_network_node(self):
+        with self.assertLossless(self.local_paths):
+            self.snat_node.crash()
+            self.assertCutOff(self.plain, self.upstream)
+            self.cluster.start_node(self.snat_node)
+            wait_for_paths(self.central_paths)
+
+    def test_extra_routes_apply_wherever_they_are_needed(self):
+        beyond = self.cloud.physical_host("beyond", self.public, "198.18.0.222/24")
+        self.addCleanup(beyond.destroy)
+        beyond.add_address("172.17.0.1", "lo")
+        appliances = [self.far, self.vm(self.b, self.compute)]
+        for host in appliances:
+            host.add_address(FAR, "lo")
+        self.cloud.set_routes(
+            self.router, *((f"{FAR}/32", h.address()) for h in appliances)
+        )
+        outer = self.static_route("172.17.0.0/16", beyond.address())
+        inner = self.static_route("172.18.0.0/16", self.far.address())
+        self.assertReaches(self.plain, beyond, at="172.17.0.1", as_source=self.gateway)
+        # One floating IP came before the route, and one comes after.
+        self.assertReaches(self.near, beyond, at="172.17.0.1", as_source=self.floating)
+        late = self.floating_ip(self.plain)
+        self.assertReaches(self.plain, beyond, at="172.17.0.1", as_source=late)
+        with contextlib.closing(Flows(self.near, appliances, FAR)) as flows:
+            wait_until(lambda: set(flows.survey()) == set(appliances), "both legs")
+        self.assertRouteStatus(outer, "ACTIVE", "answers")
+        self.assertRouteStatus(inner, "ACTIVE", "health unknown")
+        self.use_stock(self.inner)
+        self.assertRouteStatus(inner, "PENDING", "lacks the l3_route_agent extension")
+        self.cluster.restart_agent(self.inner)
+
+    def test_floating_ips_follow_their_ports(self):
+        # An unbound port's is centralised, until a host has the port.
+        unbound = self.api.create_port(network_id=self.a.id, project_id=PROJECT)
+        waiting = self.cloud.floating_ip(self.public, port_id=unbound.id)
+        address = waiting.floating_ip_address
+        self.assertIs(
+            self.snat_node, self.cluster.active_node(self.router, address, "snat-")
+        )
+        self.api.delete_ip(waiting.id)
+
+        destination = ({self.net1, self.net2} - {self.snat_node}).pop()
+        for vm, node in (
+            (self.plain, self.inner),
+            (self.near, destination),
+            (self.far, self.compute),
+        ):
+            self.api.update_port(
+                vm.port.id, binding_profile={"migrating_to": node.name}
+            )
+            vm.move_to(node)
+            self.api.update_port(
+                vm.port.id, binding_host_id=node.name, binding_profile={}
+            )
+        wait_for_paths(self.local_paths + self.central_paths)
+        wait_until(
+            lambda: not self.cluster.holders(self.router, self.centralised, "snat-"),
+            "it to leave",
+        )
+        for node, address in (
+            (destination, self.floating),
+            (self.compute, self.centralised),
+        ):
+            self.assertIn(
+                address, node.namespace(f"fip-{self.public.id}").run("ip", "route")
+            )
+        statuses = {each.status for each in self.api.ips(router_id=self.router.id)}
+        self.assertEqual({"ACTIVE"}, statuses)
+
+    def test_rolling_back_and_out_loses_nothing(self):
+        nodes = (self.compute, self.inner, self.snat_node)
+        # Each start of stock takes centralised floating IPs off, and puts them back.
+        with self.assertLossless([*self.local_paths, self.snat]):
+            self.use_stock(*nodes)
+            for node in nodes:
+                self.release(node)
+        ipv4 = [*self.local_paths, *self.central_paths[:2]]
+        wait_for_paths(ipv4)
+        with self.assertLossless(ipv4):
+            for node in nodes:
+                self.cluster.restart_agent(node)
+                self.settle(node)
+        wait_for_paths(self.central_paths)
+
+    def test_conversions_leave_nothing_behind(self):
+        for is_distributed, is_ha in (
+            (True, True),
+            (False, True),
+            (False, False),
+            (True, False),
+        ):
+            self.api.update_router(self.router.id, is_admin_state_up=False)
+            self.assertNothingLeft()
+            self.api.update_router(
+                self.router.id, is_distributed=is_distributed, is_ha=is_ha
+            )
+            self.api.update_router(self.router.id, is_admin_state_up=True)
+            wait_for_paths(self.local_paths + self.central_paths, timeout=120)
+
+
+class DistributedHaTest(DistributedTestCase):
+    is_ha = True
+
+    def test_snat_fails_over_while_compute_nodes_go_on(self):
+        self.far.add_address(FAR, "lo")
+        route = self.static_route(f"{FAR}/32", self.far.address())
+        self.assertReaches(self.near, self.far, at=FAR)
+        self.assertRouteStatus(route, "ACTIVE")
+        with self.assertLossless(self.local_paths):
+            self.snat_node.crash()
+            wait_for_paths(self.central_paths)
+            self.cluster.start_node(self.snat_node)
+        self.assertRouteStatus(route, "ACTIVE")
+        self.assertIsNot(
+            self.snat_node, self.cluster.active_node(self.router, self.gateway, "snat-")
+        )

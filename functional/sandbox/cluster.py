@@ -1,0 +1,61 @@
+"""A Neutron server with agents on several nodes, and none beside it."""
+
+import functools
+
+from functional.sandbox.nodes import Node
+from functional.sandbox.stack import ACTIVE_LINE, EXTENSION, Stack, side_by_side
+from functional.sandbox.waiting import wait_until
+
+
+class Cluster(Stack):
+    """`modes` gives each node's name its agent_mode. `nodes` has them by name."""
+
+    def __init__(self, modes, overrides=None, **options):
+        super().__init__(**options)
+        self._overrides = overrides or {}
+        self.nodes = {name: Node(self.ovs, name, mode) for name, mode in modes.items()}
+
+    def start_node(self, node, extensions=None):
+        node.boot()
+        side_by_side(node.l2_agent.start, lambda: self.restart_agent(node, extensions))
+        self._progress(f"{node} is up, with OVS and both agents ({node.agent_mode})")
+
+    def restart_agent(self, node, extensions=None, overrides=None):
+        """Returns once it has been through its routers."""
+        extensions = self._extensions if extensions is None else extensions
+        agent = node.l3_agent
+        agent.stop()
+        node.configure_l3_agent(extensions, self._overrides | (overrides or {}))
+        agent.start()
+        if EXTENSION in extensions:
+            agent.wait_for(
+                lambda: ACTIVE_LINE in agent.log(), "the extension to take over"
+            )
+        for router_id in self.rpc.router_ids(node.name):
+            done = f"Finished a router update for {router_id}"
+            agent.wait_for(lambda done=done: done in agent.log(), done, timeout=120)
+
+    def holders(self, router, address, prefix="qrouter-"):
+        """The running nodes whose namespace for the router has that address."""
+        return [
+            node
+            for node in self.nodes.values()
+            if node.ovs.vswitchd.running
+            and (namespace := node.namespace(prefix + router.id)).exists()
+            and f" {address}/" in namespace.run("ip", "-oneline", "address")
+        ]
+
+    def active_node(self, router, address, prefix="qrouter-"):
+        (node,) = wait_until(
+            lambda: len(found := self.holders(router, address, prefix)) == 1 and found,
+            f"exactly one node to hold {address}",
+            timeout=90,
+        )
+        return node
+
+    def _start_rpc_server_and_agents(self):
+        self.rpc_server.start()
+        self._progress("the RPC server is up")
+        side_by_side(
+            *(functools.partial(self.start_node, n) for n in self.nodes.values())
+        )
