@@ -1,75 +1,85 @@
-"""Runs the benchmarks, each contender in a sandbox of its own."""
+"""Runs the benchmarks, each in a sandbox of its own."""
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
+import time
+from pathlib import Path
+
+from benchmarks import report
+
+_STARTED = time.monotonic()
+# A new process for each sample, in turns, so that a busy moment falls on no one alone.
+_IN_TURNS = {
+    "updates": (
+        ("updates", "ours"),
+        ("updates", "stock"),
+        ("updates", "stock defaults"),
+        ("ovn",),
+        ("floor",),
+    ),
+    "kinds": (("kinds", "ours"), ("kinds", "stock")),
+}
+# These take long to set up, and run their contenders in turns themselves.
+_WHOLE = ("traffic", "fleet", "rpc", "vrrp")
+_OURS_ALONE = ("failover", "watching", "gateway")
+_COMPARISON = (*_IN_TURNS, *_WHOLE)
 
 
 def measure(module, *arguments):
-    sealed = [sys.executable, "-m", "functional.sandbox.seal", sys.executable]
-    command = [*sealed, "-m", f"benchmarks.{module}", *map(str, arguments)]
-    return json.loads(
-        subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    )
+    elapsed = time.monotonic() - _STARTED
+    words = [f"benchmarks.{module}", *map(str, arguments)]
+    print(f"[{elapsed:5.0f} s] {' '.join(words)}", file=sys.stderr, flush=True)
+    sealed = [sys.executable, "-m", "functional.sandbox.seal", sys.executable, "-m"]
+    result = subprocess.run(sealed + words, check=True, stdout=subprocess.PIPE)
+    return json.loads(result.stdout)
 
 
-def progress(text):
-    print(text, file=sys.stderr, flush=True)
-
-
-def updates(options):
-    samples = {"stock": [], "ours": []}
-    for run in range(1, options.runs + 1):
-        # In turns, so that a busy moment does not fall on one contender alone.
-        for contender, results in samples.items():
-            progress(f"Run {run} of {options.runs}: {contender}")
-            results.append(measure("updates", contender))
-    print(f"{'Median, payload to kernel':<30}{'stock':>12}{'ours':>12}{'ratio':>9}")
-    for work in samples["ours"][0]:
-        stock, ours = (
-            statistics.median(result[work] for result in results)
-            for results in samples.values()
-        )
-        print(f"{work:<30}{stock:>10.4f} s{ours:>10.4f} s{stock / ours:>8.1f}x")
-
-
-def print_figures(figures):
-    for name, value in figures.items():
-        print(f"{name:<58}{value:>8.2f}")
-
-
-def watching(options):
-    count = options.routers or 250
-    progress(f"Building {count} routers, and leaving them idle")
-    print_figures(measure("watching", count, options.iptables))
-
-
-def failover(_options):
-    progress("Killing nexthops under 10,000 routes, then probing 1,000 nexthops")
-    print_figures(measure("failover"))
-
-
-def gateway(options):
-    count = options.routers or 200
-    progress(f"Moving an uplink, then sending ARP requests toward {count} routers")
-    print_figures(measure("gateway", count))
+def run_suite(suite, options):
+    """Yields samples: a row, a contender, and a value."""
+    if suite in _IN_TURNS:
+        for _ in range(options.runs):
+            for job in _IN_TURNS[suite]:
+                yield from measure(*job)
+    elif suite in _WHOLE:
+        yield from measure(suite, options.runs)
+    else:
+        arguments = [options.iptables] if suite == "watching" else []
+        for row, value in measure(suite, *arguments).items():
+            yield row, "ours", value
 
 
 def main():
-    suites = {each.__name__: each for each in (updates, watching, failover, gateway)}
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    parser.add_argument("suite", nargs="?", choices=suites, default="updates")
-    parser.add_argument("--runs", type=int, default=3, help="for updates")
+    every = (*_COMPARISON, *_OURS_ALONE)
     parser.add_argument(
-        "--routers", type=int, help="for watching (250) and gateway (200)"
+        "suites",
+        nargs="*",
+        metavar="suite",
+        help=f"any of {', '.join(every)} (default: {', '.join(_COMPARISON)})",
     )
+    parser.add_argument("--runs", type=int, default=3, help="default: 3")
     parser.add_argument(
         "--iptables", choices=("nft", "legacy"), default="nft", help="for watching"
     )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("benchmark-results"),
+        help="the folder for results.json and ratios.svg (default: %(default)s)",
+    )
     options = parser.parse_args()
-    suites[options.suite](options)
+    if unknown := set(options.suites).difference(every):
+        parser.error(f"no suite is named {min(unknown)}")
+    rows = {}
+    for suite in options.suites or _COMPARISON:
+        for row, contender, value in run_suite(suite, options):
+            rows.setdefault(row, {}).setdefault(contender, []).append(value)
+        # After each, so that a later failure loses nothing.
+        report.save(rows, options.output)
+    print(report.table(rows))
+    print(f"The samples and the plot are in {options.output}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import json
 import random
 import statistics
-import sys
 import time
 
 from functional.node import agent, base, physical, single_nic
@@ -16,6 +15,7 @@ from l3_route_agent.plan.flows import COOKIE
 from tests import payloads
 
 NETWORK = 100
+ROUTERS = 200
 VLANS = {NETWORK: 2000}
 REQUESTS, RESTARTS, MOVES = 20, 3, 3
 _OURS = f"cookie={COOKIE:#x}/-1"
@@ -128,4 +128,4 @@ def moving():
 
 
 if __name__ == "__main__":
-    print(json.dumps(moving() | steering(int(sys.argv[1]))))
+    print(json.dumps(moving() | steering(ROUTERS)))

@@ -1,81 +1,136 @@
-"""Times one contender, payload to kernel. Runs inside a sandbox, and prints JSON."""
+"""Times the agent, from a payload to the kernel. Runs inside a sandbox."""
 
 import copy
-import json
+import os
+import statistics
 import sys
 import threading
 import time
 
+from benchmarks import glances, work
 from functional.node import agent, base
+from functional.sandbox import config
 from functional.sandbox.waiting import wait_until
-from tests import payloads
 
-CONTENDERS = {"stock": agent.STOCK, "ours": agent.OURS}
-NEXTHOP = "10.1.0.9"
-
-
-def two_port_router():
-    return payloads.router(
-        payloads.port(base.A, "10.1.0.1/16"),
-        gateway=payloads.port(base.OUTSIDE, "198.18.0.2/16"),
-    )
+# Short rows are the median of this many, within one run.
+_REPEATS = 7
+# At its defaults, the stock agent's sleeping arpings fill its privileged daemon.
+_PATIENCE_SECONDS = 30
 
 
 class Bench:
-    def __init__(self, extensions):
-        self.agent = agent.Agent(agent.Server(), extensions)
+    def __init__(self, contender):
+        self.is_ours = contender == "ours"
+        self.agent = agent.Agent(
+            agent.Server(), agent.OURS if self.is_ours else agent.STOCK
+        )
+        assert (self.agent.node is not None) == self.is_ours
 
-    def timed(self, payload):
-        """Seconds from the payload to the agent's return, on a quiet machine."""
-        wait_until(self._quiet, "the stock classes' arping threads to end", 600)
+    def warm_up(self, router):
+        """Starts every privsep daemon, and makes every import, off the clock."""
+        self.agent.update(router | {"routes": work.routes(2)})
+        self.agent.remove(router["id"])
+
+    def timed(self, payload, is_done=lambda: True):
+        self.settle()
         self.agent.server.routers[payload["id"]] = copy.deepcopy(payload)
         fetched = self.agent.server.fetch(payload["id"])
-        began = time.perf_counter()
-        self.agent.process(fetched)
-        return time.perf_counter() - began
+        return work.milliseconds(lambda: self.agent.process(fetched), is_done)
 
-    def _quiet(self):
-        return not any("arping" in thread.name for thread in threading.enumerate())
+    def settle(self):
+        """Until what the last update left running has ended."""
+        wait_until(
+            lambda: not any("arping" in each.name for each in threading.enumerate()),
+            "the stock classes' arping threads to end",
+            600,
+        )
+        while True:
+            before = time.process_time()
+            time.sleep(0.3)
+            if time.process_time() - before < 0.03:
+                return
 
-    def round(self):
-        """Both contenders write before they return, and the kernel is then checked."""
-        router = two_port_router()
+    def new_router(self):
+        router = work.two_port_router()
         namespace = base.namespace_of(router)
-        seconds = {"New router with two ports": self.timed(router)}
+        spent = self.timed(router, lambda: glances.holds(namespace, "198.18.0.2"))
         assert "10.1.0.1/16" in namespace.run("ip", "address")
         self.agent.wire(router)
-        seconds["Update that changes nothing"] = self.timed(router)
+        return router, spent
 
-        routed = router | {"routes": payloads.many_routes(1000, NEXTHOP)}
-        seconds["Add 1,000 routes"] = self.timed(routed)
-        assert len(namespace.ip("route", "show", "via", NEXTHOP)) == 1000
-        self.agent.remove(router["id"])
-
-        router = two_port_router()
-        namespace = base.namespace_of(router)
-        self.agent.update(router)
-        floating_ips = payloads.many_floating_ips(250, "198.18.1.0", "10.1.1.0")
-        seconds["Add 250 floating IPs"] = self.timed(
-            router | {"_floatingips": floating_ips}
+    def add_routes(self, count):
+        router, _ = self.new_router()
+        namespace, routes = base.namespace_of(router), work.routes(count)
+        last = routes[-1]["destination"]
+        spent = self.timed(
+            router | {"routes": routes},
+            lambda: glances.routes_via(namespace, last, work.NEXTHOP),
         )
-        assert namespace.run("ip", "-4", "address").count("/32") == 250
-        rules = namespace.run("nft", "list", "ruleset") + namespace.run("iptables-save")
-        assert all(each["fixed_ip_address"] in rules for each in floating_ips)
-        wait_until(self._quiet, "the stock classes' arping threads to end", 600)
+        assert len(namespace.ip("route", "show", "via", work.NEXTHOP)) == count
         self.agent.remove(router["id"])
-        return seconds
+        return spent
+
+    def set_floating_ips(self, router, count):
+        namespace, floating_ips = base.namespace_of(router), work.floating_ips(count)
+        last = floating_ips[-1]["floating_ip_address"]
+        spent = self.timed(
+            router | {"_floatingips": floating_ips},
+            lambda: glances.holds(namespace, last),
+        )
+        assert namespace.run("ip", "-4", "address").count("/32") == count
+        rules = namespace.run("nft", "list", "ruleset") + namespace.run("iptables-save")
+        words = set(rules.replace(",", " ").split())
+        assert all(each["fixed_ip_address"] in words for each in floating_ips)
+        return spent
+
+    def rows(self):
+        self.warm_up(work.two_port_router() | {"_floatingips": work.floating_ips(2)})
+        built = [self.new_router() for _ in range(3)]
+        yield work.NEW_ROUTER, statistics.median(spent for _, spent in built)
+        router = built[0][0]
+        yield (
+            work.NO_CHANGE,
+            statistics.median(self.timed(router) for _ in range(_REPEATS)),
+        )
+        yield work.routes_row(1000), self.add_routes(1000)
+        yield work.floating_ips_row(250), self.set_floating_ips(router, 250)
+        if self.is_ours:
+            router = built[1][0]
+            yield work.floating_ips_row(1000), self.set_floating_ips(router, 1000)
+            more = [self.set_floating_ips(router, 1001 + n) for n in range(_REPEATS)]
+            yield work.ONE_MORE, statistics.median(more)
+            yield work.routes_row(10_000), self.add_routes(10_000)
+            yield (
+                work.floating_ips_row(10_000),
+                self.set_floating_ips(built[2][0], 10_000),
+            )
+
+
+def at_defaults():
+    """Only the rows that its few privileged threads bear on."""
+    config.STOCK_TUNING.clear()
+    bench, samples = Bench("stock"), {}
+
+    def run():
+        bench.warm_up(work.two_port_router())
+        router, samples[work.NEW_ROUTER] = bench.new_router()
+        started.set()
+        samples[work.floating_ips_row(250)] = bench.set_floating_ips(router, 250)
+
+    started = threading.Event()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    assert started.wait(120)
+    thread.join(_PATIENCE_SECONDS)
+    assert thread.is_alive() or len(samples) == 2
+    return ({work.floating_ips_row(250): None} | samples).items()
 
 
 def main(contender):
-    bench = Bench(CONTENDERS[contender])
-    assert (bench.agent.node is not None) == (contender == "ours")
-    # Starts every privsep daemon, and makes every import, off the clock.
-    warm_up = two_port_router()
-    warm_up["routes"] = payloads.many_routes(2, NEXTHOP)
-    warm_up["_floatingips"] = payloads.many_floating_ips(2, "198.18.1.0", "10.1.1.0")
-    bench.agent.update(warm_up)
-    bench.agent.remove(warm_up["id"])
-    print(json.dumps(bench.round()))
+    rows = at_defaults() if contender == "stock defaults" else Bench(contender).rows()
+    work.publish((row, contender, value) for row, value in rows)
+    # The stock classes' arping threads may have minutes to go.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from tests import payloads
 # Two routine visits to each router.
 IDLE_SECONDS = 100
 METRICS_PORT = 9999
+ROUTERS = 250
 EDITS = {
     "a route": "ip route delete 172.16.0.0/28",
     "an address": "ip address delete {address}/32 dev {gateway}",
@@ -152,4 +153,4 @@ def main(count, backend):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(ROUTERS, sys.argv[1])

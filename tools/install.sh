@@ -71,12 +71,13 @@ install_without_services() (
     apt-get --quiet --yes --no-install-recommends --no-remove install "$@"
 )
 
+# Usage: install_system_packages [MORE_PACKAGES...]
 install_system_packages() {
     [[ $EUID == 0 ]] || die "making network namespaces needs root: run it with sudo"
     command -v apt-get >/dev/null || die "only Debian and Ubuntu are supported"
     local missing
     mapfile -t missing < <(
-        comm -23 <(printf '%s\n' "${SYSTEM_PACKAGES[@]}" | sort) <(installed_packages)
+        comm -23 <(printf '%s\n' "${SYSTEM_PACKAGES[@]}" "$@" | sort) <(installed_packages)
     )
     if ((${#missing[@]})); then
         echo "Installing with apt, leaving their services off: ${missing[*]}"

@@ -52,6 +52,11 @@ def open_vswitch():
     """Starts OVS and configures Neutron, once per process."""
     ovs = OpenVSwitch().start()
     ovs.add_bridge(BRIDGE)
+    configure()
+    return ovs
+
+
+def configure():
     config.write_ini(config.COMMON_FILE, config.common())
     config.write_ini(
         config.L3_AGENT_FILE, config.l3_agent(OURS, config.PREFIX), _WITHOUT_A_SERVER
@@ -62,7 +67,6 @@ def open_vswitch():
     common_config.init(command.FILE_OPTIONS)
     agent_config.setup_logging()
     agent_config.setup_privsep()
-    return ovs
 
 
 class Server:
@@ -127,8 +131,9 @@ class Server:
 
 
 class Agent(stock_agent.L3NATAgent):
-    def __init__(self, server, extensions=OURS):
-        self.ovs = open_vswitch()
+    def __init__(self, server, extensions=OURS, ovs=True):
+        """Without `ovs`, another process runs that. Call `configure` first."""
+        self.ovs = ovs and open_vswitch()
         self.server = server
         self._one_update = threading.Lock()
         cfg.CONF.set_override("extensions", list(extensions), "agent")

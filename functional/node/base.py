@@ -10,6 +10,7 @@ import testtools
 
 from functional import convergence
 from functional.node import agent
+from functional.node.route_plugin import RoutePlugin
 from functional.sandbox import hosts
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.waiting import wait_until
@@ -45,6 +46,7 @@ def device_of(port, prefix="qr-"):
 class NodeTest(ConnectivityAssertions, testtools.TestCase):
     connectivity_timeout = 15
     extensions = agent.OURS
+    with_route_plugin = False
 
     def setUp(self):
         super().setUp()
@@ -53,6 +55,10 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
             fixtures.FakeLogger("l3_route_agent", level=logging.INFO)
         )
         self.server = agent.Server()
+        if self.with_route_plugin:
+            # It must outlast the agent, whose last reports would wait for a timeout.
+            self.plugin = RoutePlugin(self.server)
+            self.addCleanup(self.plugin.stop)
         self.settings = {}
         # Routers that a test leaves short of their payload on purpose.
         self.unconverged = set()

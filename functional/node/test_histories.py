@@ -26,6 +26,8 @@ def _is_closed(route_line):
 
 
 class HistoryTest(base.NodeTest):
+    with_route_plugin = True
+
     def setUp(self):
         super().setUp()
         # No host answers here, and no flow needs its bucket kept.

@@ -7,7 +7,6 @@ from unittest import mock
 from functional import convergence
 from functional.node import agent, appliances, kernel_state
 from functional.node.appliances import kill, revive
-from functional.node.route_plugin import RoutePlugin
 from functional.sandbox import command
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.cli import main, server
@@ -16,11 +15,7 @@ from tests import payloads
 
 
 class ResourcesTest(appliances.AppliancesTest):
-    def setUp(self):
-        # It must outlast the agent, whose last reports would wait for a timeout.
-        self.addCleanup(lambda: self.plugin.stop())
-        super().setUp()
-        self.plugin = RoutePlugin(self.server)
+    with_route_plugin = True
 
     def route(self, nexthop, prefix=None, **fields):
         address = nexthop and self.address_of(nexthop)

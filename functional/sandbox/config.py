@@ -30,6 +30,8 @@ L3_AGENT_FILE = ETC / "l3_agent.ini"
 MIDDLEWARE = CHECKOUT / "functional/sandbox/middleware"
 
 ROUTE_PLUGIN = "router_routes"
+# At one thread per core, the stock agent's sleeping arpings fill the pool.
+STOCK_TUNING = {"thread_pool_size": 64}
 
 _MOST_ROUTES = 50_000
 # Neutron's own filter expects one context and one file under /etc.
@@ -77,8 +79,7 @@ def common():
             "use_stderr": True,
         },
         "oslo_concurrency": {"lock_path": NEUTRON_STATE / "lock"},
-        # At one thread per core, the stock agent's sleeping arpings fill the pool.
-        "privsep": {"thread_pool_size": 64},
+        "privsep": STOCK_TUNING,
         "ovs": {
             "ovsdb_connection": OpenVSwitch.connection,
             "integration_bridge": INTEGRATION_BRIDGE,
