@@ -103,6 +103,16 @@ class HaTest(base.ClusterTestCase):
     def test_ecmp_health_and_the_route_api_before_and_after_a_failover(self):
         self.route_through(*self.appliances)
         route = self.static_route("172.17.0.0/16", self.appliances[0].address())
+        # Or the flows would keep their buckets from the leg that joins.
+        wait_until(
+            lambda: (
+                [r["Share"] for r in self.active.table("routes", self.router.id)].count(
+                    0.5
+                )
+                == 4
+            ),
+            lambda: f"even shares: {self.active.table('routes', self.router.id)}",
+        )
         forwarding = self.cloud.floating_ip(self.public)
         self.api.create_floating_ip_port_forwarding(
             forwarding.id,

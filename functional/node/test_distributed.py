@@ -1,5 +1,7 @@
 """A distributed router whose three namespaces are all on one node."""
 
+import fixtures
+
 from functional import convergence
 from functional.node import agent, base
 from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
@@ -7,6 +9,8 @@ from functional.sandbox import command, config, hosts, seal
 from functional.sandbox.capture import Capture
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.programs import ProgramError
 from tests import payloads
 
 HERE = seal.HOSTNAME
@@ -83,8 +87,16 @@ class DistributedTest(base.NodeTest):
                 s["Result"].partition("-")[0] for s in steps if s["Step"] == "namespace"
             ]
             self.assertEqual((0, crossed), (status, found), steps)
+        # The ndp_proxy extension's, which is left alone.
+        joint = "fpr-" + self.router["id"][:10]
+        FLOATING.run(
+            *f"ip route add 2001:db8:1::10 via fe80::1 dev {joint} proto static".split()
+        )
+        # As when another external network's pool has overwritten it.
+        (config.NEUTRON_STATE / "fip-linklocal-networks").unlink()
         with self.assertWritesNothing(self.router):
             self.restart()
+        self.assertIn("2001:db8:1::10", FLOATING.run("ip", "-6", "route"))
         self.assertEqual([], self.log_lines("drift"))
 
         self.agent.remove(self.router["id"])
@@ -141,6 +153,15 @@ class DistributedTest(base.NodeTest):
             self.agent.wire(self.router)
         self.assertAllWork()
 
+    def test_floating_ips_whose_nat_fails_are_in_error_and_attract_nothing(self):
+        failure = ProgramError("nft has failed")
+        with fixtures.MockPatchObject(entrypoints, "change_table", side_effect=failure):
+            self.build(self.router)
+            for each in self.router["_floatingips"]:
+                self.assertStatus(each, "ERROR")
+            self.assertNotIn(FLOATING_IP, FLOATING.run("ip", "route"))
+        self.assertAllWork()
+
     def test_neighbours_follow_the_server(self):
         self.build(self.router)
         self.assertEqual(self.floating.mac, self.neighbours()["10.1.0.10"])
@@ -165,6 +186,7 @@ class DistributedTest(base.NodeTest):
                 lambda: heard.packets(protocol="arp", source="198.18.0.3"), "the port"
             )
             self.assertEqual([], heard.packets(source="198.18.0.60"))
+            self.assertEqual({}, self.server.statuses)
             self.build(self.router | {"_floatingips": [coming | {"host": HERE}]})
             wait_until(
                 lambda: heard.packets(protocol="arp", source="198.18.0.60"), "the VM"

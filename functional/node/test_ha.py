@@ -1,5 +1,6 @@
 """One node of an HA router. functional/cluster has those that need two."""
 
+import fixtures
 import psutil
 
 from functional import convergence
@@ -9,6 +10,7 @@ from functional.sandbox import command, config, probes
 from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
 
 FAR = "172.16.0.1"
@@ -113,6 +115,22 @@ class HaTest(base.NodeTest):
         convergence.assert_converged(self.server.routers[self.router["id"]])
         self.build(self.router | {"routes": []})
         self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
+
+    def test_a_port_that_cannot_be_plugged_does_not_stop_keepalived(self):
+        self.activate()
+        port = payloads.port(3, "10.3.0.1/24")
+        refusal = BridgeError("OVSDB has timed out")
+        with fixtures.MockPatchObject(
+            self.agent.node.bridge, "write", side_effect=refusal
+        ):
+            self.router["_interfaces"].append(port)
+            self.router["_floatingips"].append(
+                payloads.floating_ip("198.18.0.60", "10.2.0.11")
+            )
+            self.build(self.router)
+            self.assertReaches(self.outside, self.appliances[0], at="198.18.0.60")
+        self.build(self.router)
+        self.assertReaches(self.host(3, "10.3.0.10/24"), self.client)
 
     def test_a_restart_writes_nothing_and_deletion_leaves_nothing(self):
         self.configure(ha_conntrackd_enabled=True)

@@ -4,6 +4,7 @@ docs/compatibility.md lists each adaptation.
 """
 
 import json
+import re
 import types
 
 from neutron.agent.l3 import agent, l3_agent_extensions_manager
@@ -20,7 +21,10 @@ from l3_route_agent.model.nat import Set
 from l3_route_agent.ovs.ports import IntegrationBridge
 
 _REPORT_SECONDS = 30
-_UNUSED_ADDRESS = "19.4.4.9"
+_UNUSED_ADDRESS = "19.4.4.19"
+_NAT_RULE = re.compile(
+    r"-[ds] (?P<before>\S+)/32 .*-j (?P<kind>[DS]NAT) \S+ (?P<after>\S+)"
+)
 
 
 class WithExtension(Sandboxed):
@@ -28,6 +32,7 @@ class WithExtension(Sandboxed):
 
     def setUp(self):
         self.wrap(agent.L3NATAgent, "init_extension_manager", self._load_extension)
+        self.wrap(agent.L3NATAgent, "_register_router_cls", _register_ours_again)
         self.wrap(IntegrationBridge, "write", _write_and_wire)
         # The tests keep RPC servers from starting, and stopping one waits for that.
         self.patch(Pushes, "stop", lambda _pushes: None)
@@ -40,28 +45,63 @@ class WithExtension(Sandboxed):
         )
 
     def generate_router_info(self, *arguments, **keywords):
-        # The tests route via the gateway's own address, which the API would refuse.
-        router = super().generate_router_info(*arguments, **keywords)
-        router["gw_port"]["fixed_ips"][0]["ip_address"] = _UNUSED_ADDRESS
-        return router
+        return _off_the_nexthop(super().generate_router_info(*arguments, **keywords))
+
+    def generate_dvr_router_info(self, *arguments, **keywords):
+        return _off_the_nexthop(
+            super().generate_dvr_router_info(*arguments, **keywords)
+        )
 
     def manage_router(self, agent, router):
         managed = super().manage_router(agent, router)
         self.assertTrue(_node_of(agent).reporter.wait_until_sent(_REPORT_SECONDS))
         return managed
 
-    def _assert_snat_chains(self, router):
-        super()._assert_snat_chains(router)
-        gateway_address = router.get_ex_gw_port()["fixed_ips"][0]["ip_address"]
-        self.assertEqual({"ipv4": gateway_address}, _map(router, Set.GATEWAY_SOURCE))
+    def _assert_snat_chains(self, router, enable_gw=True):
+        fixed_ips = router.get_ex_gw_port()["fixed_ips"] if enable_gw else []
+        wanted = {"ipv4": fixed_ips[0]["ip_address"]} if fixed_ips else {}
+        if getattr(router, "snat_iptables_manager", None):
+            self.assertEqual(wanted, _map(router.get_gw_ns_name(), Set.GATEWAY_SOURCE))
+        else:
+            local = {} if router.router.get("distributed") else wanted
+            self.assertEqual(local, _map(router.ns_name, Set.GATEWAY_SOURCE))
 
-    def _assert_floating_ip_chains(self, router):
-        wanted = {
-            each["fixed_ip_address"]: each["floating_ip_address"]
-            for each in router.get_floating_ips()
+    def _assert_floating_ip_chains(self, router, snat_bound_fip=False, enable_gw=True):
+        self.assertTrue(router.get_floating_ips())
+        for each in router.get_floating_ips():
+            namespace = router.ns_name
+            if each.get("dvr_snat_bound") and enable_gw:
+                namespace = router.get_gw_ns_name()
+            self.assertEqual(
+                each["fixed_ip_address"] if enable_gw else None,
+                _map(namespace, Set.FLOATING_TO_FIXED).get(each["floating_ip_address"]),
+            )
+
+    def _assert_iptables_rules_exist(self, manager, table, rules):
+        """Of NAT rules, in our maps."""
+        mapped = {
+            "DNAT": _map(manager.namespace, Set.FLOATING_TO_FIXED),
+            "SNAT": _map(manager.namespace, Set.FIXED_TO_FLOATING),
         }
-        self.assertTrue(wanted)
-        self.assertEqual(wanted, _map(router, Set.FIXED_TO_FLOATING))
+        others = []
+        for chain, rule in rules:
+            if nat := _NAT_RULE.match(rule):
+                self.assertEqual(
+                    nat["after"], mapped[nat["kind"]].get(nat["before"]), rule
+                )
+            else:
+                others.append((chain, rule))
+        return super()._assert_iptables_rules_exist(manager, table, others)
+
+    def _assert_extra_routes(self, router, namespace=None, enable_gw=True):
+        """By asking the kernel: an HA router's routes name a group, not a nexthop."""
+        inside = Namespace(namespace or router.ns_name)
+        if not enable_gw:
+            return super()._assert_extra_routes(router, namespace, enable_gw)
+        for each in router.router["routes"]:
+            (found,) = inside.ip("route", "get", each["destination"].partition("/")[0])
+            self.assertEqual(each["nexthop"], found["gateway"])
+        return None
 
     def _load_extension(self, init_extension_manager, connection):
         # This late, because the tests of other extensions overwrite the option.
@@ -76,8 +116,25 @@ class WithExtension(Sandboxed):
         self.addCleanup(node.stop)
 
 
+def _off_the_nexthop(router):
+    """The tests route via the gateway's own address, which the API would refuse."""
+    nexthops = {each["nexthop"] for each in router["routes"]}
+    for fixed in (router["gw_port"] or {}).get("fixed_ips", ()):
+        if fixed["ip_address"] in nexthops:
+            fixed["ip_address"] = _UNUSED_ADDRESS
+    return router
+
+
 def _node_of(l3_agent):
     return l3_agent.l3_ext_manager[EXTENSION].obj.node
+
+
+def _register_ours_again(register, factory):
+    """The DVR tests change agent_mode, and put Neutron's classes back."""
+    register(factory)
+    l3_agent = register.__self__
+    if hasattr(l3_agent, "l3_ext_manager"):
+        l3_agent.l3_ext_manager[EXTENSION].obj._register_classes(l3_agent.conf)
 
 
 def _write_and_wire(write, ports):
@@ -93,7 +150,7 @@ def _write_and_wire(write, ports):
     return failures
 
 
-def _map(router, name):
+def _map(namespace, name):
     command = ("nft", "--json", "list", "map", "inet", TABLE, name)
-    _version, listed = json.loads(Namespace(router.ns_name).run(*command))["nftables"]
+    _version, listed = json.loads(Namespace(namespace).run(*command))["nftables"]
     return dict(listed["map"].get("elem", ()))

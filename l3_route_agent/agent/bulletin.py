@@ -146,15 +146,12 @@ class Bulletin:
         self._recorder.soon()
         self._routes.soon()
 
-    def abandon(self) -> None:
+    def part(self) -> None:
+        """The router is leaving this node."""
         with self._lock:
             self._parts = {}
             self._routes.part()
             self._recorder.erase()
-
-    def part(self) -> None:
-        """The router has left this node."""
-        with self._lock:
             distributed = self._payload.get("distributed")
             self._statuses.part(
                 self._report_unless_moved if distributed else self._report
@@ -181,16 +178,20 @@ class Bulletin:
             self._statuses.distrust()
         self._removed_aliases |= standing.removed_aliases
         if standing.statuses is not None and standing.may_report:
-            self._tell(name, standing.statuses)
+            self._tell(name, standing.statuses, standing.sync is Sync.FAILING)
 
     def _note_failure(self, desired: Desired, standing: Standing) -> None:
         if standing.setback is Setback.PASS_FAILED:
             silent = desired.virtual and standing.standby is not False
             concerned = () if silent else desired.router.reported_statuses
-            self._tell(desired.namespace, self._statuses.vouch(concerned))
+            self._tell(desired.namespace, self._statuses.vouch(concerned), True)
 
-    def _tell(self, name: str, statuses: dict[str, str]) -> None:
+    def _tell(self, name: str, statuses: dict[str, str], failing: bool) -> None:
         self._verdicts[name] = statuses
+        for each in self._parts.values():
+            if each.is_shared and failing and self._parts[name].policy:
+                # It is not asked until the qrouter namespace works.
+                self._verdicts.setdefault(each.namespace, {})
         if self._verdicts.keys() == self._parts.keys():
             worst = status.worst_statuses(self._verdicts.values())
             self._statuses.tell(worst, even_if_same=self._removed_aliases)

@@ -35,7 +35,12 @@ class Distributed(ReconciledRouter):
         self._floating: FloatingNamespace | None = None
         # One that it has yet to leave, with the addresses that it had there.
         self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
+        # Floating IPs that have a rule's priority there, and those that can give it up.
         self._allocated: set[bytes] = set()
+        self._unneeded: set[bytes] = set()
+        # For a payload that may yet be refused.
+        self._next_floating: FloatingNamespace | None = None
+        self._next_allocated: set[bytes] = set()
         self._subnets: dict[
             tuple[str, frozenset[str]], list[segments.NetworkSubnet]
         ] = {}
@@ -97,32 +102,33 @@ class Distributed(ReconciledRouter):
             lambda: self._neighbours.refresh(interfaces, self._node.readiness.syncs),
         )
         facts = self._neighbours.facts(interfaces)
-        floating, addresses = (
-            None,
-            {f.address for f in router.floating_ips if f.id in where.local},
+        addresses = {f.address for f in router.floating_ips if f.id in where.local}
+        network_id = (
+            router.gateway.network_id if where.has_uplink and router.gateway else None
         )
-        if where.has_uplink and router.gateway:
-            network_id = router.gateway.network_id or ""
-            if port := self._agent_port(network_id):
-                payload = payload | {AGENT_PORTS_KEY: [port]}
-                parse_placement(payload, router, self._settings)
-                floating = FloatingNamespace.of(self._node, self.agent, network_id)
-        if self._floating and self._floating is not floating:
-            self._former.append((self._floating, self._allocated))
-            self._allocated = set()
-        self._floating, self.fip_ns = floating, floating and floating.stock
-        if floating:
+        self._next_floating, self._next_allocated = None, set()
+        if network_id and (port := self._agent_port(network_id)):
+            payload = payload | {AGENT_PORTS_KEY: [port]}
             try:
-                facts |= floating.allocate(
-                    self.router_id, addresses, self._allocated - addresses
-                )
-            except (RuntimeError, OSError) as error:
+                floating = FloatingNamespace.of(self._node, self.agent, network_id)
+                facts |= floating.allocate(self.router_id, addresses)
+            except Exception as error:
                 self._node.recovery.fetch_again([self.router_id])
                 raise PayloadError(
-                    f"cannot allocate its rules: {error}", payload
+                    f"cannot allocate its rules: {error!r}", payload
                 ) from error
-            self._allocated = addresses
+            self._next_floating, self._next_allocated = floating, addresses
         return payload | {NODE_KEY: facts}
+
+    def _adopt(self, payload: dict[str, Any], parts: Parts) -> None:
+        if self._floating and self._floating is not self._next_floating:
+            self._former.append((self._floating, self._allocated))
+        else:
+            self._unneeded |= self._allocated
+        self._floating, self._allocated = self._next_floating, self._next_allocated
+        self._unneeded -= self._allocated
+        self.fip_ns = self._floating and self._floating.stock
+        super()._adopt(payload, parts)
 
     def _agent_port(self, network_id: str) -> dict[str, Any] | None:
         """The fip namespace's gateway port, which the server makes on first request."""
@@ -226,6 +232,9 @@ class Distributed(ReconciledRouter):
         self._leave_former()
 
     def _leave_former(self) -> None:
+        if self._floating and self._unneeded:
+            self._floating.release(self._unneeded)
+        self._unneeded = set()
         while self._former:
             floating, addresses = self._former[0]
             floating.dismiss(self.router_id, addresses)

@@ -50,21 +50,36 @@ class FloatingNamespace(Owner):
                 found = node.floating[network_id] = cls(node, agent, stock)
             return found
 
-    def allocate(
-        self, router_id: str, addresses: Collection[bytes], gone: Collection[bytes]
-    ) -> dict[str, Any]:
+    def allocate(self, router_id: str, addresses: Collection[bytes]) -> dict[str, Any]:
         """From Neutron's own pools, which the stock classes read after a hand-back."""
-        priorities = self.stock._rule_priorities
+        joints, priorities = self.stock.local_subnets, self.stock._rule_priorities
         with self._allocating, _saved_once(priorities):
-            for address in gone:
-                priorities.release(ip.show(address))
+            if not joints.lookup(router_id):
+                self._reclaim_joint(router_id)
             return {
-                "joint": str(self.stock.local_subnets.allocate(router_id).network),
+                "joint": str(joints.allocate(router_id).network),
                 "priorities": {
                     text: int(priorities.allocate(text))
                     for text in map(ip.show, addresses)
                 },
             }
+
+    def release(self, addresses: Collection[bytes]) -> None:
+        with self._allocating, _saved_once(self.stock._rule_priorities):
+            for address in addresses:
+                self.stock.deallocate_rule_priority(ip.show(address))
+
+    def _reclaim_joint(self, router_id: str) -> None:
+        """Each external network's pool overwrites the one file that they all use."""
+        joints = self.stock.local_subnets
+        for device, address, length in plumbing.addresses_of(
+            names.namespace(router_id)
+        ):
+            if names.is_joint(device) and ip.version(address) == 4:
+                pair = joints.ItemClass(str(ip.prefix_of(address, length)))
+                if pair in joints.pool:
+                    joints.pool.remove(pair)
+                    joints.remembered[router_id] = pair
 
     def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
         """A router can be joined only to a namespace that exists."""
@@ -98,14 +113,21 @@ class FloatingNamespace(Owner):
 
     def dismiss(self, router_id: str, addresses: Collection[bytes]) -> None:
         """Once its joint is gone. The namespace goes with the last router."""
-        with self._allocating, _saved_once(self.stock._rule_priorities):
-            self.stock.local_subnets.release(router_id)
-            for address in addresses:
-                self.stock.deallocate_rule_priority(ip.show(address))
+        replaced = any(
+            each is not self and each.stock.name == self.stock.name
+            for each in list(self._node.floating.values())
+        )
+        if not replaced:
+            self.release(addresses)
+            with self._allocating:
+                self.stock.local_subnets.release(router_id)
         with self._lock:
             self._members = {
                 i: each for i, each in self._members.items() if i != router_id
             }
+            if replaced:
+                # Stock deleted the namespace, and what has its name now is not ours.
+                return
             if (last := self._upkeep.desired) and not self.stock.destroyed:
                 self._update(last, confirmed=False)
             if not self._members:

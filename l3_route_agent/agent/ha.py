@@ -33,6 +33,8 @@ class WithVrrp(ReconciledRouter):
         self._monitored = self._start_failed = False
         # The last pass's, once its NAT was in place.
         self._served: Desired | None = None
+        self._present: frozenset[str] = frozenset()
+        self._identity: tuple[str, int] | None = None
         self._withdrawn: set[bytes] = set()
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
@@ -43,6 +45,10 @@ class WithVrrp(ReconciledRouter):
         if vrrp is None or vrrp.port.device in outcome.lost:
             return
         try:
+            if self._identity not in (None, (vrrp.port.id, vrrp.number)):
+                # The router left this node and came back, and we heard of neither.
+                self._stop_vrrp()
+            self._identity = vrrp.port.id, vrrp.number
             self._run_daemons(desired, outcome)
         except (RuntimeError, OSError) as error:
             outcome.problems.append(Problem("keepalived", repr(error)))
@@ -97,6 +103,7 @@ class WithVrrp(ReconciledRouter):
             # An address would answer before its NAT, or a route go before ours came.
             return
         is_update, self._served = desired is not self._served, desired
+        self._present = outcome.present
         self._configure(desired)
         self.set_ha_port()
         # Started before its port is wired, it would hear no peer, and become active.
@@ -133,7 +140,11 @@ class WithVrrp(ReconciledRouter):
             lent = self._upkeeps[desired.namespace].reconciler.loans.addresses
             forwarded = sorted((listed - self._withdrawn) | lent)
             addresses += (Address(gateway.device, each, 32) for each in forwarded)
-        self._keepalived.configure(addresses, desired.virtual.routes)
+        # keepalived exits if it is told of a device that does not exist.
+        self._keepalived.configure(
+            (each for each in addresses if each.device in self._present),
+            (r for r in desired.virtual.routes if r.legs[0].device in self._present),
+        )
 
     def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
         """keepalived never adds again what it believes is there, even on a reload."""

@@ -25,6 +25,7 @@ class Outcome:
     # Devices that were plugged or raised, and have lost what was on them.
     reset_devices: frozenset[str] = frozenset()
     unplugged: Sequence[str] = ()
+    present: frozenset[str] = frozenset()
     lost: frozenset[str] = frozenset()
     wired: frozenset[str] = frozenset()
     standby: bool = False

@@ -6,11 +6,13 @@ from neutron_lib.utils import runtime
 from oslo_concurrency import lockutils
 
 from l3_route_agent.dataplane import client, entrypoints, namespaces
-from l3_route_agent.model.kernel import Link, Survey
+from l3_route_agent.model.kernel import Address, Link, Survey
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.database import BridgeError
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan.ports import Plugging, Unplugging, plan_unplugging
+
+_LEAST = Survey((), (), None, False)
 
 
 def plug(
@@ -46,8 +48,13 @@ def namespace_exists(namespace: str) -> bool:
 
 
 def links_of(namespace: str) -> dict[str, Link]:
-    observed = client.survey(namespace, Survey((), (), None, False))
+    observed = client.survey(namespace, _LEAST)
     return observed.links if observed else {}
+
+
+def addresses_of(namespace: str) -> list[Address]:
+    observed = client.survey(namespace, _LEAST) if namespace_exists(namespace) else None
+    return list(observed.addresses) if observed else []
 
 
 def remove_namespace(

@@ -70,9 +70,7 @@ class PolicyRouting:
                 working_devices=outcome.wired - outcome.lost,
             )
 
-        rules = policy.plan_rules(wanted, observed)
-        if not outcome.translating:
-            rules = [each for each in rules if not each.install]
+        rules = policy.plan_rules(wanted, observed) if outcome.translating else []
         sources = {
             c.rule.source for c in self._write(entrypoints.change_rules, rules, outcome)
         }

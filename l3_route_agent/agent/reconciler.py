@@ -94,6 +94,7 @@ class Reconciler:
             d for d in lost if not (desired.is_shared and names.is_joint(d))
         )
         outcome.wired = ports.wired_devices(observed, rows) - (lost - outcome.lost)
+        outcome.present = frozenset(observed.links)
         outcome.iptables_digest = observed.iptables_digest
         feasible = desired.hindered(lost, {})
 

@@ -104,14 +104,14 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         with self._updating:
             for upkeep in self._upkeeps.values():
                 upkeep.end()
-            self._bulletin.abandon()
+            # First, so that whoever takes the router over has the last word.
+            self._bulletin.part()
             self._stop_daemons()
             for namespace in reversed(names.own_namespaces(self.router_id)):
                 self._remove_namespace(namespace)
             self._leave_shared()
             for upkeep in self._upkeeps.values():
                 upkeep.forget()
-            self._bulletin.part()
         if self.agent_conf.cleanup_on_shutdown:
             self._node.reporter.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
 

@@ -65,7 +65,7 @@ class SegmentCheck:
         found = {}
         for each in off_link:
             # One that was working stays, until we know better.
-            was_active = router.reported_statuses[each.id] == status.ACTIVE
+            was_active = router.reported_statuses.get(each.id) == status.ACTIVE
             if why := self._known.get(
                 each.address, None if was_active else _UNANSWERED
             ):

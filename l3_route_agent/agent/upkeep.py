@@ -85,9 +85,9 @@ class Upkeep:
     def update(self, desired: Desired, confirmed: bool = True) -> set[str]:
         """Returns the devices that were reset since the extensions were last told."""
         with namespace_lock(self.ns_name):
-            self.desired, self._ended = desired, False
-            if confirmed:
+            if confirmed and desired is not self.desired:
                 self.reconciler.loans.review(desired.router.port_forwarding_addresses)
+            self.desired, self._ended = desired, False
             self._nexthops.follow(desired)
             self._node.watcher.watch(self)
             self._repairs_in_a_row, self.settled = 0, False

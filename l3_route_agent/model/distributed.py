@@ -126,7 +126,7 @@ class _Layout:
         whole, outer = self._router, self._outer_nexthops
         router = dataclasses.replace(
             _with_routes(
-                _with_floating_ips(whole, self._placement.local),
+                self._with_local_floating_ips(self._placement.local),
                 lambda nexthop: nexthop not in outer,
             ),
             gateway=None,
@@ -155,7 +155,7 @@ class _Layout:
 
     def share(self, port: Port) -> Desired:
         """This router's part of the fip namespace, and the part that all share."""
-        local = _with_floating_ips(self._router, {f.id for f in self._floating_ips})
+        local = self._with_local_floating_ips({f.id for f in self._floating_ips})
         outer = self._outer_nexthops
         router = dataclasses.replace(
             _with_routes(local, lambda nexthop: nexthop in outer),
@@ -198,6 +198,17 @@ class _Layout:
                 ),
             ),
         )
+
+    def _with_local_floating_ips(self, ids: Container[str]) -> Router:
+        """Until a VM has arrived, the host that it is leaving speaks for it."""
+        router, expected = (
+            _with_floating_ips(self._router, ids),
+            self._placement.expected,
+        )
+        spoken = {
+            i: s for i, s in router.reported_statuses.items() if i not in expected
+        }
+        return dataclasses.replace(router, reported_statuses=spoken)
 
     def _fast_exits(self) -> list[Port]:
         """Their subnets are routable outside. Stock leaves out ports with IPv6."""

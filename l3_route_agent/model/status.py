@@ -34,7 +34,7 @@ def floating_ip_statuses(
         for fixed in port.fixed_ips
     )
     for floating_ip in router.floating_ips:
-        if floating_ip.address not in refused:
+        if floating_ip.id in statuses and floating_ip.address not in refused:
             device = devices.get(floating_ip.fixed_address)
             inside_works = device is None or device in working_devices
             works = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from l3_route_agent.model import names
+from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed, Route
 from l3_route_agent.model.policy import FLOATING_TABLE
@@ -79,6 +79,13 @@ def _beside_other_routers(desired: Desired, observed: Observed) -> Observed:
     """A rule whose joint is gone is nobody's, and goes with its table."""
     assert desired.policy and observed.policy
     foreign = set(filter(names.is_joint, observed.links)).difference(desired.devices)
+
+    def is_foreign(device: str, address: bytes) -> bool:
+        """What is IPv6 on a joint is the kernel's, or the ndp_proxy extension's."""
+        return device in foreign or (
+            names.is_joint(device) and ip.version(address) == 6
+        )
+
     rules, routes, neighbours = observed.policy
     ours = [r for r in rules if names.is_joint(r.device) and r.device not in foreign]
     tables = {rule.table for rule in ours}.difference(
@@ -93,11 +100,13 @@ def _beside_other_routers(desired: Desired, observed: Observed) -> Observed:
             a: ok for a, ok in observed.addresses.items() if a.device not in foreign
         },
         routes=[
-            r for r in observed.routes if not (r.legs and r.legs[0].device in foreign)
+            route
+            for route in observed.routes
+            if not any(is_foreign(leg.device, route.network) for leg in route.legs)
         ],
         policy=observed.policy._replace(
             rules=ours,
             routes=[route for route in routes if route.table in tables],
-            neighbours={k: mac for k, mac in neighbours.items() if k[0] not in foreign},
+            neighbours={k: mac for k, mac in neighbours.items() if not is_foreign(*k)},
         ),
     )
