@@ -6,6 +6,7 @@ import shlex
 import signal
 import time
 
+from functional.demo_ha import show_failover
 from functional.sandbox import client, command, config, processes, seal
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.cloud import Cloud
@@ -119,12 +120,21 @@ The stack stays up until you press Ctrl-C. In another terminal:
 
 def main():
     parser = argparse.ArgumentParser(prog="tools/demo", description=__doc__)
-    parser.add_argument(
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
         "--keep", action="store_true", help="leave the stack up until Ctrl-C"
     )
-    keep = parser.parse_args().keep
+    choice.add_argument(
+        "--ha",
+        action="store_true",
+        help="show an HA router fail over between two nodes",
+    )
+    options = parser.parse_args()
     # Its advice on queue types is for production brokers.
     logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
+    if options.ha:
+        show_failover(say, show_path)
+        return
     say("Starting a private Neutron stack, sealed off from this machine's network")
     stack = Stack(
         service_plugins=("router", config.ROUTE_PLUGIN),
@@ -132,7 +142,7 @@ def main():
     ).start()
     built = show_router(stack)
     say("Every packet went where it should.")
-    if keep:
+    if options.keep:
         explain_how_to_join(*built)
         signal.pause()
 

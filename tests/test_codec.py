@@ -3,14 +3,17 @@
 import ipaddress
 import random
 import socket
+import struct
 
 import testtools
+from pyroute2.netlink.rtnl.fibmsg import fibmsg
 from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
+from pyroute2.netlink.rtnl.ndmsg import ndmsg
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
-from l3_route_agent.dataplane import codec, netlink
+from l3_route_agent.dataplane import codec, netlink, policy
 from l3_route_agent.model import ip
-from l3_route_agent.model.kernel import UNREACHABLE, Address, Leg, Route
+from l3_route_agent.model.kernel import UNREACHABLE, Address, Leg, Route, Rule
 
 INDEXES = {"qr-a": 3, "qr-b": 70000}
 NAMES = {index: name for name, index in INDEXES.items()}
@@ -99,6 +102,42 @@ class CodecTest(testtools.TestCase):
             ours = codec.encode_route(route, INDEXES)
             self.assertEqual(without_nested_flags(theirs), without_nested_flags(ours))
             self.assertEqual(route, codec.decode_route(theirs, NAMES))
+
+    def test_routes_of_other_tables(self):
+        chance = random.Random(4)
+        for _ in range(100):
+            route = random_route(chance)._replace(table=chance.randint(256, 2**32 - 1))
+            body = codec.encode_route(route, INDEXES)
+            message = rtmsg(struct.pack("=I12x", 16 + len(body)) + body)
+            message.decode()
+            self.assertEqual(route.table, message.get_attr("RTA_TABLE"))
+            self.assertEqual(route, codec.decode_route(body, NAMES, all_tables=True))
+
+    def test_rules_and_neighbours(self):
+        chance = random.Random(5)
+        for size in (4, 16) * 100:
+            address, mac = chance.randbytes(size), chance.randbytes(6)
+            number, family = chance.randint(256, 2**32 - 1), ip.family(address)
+            rule = Rule(number, number - 1, address, chance.randint(1, size * 8))
+            attributes = [
+                ("FRA_PRIORITY", rule.priority),
+                ("FRA_TABLE", rule.table),
+                ("FRA_SRC", ip.show(address)),
+            ]
+            theirs = encoded(
+                fibmsg, attributes, family=family, src_len=rule.length, action=1
+            )
+            self.assertEqual(theirs, policy.encode_rule(rule))
+            self.assertEqual(rule, policy.decode_rule(theirs))
+            marked = encoded(
+                fibmsg, [*attributes, ("FRA_FWMARK", 1)], family=family, action=1
+            )
+            self.assertIsNone(policy.decode_rule(marked))
+            attributes = [("NDA_DST", ip.show(address)), ("NDA_LLADDR", mac.hex(":"))]
+            self.assertEqual(
+                encoded(ndmsg, attributes, family=family, ifindex=7, state=0x80),
+                policy.encode_neighbour(7, address, mac),
+            )
 
     def test_addresses(self):
         chance = random.Random(3)

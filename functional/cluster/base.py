@@ -13,6 +13,8 @@ from functional.sandbox.cluster import Cluster
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.stack.deployment import INTERNET
+from functional.stack.tenant import FORWARDED_PORT
+from functional.stack.traffic import Path
 
 MODES = {
     "net1": "dvr_snat",
@@ -74,9 +76,14 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
             self.cloud.network(name, f"10.0.{number}.0/24", f"2001:db8:a:{number}::/64")
             for name, number in zip("ab", _NUMBERS, strict=False)
         )
-        self.router = self.cloud.router(
-            "own", self.a, self.b, gateway=self.public, kind=kind
-        )
+        self.router = self.cloud.router("own", gateway=self.public, kind=kind)
+        for network in (self.a, self.b):
+            if kind.get("is_distributed"):
+                # Of a port with several subnets, Neutron gives only one a SNAT port.
+                for subnet in network.subnets:
+                    self.api.add_interface_to_router(self.router, subnet.id)
+            else:
+                self.cloud.attach(self.router, network)
         self.addCleanup(self._disable)
         self.gateway = self.cloud.gateway_address(self.router)
         for subnet in (self.a.subnet(6), self.b.subnet(6)):
@@ -90,6 +97,21 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
         floating_ip = self.cloud.floating_ip(self.public, vm)
         self.cloud.wait_for_status(floating_ip, "ACTIVE")
         return floating_ip.floating_ip_address
+
+    def port_forward(self, vm):
+        outside = self.cloud.floating_ip(self.public)
+        self.api.create_floating_ip_port_forwarding(
+            outside.id,
+            protocol="udp",
+            external_port=FORWARDED_PORT,
+            internal_port=FORWARDED_PORT,
+            internal_port_id=vm.port.id,
+            internal_ip_address=vm.address(),
+        )
+        address, upstream = outside.floating_ip_address, self.upstream
+        return Path(
+            "port forward", upstream, vm, address, upstream.address(), FORWARDED_PORT
+        )
 
     def static_route(self, destination, nexthop, **fields):
         body = {

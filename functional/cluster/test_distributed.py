@@ -77,6 +77,10 @@ class DistributedTest(DistributedTestCase):
         self.assertRouteStatus(inner, "PENDING", "lacks the l3_route_agent extension")
         self.cluster.restart_agent(self.inner)
 
+    def test_a_port_forward_works_on_the_network_node(self):
+        wait_for_paths([self.port_forward(self.plain)])
+        self.settle(self.snat_node)
+
     def test_floating_ips_follow_their_ports(self):
         # An unbound port's is centralised, until a host has the port.
         unbound = self.api.create_port(network_id=self.a.id, project_id=PROJECT)
@@ -154,9 +158,11 @@ class DistributedHaTest(DistributedTestCase):
         route = self.static_route(f"{FAR}/32", self.far.address())
         self.assertReaches(self.near, self.far, at=FAR)
         self.assertRouteStatus(route, "ACTIVE")
+        forward = self.port_forward(self.plain)
+        wait_for_paths([forward])
         with self.assertLossless(self.local_paths):
             self.snat_node.crash()
-            wait_for_paths(self.central_paths)
+            wait_for_paths([*self.central_paths, forward])
             self.cluster.start_node(self.snat_node)
         self.assertRouteStatus(route, "ACTIVE")
         self.assertIsNot(

@@ -14,7 +14,6 @@ from functional.stack.writes import Writes
 
 FAR = {4: "172.16.0.1", 6: "2001:db8:f::1"}
 PREFIXES = {4: "172.16.0.0/16", 6: "2001:db8:f::/48"}
-FORWARDED_PORT = 1053
 
 
 class HaTest(base.ClusterTestCase):
@@ -113,20 +112,7 @@ class HaTest(base.ClusterTestCase):
             ),
             lambda: f"even shares: {self.active.table('routes', self.router.id)}",
         )
-        forwarding = self.cloud.floating_ip(self.public)
-        self.api.create_floating_ip_port_forwarding(
-            forwarding.id,
-            protocol="udp",
-            external_port=FORWARDED_PORT,
-            internal_port=FORWARDED_PORT,
-            internal_port_id=self.appliances[1].port.id,
-            internal_ip_address=self.appliances[1].address(),
-        )
-        forward = Path(
-            "port forward",
-            *(self.upstream, self.appliances[1], forwarding.floating_ip_address),
-            *(self.upstream.address(), FORWARDED_PORT),
-        )
+        forward = self.port_forward(self.appliances[1])
         for failed_over in (False, True):
             if failed_over:
                 with probes.TcpSession(

@@ -31,8 +31,8 @@ class Cluster(Stack):
             agent.wait_for(
                 lambda: ACTIVE_LINE in agent.log(), "the extension to take over"
             )
-        for router_id in self.rpc.router_ids(node.name):
-            done = f"Finished a router update for {router_id}"
+        for router in self.rpc.sync_routers(None, node.name):
+            done = f"Finished a router update for {router['id']}"
             agent.wait_for(lambda done=done: done in agent.log(), done, timeout=120)
 
     def holders(self, router, address, prefix="qrouter-"):

@@ -24,13 +24,11 @@ class ServerRpc:
             return False
         return True
 
-    def sync_routers(self, router_ids):
-        return self._call(
-            _L3_TOPIC, "sync_routers", host=seal.HOSTNAME, router_ids=router_ids
-        )
+    def sync_routers(self, router_ids, host=seal.HOSTNAME):
+        return self._call(_L3_TOPIC, "sync_routers", host=host, router_ids=router_ids)
 
-    def router_ids(self, host=seal.HOSTNAME):
-        return self._call(_L3_TOPIC, "get_router_ids", host=host)
+    def router_ids(self):
+        return self._call(_L3_TOPIC, "get_router_ids", host=seal.HOSTNAME)
 
     def report_agent(self, host, agent_type, zone="nova", **configurations):
         """Registers an agent that does not run, on a node that is not there."""
