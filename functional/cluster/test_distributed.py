@@ -81,6 +81,18 @@ class DistributedTest(DistributedTestCase):
         wait_for_paths([self.port_forward(self.plain)])
         self.settle(self.snat_node)
 
+    def bind_as_nova(self, vm, **binding):
+        self.api.put(
+            f"/ports/{vm.port.id}",
+            json={"port": {f"binding:{key}": value for key, value in binding.items()}},
+            headers={
+                "X-User-Id": "nova",
+                "X-Project-Id": PROJECT,
+                "X-Roles": "service,admin",
+            },
+            raise_exc=True,
+        )
+
     def test_floating_ips_follow_their_ports(self):
         # An unbound port's is centralised, until a host has the port.
         unbound = self.api.create_port(network_id=self.a.id, project_id=PROJECT)
@@ -97,13 +109,9 @@ class DistributedTest(DistributedTestCase):
             (self.near, destination),
             (self.far, self.compute),
         ):
-            self.api.update_port(
-                vm.port.id, binding_profile={"migrating_to": node.name}
-            )
+            self.bind_as_nova(vm, profile={"migrating_to": node.name})
             vm.move_to(node)
-            self.api.update_port(
-                vm.port.id, binding_host_id=node.name, binding_profile={}
-            )
+            self.bind_as_nova(vm, host_id=node.name, profile={})
         wait_for_paths(self.local_paths + self.central_paths)
         wait_until(
             lambda: not self.cluster.holders(self.router, self.centralised, "snat-"),

@@ -37,6 +37,10 @@ class HaTest(base.ClusterTestCase):
         self.active = self.cluster.active_node(self.router, self.gateway)
         (self.standby,) = {self.net1, self.net2} - {self.active}
 
+    def reported_role(self, node):
+        agents = self.api.get(f"/routers/{self.router.id}/l3-agents").json()["agents"]
+        return next(each["ha_state"] for each in agents if each["host"] == node.name)
+
     def namespace(self, node):
         return node.namespace(f"qrouter-{self.router.id}")
 
@@ -75,6 +79,10 @@ class HaTest(base.ClusterTestCase):
         wait_until(
             lambda: before not in self.cluster.holders(self.router, self.gateway),
             "it to yield",
+        )
+        # Its ports fall silent only when its agent has heard of the change.
+        wait_until(
+            lambda: self.reported_role(before) == "standby", "its agent to say so"
         )
         before.set_cable(up=True)
         self.namespace(before).run("ip", "link", "set", port["ifname"], "up")

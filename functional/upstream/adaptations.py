@@ -5,7 +5,6 @@ docs/compatibility.md lists each adaptation.
 
 import json
 import re
-import types
 
 from neutron.agent.l3 import agent, l3_agent_extensions_manager
 
@@ -27,6 +26,14 @@ _NAT_RULE = re.compile(
 )
 
 
+class _Unwrapped:
+    def __init__(self, plugin_api, get_routers):
+        self._plugin_api, self.get_routers = plugin_api, get_routers
+
+    def __getattr__(self, name):
+        return getattr(self._plugin_api, name)
+
+
 class WithExtension(Sandboxed):
     router_package = "l3_route_agent"
 
@@ -39,9 +46,8 @@ class WithExtension(Sandboxed):
         self.patch(node_module, "get_subnets", lambda _network_id: [])
         super().setUp()
         # Tests set this mock's answer, and the extension has put a wrapper around it.
-        self.mock_plugin_api = types.SimpleNamespace(
-            get_router_ids=self.mock_plugin_api.get_router_ids,
-            get_routers=self._unwrapped_get_routers,
+        self.mock_plugin_api = _Unwrapped(
+            self.mock_plugin_api, self._unwrapped_get_routers
         )
 
     def generate_router_info(self, *arguments, **keywords):
@@ -102,6 +108,40 @@ class WithExtension(Sandboxed):
             (found,) = inside.ip("route", "get", each["destination"].partition("/")[0])
             self.assertEqual(each["nexthop"], found["gateway"])
         return None
+
+    def _assert_onlink_subnet_routes(
+        self, router, ip_versions, namespace=None, enable_gw=True
+    ):
+        """Neutron's listing of routes fails on one that is unreachable."""
+        inside = Namespace(namespace or router.ns_name)
+        routes = {
+            r["dst"]
+            for version in ip_versions
+            for r in inside.ip(f"-{version}", "route")
+        }
+        for subnet in router.get_ex_gw_port()["extra_subnets"] if enable_gw else ():
+            self.assertIn(subnet["cidr"], routes)
+
+    def _assert_ecmp_route_in_routes(self, router, expected_route):
+        wanted = expected_route["via"]
+        table = expected_route.get("table", "main")
+        (found,) = Namespace(router.ns_name).ip(
+            "route", "show", "table", str(table), "exact", expected_route["cidr"]
+        )[:1]
+        self.assertCountEqual(
+            [wanted] if isinstance(wanted, str) else [each["via"] for each in wanted],
+            [each["gateway"] for each in found.get("nexthops", [found])],
+        )
+
+    def _assert_fip_namespace_deleted(self, gateway, assert_ovs_interface=True, **_):
+        """We delete it with its last router, without waiting for the server's order."""
+        if gateway:
+            network_id = gateway["network_id"]
+            name = self.agent.get_fip_ns(network_id).name
+            self.agent.fipnamespace_delete_on_ext_net(self.agent.context, network_id)
+            self.assertFalse(self._namespace_exists(name))
+            if assert_ovs_interface:
+                self._assert_interfaces_deleted_from_ovs()
 
     def _load_extension(self, init_extension_manager, connection):
         # This late, because the tests of other extensions overwrite the option.

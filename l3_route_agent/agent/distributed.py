@@ -128,6 +128,9 @@ class Distributed(ReconciledRouter):
         self._floating, self._allocated = self._next_floating, self._next_allocated
         self._unneeded -= self._allocated
         self.fip_ns = self._floating and self._floating.stock
+        self.rtr_fip_subnet = self.fip_ns and self.fip_ns.local_subnets.lookup(
+            self.router_id
+        )
         super()._adopt(payload, parts)
 
     def _agent_port(self, network_id: str) -> dict[str, Any] | None:

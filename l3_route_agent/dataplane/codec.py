@@ -20,6 +20,7 @@ _U32 = struct.Struct("=I")
 RTA_DST, RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
 _RTA_MULTIPATH, _RTA_VIA, _RTA_NH_ID = 9, 18, 30
 _IFA_ADDRESS, _IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
+_ADDRESS_THEN_LOCAL_V4 = struct.pack("=4H", 8, _IFA_ADDRESS, 8, _IFA_LOCAL)
 _IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
 _RTA_TABLE = 15
 # Default, main and local.
@@ -141,6 +142,9 @@ def decode_address(
         return None
     if index not in names or not flags & _IFA_F_PERMANENT:
         return None
-    found = attributes(body, ADDRESS_HEADER.size)
-    address = found.get(_IFA_LOCAL) or found[_IFA_ADDRESS]
+    # Where the kernel puts it for IPv4, which spares reading its five other attributes.
+    address = body[20:24]
+    if body[8:12] + body[16:20] != _ADDRESS_THEN_LOCAL_V4:
+        found = attributes(body, ADDRESS_HEADER.size)
+        address = found.get(_IFA_LOCAL) or found[_IFA_ADDRESS]
     return Address(names[index], address, length), not flags & _IFA_F_DADFAILED

@@ -118,6 +118,25 @@ class Netlink:
                         break
         return refusals
 
+    def transact(
+        self, begin: Message, messages: Sequence[Message], end: Message
+    ) -> None:
+        """For netfilter, which applies all that come in one send, or none."""
+        data = bytearray()
+        for index, (kind, flags, body) in enumerate((begin, *messages, end)):
+            flags |= constants.NLM_F_REQUEST | constants.NLM_F_ACK * (
+                index == len(messages)
+            )
+            data += _HEADER.pack(_HEADER.size + len(body), kind, flags, index, 0) + body
+        self._socket.setsockopt(
+            socket.SOL_SOCKET, SO_SNDBUFFORCE, len(data) + _READ_BYTES
+        )
+        self._socket.send(data)
+        # Errors come in order, and before the one acknowledgement.
+        _, _, _, reply = next(self._replies())
+        if refusal := _refusal(reply):
+            raise OSError(*refusal)
+
     def write(self, *messages: Message) -> None:
         for refusal in self.batch(messages).values():
             raise OSError(*refusal)

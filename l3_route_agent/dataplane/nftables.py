@@ -1,13 +1,16 @@
-"""Our table in the current namespace: read over netlink, written through nft."""
+"""Our table in the current namespace: read over netlink, and its rules made by nft."""
 
 import errno
 import functools
 import struct
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 from l3_route_agent.dataplane import namespaces, netlink, programs, ruleset
-from l3_route_agent.dataplane.netlink import Netlink
+from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model.kernel import Elements, RuleOptions
+from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.nat import TableChange
 
 _SUBSYSTEM = 10 << 8
@@ -26,6 +29,18 @@ _RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
 _SET_NAME, _ELEMENT_LIST, _ELEMENT_KEY, _ELEMENT_VALUE = 2, 3, 1, 2
 _ELEMENT_EXPRESSION, _EXPRESSION_DATA, _COUNTER_BYTES, _COUNTER_PACKETS = 7, 2, 1, 2
 _GENERATION_ID = 1
+_NEW_ELEMENTS, _DELETE_ELEMENTS = _SUBSYSTEM | 12, _SUBSYSTEM | 14
+_BEGIN, _END = (
+    Message(kind, 0, struct.pack(">HH", 0, _SUBSYSTEM >> 8)) for kind in (16, 17)
+)
+_ADDRESS_MAPS = {Set.FLOATING_TO_FIXED, Set.FIXED_TO_FLOATING}
+# An element of those, as the kernel lists it: each address is behind attribute headers.
+_PAIR = struct.Struct("=12s4s8s4s")
+_BEFORE_KEY = struct.pack("=6H", _PAIR.size, 1, 12, _ELEMENT_KEY, 8, 1)
+_BEFORE_VALUE = struct.pack("=4H", 12, _ELEMENT_VALUE, 8, 1)
+_KEY_ALONE = struct.pack("=6H", 16, 1, 12, _ELEMENT_KEY, 8, 1)
+# An attribute holds 64 KiB.
+_ELEMENTS_PER_MESSAGE = 2000
 
 Rules = list[tuple[bytes | None, ...]]
 
@@ -37,7 +52,52 @@ def generation(connection: Netlink) -> int:
 
 
 def write(change: TableChange, options: RuleOptions) -> None:
-    programs.run("nft", "-f", "-", text=ruleset.render(change, options))
+    """nft takes longer to start, and to parse addresses, than the kernel needs."""
+    touched = change.add.keys() | change.delete.keys()
+    if change.rebuild or change.flush or not touched or not touched <= _ADDRESS_MAPS:
+        programs.run("nft", "-f", "-", text=ruleset.render(change, options))
+        return
+    messages = [
+        message
+        for kind, flags, changed in (
+            (
+                _DELETE_ELEMENTS,
+                0,
+                {n: dict.fromkeys(keys) for n, keys in change.delete.items()},
+            ),
+            (_NEW_ELEMENTS, netlink.CREATE, change.add),
+        )
+        for name, pairs in changed.items()
+        for message in _element_messages(kind, flags, name, list(pairs.items()))
+    ]
+    try:
+        with Netlink(netlink.NETFILTER) as connection:
+            connection.transact(_BEGIN, messages, _END)
+    except OSError as error:
+        raise programs.ProgramError(f"nftables refused the change: {error}") from error
+
+
+def _element_messages(
+    kind: int, flags: int, name: str, pairs: Sequence[tuple[bytes, bytes | None]]
+) -> Iterator[Message]:
+    head = _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
+    for start in range(0, len(pairs), _ELEMENTS_PER_MESSAGE):
+        elements = b"".join(
+            starmap(_encode_pair, pairs[start : start + _ELEMENTS_PER_MESSAGE])
+        )
+        yield Message(
+            kind,
+            flags,
+            head + netlink.attribute(_ELEMENT_LIST | netlink.NESTED, elements),
+        )
+
+
+def _encode_pair(key: bytes, value: bytes | None) -> bytes:
+    if len(key) != 4 or (value is not None and len(value) != 4):
+        raise ValueError("a map's element is one or two IPv4 addresses")
+    if value is None:
+        return _KEY_ALONE + key
+    return _BEFORE_KEY + key + _BEFORE_VALUE + value
 
 
 def delete_tables(connection: Netlink) -> bool:
@@ -120,19 +180,40 @@ def read_counters(connection: Netlink, name: str) -> dict[bytes, tuple[int, int]
 
 
 def _read_set(connection: Netlink, name: str) -> dict[Any, Any]:
+    if (
+        name in _ADDRESS_MAPS
+        and (pairs := _read_plain_pairs(connection, name)) is not None
+    ):
+        return pairs
     schema = ruleset.SCHEMAS[name]
     return dict(_decode(found, schema) for found in _dump_set(connection, name))
 
 
-def _dump_set(connection: Netlink, name: str) -> list[dict[int, bytes]]:
+def _read_plain_pairs(connection: Netlink, name: str) -> dict[bytes, bytes] | None:
+    """None if an element is repeated, or has more, such as a comment."""
+    data = b"".join(_element_lists(connection, name))
+    if len(data) % _PAIR.size:
+        return None
+    pairs = {
+        key: value
+        for before_key, key, before_value, value in _PAIR.iter_unpack(data)
+        if before_key == _BEFORE_KEY and before_value == _BEFORE_VALUE
+    }
+    return pairs if len(pairs) * _PAIR.size == len(data) else None
+
+
+def _element_lists(connection: Netlink, name: str) -> Iterator[bytes]:
     query = _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
+    for body in connection.dump(_GET_ELEMENTS, query):
+        yield netlink.attributes(body, len(_INET))[_ELEMENT_LIST]
+
+
+def _dump_set(connection: Netlink, name: str) -> list[dict[int, bytes]]:
     for _ in range(netlink.DUMP_ATTEMPTS):
         elements = [
             netlink.attributes(element)
-            for body in connection.dump(_GET_ELEMENTS, query)
-            for _, element in netlink.each_attribute(
-                netlink.attributes(body, len(_INET))[_ELEMENT_LIST]
-            )
+            for listed in _element_lists(connection, name)
+            for _, element in netlink.each_attribute(listed)
         ]
         # While its hash table grows, a dump repeats some elements and misses others.
         if len({found.get(_ELEMENT_KEY) for found in elements}) == len(elements):

@@ -96,15 +96,19 @@ class PrefixTable(Generic[T]):
     """Longest-prefix match, at one dictionary look-up per length in use."""
 
     def __init__(self, entries: Iterable[tuple[Prefix, T]]) -> None:
-        self._values = dict(entries)
-        self._shapes = sorted(
-            {(len(network), length) for network, length in self._values}, reverse=True
-        )
+        # By address size and host bits: the value for each network, as a number.
+        tables: dict[tuple[int, int], dict[int, T]] = {}
+        for (network, length), value in entries:
+            host_bits = len(network) * 8 - length
+            table = tables.setdefault((len(network), host_bits), {})
+            table[int.from_bytes(network) >> host_bits] = value
+        self._tables = [(*shape, tables[shape]) for shape in sorted(tables)]
 
     def get(self, address: bytes) -> T | None:
-        for size, length in self._shapes:
+        number = int.from_bytes(address)
+        for size, host_bits, table in self._tables:
             if size == len(address):
-                value = self._values.get(prefix_of(address, length))
+                value = table.get(number >> host_bits)
                 if value is not None:
                     return value
         return None
