@@ -3,6 +3,7 @@
 import contextlib
 
 from functional.cluster import base
+from functional.sandbox import probes
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.flows import Flows
 from functional.sandbox.waiting import wait_until
@@ -93,6 +94,11 @@ class DistributedTest(DistributedTestCase):
             raise_exc=True,
         )
 
+    def announce(self, vm):
+        wired = probes.source_seen(vm, self.upstream, INTERNET[4])
+        vm.run("arping", "-U", "-c", 1, "-I", "eth0", vm.address())
+        return wired
+
     def test_floating_ips_follow_their_ports(self):
         # An unbound port's is centralised, until a host has the port.
         unbound = self.api.create_port(network_id=self.a.id, project_id=PROJECT)
@@ -112,6 +118,8 @@ class DistributedTest(DistributedTestCase):
             self.bind_as_nova(vm, profile={"migrating_to": node.name})
             vm.move_to(node)
             self.bind_as_nova(vm, host_id=node.name, profile={})
+            # As a hypervisor would, or the switch sends its frames to the old host.
+            wait_until(lambda vm=vm: self.announce(vm), "its port to be wired")
         wait_for_paths(self.local_paths + self.central_paths)
         wait_until(
             lambda: not self.cluster.holders(self.router, self.centralised, "snat-"),

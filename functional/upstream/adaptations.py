@@ -27,8 +27,12 @@ _NAT_RULE = re.compile(
 
 
 class _Unwrapped:
-    def __init__(self, plugin_api, get_routers):
-        self._plugin_api, self.get_routers = plugin_api, get_routers
+    """Tests set the answers of two mocks that the extension wraps."""
+
+    def __init__(self, plugin_api):
+        self._plugin_api = plugin_api
+        self.get_routers = plugin_api.get_routers
+        self.get_router_ids = plugin_api.get_router_ids
 
     def __getattr__(self, name):
         return getattr(self._plugin_api, name)
@@ -45,13 +49,12 @@ class WithExtension(Sandboxed):
         self.patch(Pushes, "stop", lambda _pushes: None)
         self.patch(node_module, "get_subnets", lambda _network_id: [])
         super().setUp()
-        # Tests set this mock's answer, and the extension has put a wrapper around it.
-        self.mock_plugin_api = _Unwrapped(
-            self.mock_plugin_api, self._unwrapped_get_routers
-        )
+        self.mock_plugin_api = self._unwrapped
 
     def generate_router_info(self, *arguments, **keywords):
-        return _off_the_nexthop(super().generate_router_info(*arguments, **keywords))
+        router = super().generate_router_info(*arguments, **keywords)
+        # The ECMP tests add their routes later.
+        return _off_the_nexthop(router, always="ecmp" in self.id())
 
     def generate_dvr_router_info(self, *arguments, **keywords):
         return _off_the_nexthop(
@@ -123,14 +126,24 @@ class WithExtension(Sandboxed):
             self.assertIn(subnet["cidr"], routes)
 
     def _assert_ecmp_route_in_routes(self, router, expected_route):
-        wanted = expected_route["via"]
-        table = expected_route.get("table", "main")
-        (found,) = Namespace(router.ns_name).ip(
-            "route", "show", "table", str(table), "exact", expected_route["cidr"]
-        )[:1]
+        """Neutron's listing of routes does not look into nexthop groups."""
+        inside, wanted = Namespace(router.ns_name), expected_route["via"]
+        found = inside.ip("route", "show", "exact", expected_route["cidr"])[0]
+        legs = found.get("nexthops", [found])
+        if "nhid" in found:
+            objects = {each["id"]: each for each in inside.ip("nexthop")}
+            legs = [objects[each["id"]] for each in objects[found["nhid"]]["group"]]
         self.assertCountEqual(
             [wanted] if isinstance(wanted, str) else [each["via"] for each in wanted],
-            [each["gateway"] for each in found.get("nexthops", [found])],
+            [each["gateway"] for each in legs],
+        )
+
+    def _assert_default_gateway(self, fip_end, device, _device_name, _fip_device):
+        """For IPv4 only: our IPv6 default route leads to the snat namespace."""
+        (found,) = Namespace(device.namespace).ip("route", "show", "table", "16")
+        self.assertEqual(
+            ("default", str(fip_end.ip), device.name),
+            (found["dst"], found["gateway"], found["dev"]),
         )
 
     def _assert_fip_namespace_deleted(self, gateway, assert_ovs_interface=True, **_):
@@ -149,18 +162,18 @@ class WithExtension(Sandboxed):
         conf = starting.conf
         l3_agent_extensions_manager.register_opts(conf)
         conf.set_override("extensions", [EXTENSION, *conf.agent.extensions], "agent")
-        self._unwrapped_get_routers = connection.get_routers
+        self._unwrapped = _Unwrapped(connection)
         init_extension_manager(connection)
         node = _node_of(starting)
         self.assertIsNotNone(node, "the extension left routers on the stock classes")
         self.addCleanup(node.stop)
 
 
-def _off_the_nexthop(router):
+def _off_the_nexthop(router, always=False):
     """The tests route via the gateway's own address, which the API would refuse."""
     nexthops = {each["nexthop"] for each in router["routes"]}
     for fixed in (router["gw_port"] or {}).get("fixed_ips", ()):
-        if fixed["ip_address"] in nexthops:
+        if fixed["ip_address"] in nexthops or (always and "." in fixed["ip_address"]):
             fixed["ip_address"] = _UNUSED_ADDRESS
     return router
 

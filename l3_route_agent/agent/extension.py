@@ -132,13 +132,13 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             kwargs["router"],
         )
         takes = self._takes(router_id, kind_of(payload))
-        before = self._api.get_router_info(router_id)
+        before = agent.router_info.get(router_id)
         if before and (takes or isinstance(before, ReconciledRouter)):
             # Its kind has changed, and the agent would just drop the old object.
             if not agent._safe_router_removed(router_id):
                 raise RuntimeError(f"cannot remove what router {router_id} was before")
             agent._process_added_router(payload)
-            return self._api.get_router_info(router_id)
+            return agent.router_info[router_id]
         if not takes:
             self.node.state.forget(router_id)
             return stock(**kwargs)

@@ -83,8 +83,12 @@ class Reconciler:
         outcome.role_changed = desired.standby != self._nexthops.standby
         self._nexthops.take_role(desired.standby)
         outcome.awaited = owners.awaited(desired, whole)
+        observed = owners.own_part(desired, whole)
+        if desired.standby and not (observed.rules_intact or self.created_namespace):
+            # A change of IPv6 forwarding sends frames, which only our table holds back.
+            self._translate(desired, observed, outcome)
+            observed = self._observe(desired)
         with outcome.phase("ports"):
-            observed = owners.own_part(desired, whole)
             observed = self._prepare(desired, observed, confirmed, outcome)
             self._write_sysctls(desired, observed, outcome)
         rows = self._bridge.rows()
