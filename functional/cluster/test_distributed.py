@@ -151,6 +151,8 @@ class DistributedTest(DistributedTestCase):
         wait_for_paths(self.central_paths)
 
     def test_conversions_leave_nothing_behind(self):
+        # In converting to distributed, the server makes no IPv6 SNAT ports here.
+        central = [each for each in self.central_paths if "IPv6" not in each.name]
         for is_distributed, is_ha in (
             (True, True),
             (False, True),
@@ -163,7 +165,7 @@ class DistributedTest(DistributedTestCase):
                 self.router.id, is_distributed=is_distributed, is_ha=is_ha
             )
             self.api.update_router(self.router.id, is_admin_state_up=True)
-            wait_for_paths(self.local_paths + self.central_paths, timeout=120)
+            wait_for_paths(self.local_paths + central, timeout=120)
 
 
 class DistributedHaTest(DistributedTestCase):
