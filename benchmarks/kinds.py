@@ -57,7 +57,8 @@ def distributed(bench):
         router | {"_floatingips": floating_ips},
         lambda: glances.routes_via(floating, last),
     )
-    assert base.namespace_of(router).run("ip", "rule").count("lookup 16") == _COUNT + 1
+    rules = base.namespace_of(router).ip("rule")
+    assert sum(rule["table"] == "16" for rule in rules) == _COUNT + 1
     assert sum("gateway" in route for route in floating.ip("route")) == _COUNT + 1
     yield f"Add {_COUNT} floating IPs to a distributed router, ms", spent
 

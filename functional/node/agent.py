@@ -7,6 +7,7 @@ the L2 agent, whose one job here is to put ports on their VLANs.
 import copy
 import functools
 import json
+import sys
 import threading
 import uuid
 from unittest import mock
@@ -66,6 +67,8 @@ def configure():
     options.register(cfg.CONF)
     common_config.init(command.FILE_OPTIONS)
     agent_config.setup_logging()
+    # oslo.log would send a crash to a file that goes with the sandbox.
+    sys.excepthook = sys.__excepthook__
     agent_config.setup_privsep()
 
 
