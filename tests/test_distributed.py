@@ -6,11 +6,14 @@ import testtools
 
 from l3_route_agent.agent.neighbours import Neighbours
 from l3_route_agent.model import ip, segments
+from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.router import Settings
 from l3_route_agent.plan.flows import Tenant, plan_steering
+from l3_route_agent.plan.ports import plan_plugging
 from tests import payloads
+from tests.observations import holding
 
 HOSTS = {
     "network": "dvr_snat",
@@ -36,6 +39,18 @@ def parts_on(host, payload):
 
 
 class PlacementTest(testtools.TestCase):
+    def test_after_a_reboot_only_shared_ports_go_back_to_the_dead_vlan(self):
+        for kind, desired in parts_on("network", router()).items():
+            rows = {
+                port.device: BridgePort(
+                    port.device, port.id, port.mac.hex(":"), "", True
+                )
+                for port in desired.router.ports
+            }
+            steps = plan_plugging(desired, holding(stranded=frozenset(rows)), rows)
+            self.assertEqual(list(rows), steps.move_in)
+            self.assertEqual(list(rows) if kind == "qrouter" else [], steps.drop_rows)
+
     def test_each_mode_has_its_namespaces(self):
         self.assertEqual(
             {

@@ -120,7 +120,10 @@ def _plan_port(
     is_veth = link.is_veth if link else desired.settings.use_veth
     row = rows.get(row_name(device, is_veth))
     if link is None:
-        if row and not (stranded and not is_veth):
+        # Every host uses a distributed port's MAC. Sent under the old tag, before the
+        # L2 agent's flows hide it, it would draw other hosts' VMs to this one.
+        is_on_every_host = desired.policy is not None and not desired.is_shared
+        if row and (is_veth or is_on_every_host or not stranded):
             plugging.drop_rows.append(row.name)
             row = None
         if (other_form := row_name(device, not is_veth)) in rows:
