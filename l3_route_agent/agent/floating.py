@@ -11,8 +11,9 @@ from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Standing
 from l3_route_agent.agent.upkeep import Owner, Upkeep
-from l3_route_agent.model import distributed, ip, names
+from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.shares import merge_shares, without_floating
 
 
 class _Member(NamedTuple):
@@ -160,10 +161,10 @@ class FloatingNamespace(Owner):
 
     def _update(self, newest: Desired, confirmed: bool) -> None:
         shares = [
-            distributed.without_floating(share, withheld) if withheld else share
+            without_floating(share, withheld) if withheld else share
             for _, share, withheld in self._members.values()
         ]
-        merged = distributed.merge_shares(shares, newest)
+        merged = merge_shares(shares, newest)
         self._merged = merged, self._members
         self._upkeep.update(merged, confirmed)
 

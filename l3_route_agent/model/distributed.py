@@ -6,21 +6,18 @@ between subnets, and sends the rest there, or through a joint to the fip namespa
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator
 
-from l3_route_agent.model import ip, names, nat, routes
+from l3_route_agent.model import division, ip, names, nat, routes
 from l3_route_agent.model.desired import Desired, desire
-from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
     PROTOCOL_BOOT,
     PROTOCOL_KERNEL,
-    THROW,
     Address,
     Leg,
     Route,
     Rule,
 )
-from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.placement import NodeFacts, Placement
 from l3_route_agent.model.policy import (
     FAST_EXIT_PRIORITY,
@@ -29,7 +26,6 @@ from l3_route_agent.model.policy import (
     Joint,
     Policy,
 )
-from l3_route_agent.model.resources import Resources
 from l3_route_agent.model.router import FixedIp, Port, Router, Settings
 
 _JOINT_LENGTH = 31
@@ -49,42 +45,6 @@ def desire_distributed(
     return tuple(parts)
 
 
-def merge_shares(shares: Sequence[Desired], newest: Desired) -> Desired:
-    """A whole fip namespace. Its gateway port is as the newest share has it."""
-    policies = [share.policy or Policy() for share in shares]
-    floating_ips = tuple(f for share in shares for f in share.router.floating_ips)
-    gateway = newest.router.gateway
-    return dataclasses.replace(
-        newest,
-        router=dataclasses.replace(
-            _with_routes(newest.router, lambda _: False),
-            floating_ips=floating_ips,
-            reported_statuses=dict.fromkeys(each.id for each in floating_ips),
-        ),
-        addresses=(
-            *(a for a in newest.addresses if gateway and a.device == gateway.device),
-            *(a for s in shares for a in s.addresses if names.is_joint(a.device)),
-        ),
-        policy=Policy(
-            joints=tuple(joint for each in policies for joint in each.joints),
-            rules=tuple(rule for each in policies for rule in each.rules),
-            routes=tuple(route for each in policies for route in each.routes),
-            tables={n: table for each in policies for n, table in each.tables.items()},
-            proxied=frozenset().union(*(each.proxied for each in policies)),
-        ),
-    )
-
-
-def without_floating(share: Desired, addresses: Container[bytes]) -> Desired:
-    assert share.policy
-    kept = tuple(
-        route for route in share.policy.routes if route.network not in addresses
-    )
-    return dataclasses.replace(
-        share, policy=dataclasses.replace(share.policy, routes=kept)
-    )
-
-
 class _Layout:
     def __init__(
         self, router: Router, placement: Placement, facts: NodeFacts, settings: Settings
@@ -97,7 +57,7 @@ class _Layout:
             dataclasses.replace(router, snat=router.snat and placement.hosts_snat)
         )
         self._interfaces = [port for port in router.interfaces if port.enabled]
-        self._outer_nexthops = _outer_nexthops(router)
+        self._outer_nexthops = division.outer_nexthops(router)
         self._floating_ips = [f for f in router.floating_ips if f.id in placement.local]
         inner_end = names.device(names.ROUTER_END_PREFIX, router.id)
         self._inner = Address(inner_end, facts.joint, _JOINT_LENGTH)
@@ -108,10 +68,10 @@ class _Layout:
         )
 
     def snat(self) -> Desired:
-        whole = _with_floating_ips(self._router, self._placement.centralised)
+        whole = division.with_floating_ips(self._router, self._placement.centralised)
         router = dataclasses.replace(whole, interfaces=self._placement.snat_ports)
         if not router.gateway:
-            router = _with_routes(router, lambda _: False)
+            router = division.with_routes(router, lambda _: False)
         namespace = names.snat_namespace(router.id)
         desired = desire(router, self._settings, namespace, self._marks)
         return dataclasses.replace(
@@ -125,15 +85,15 @@ class _Layout:
     def local(self) -> Desired:
         whole, outer = self._router, self._outer_nexthops
         router = dataclasses.replace(
-            _with_routes(
+            division.with_routes(
                 self._with_local_floating_ips(self._placement.local),
                 lambda nexthop: nexthop not in outer,
             ),
             gateway=None,
             vrrp=None,
         )
-        thrown = _outer_prefixes(whole, outer)
-        router = _outranked(router, thrown)
+        thrown = division.outer_prefixes(whole, outer)
+        router = division.outranked(router, thrown)
         desired = desire(router, self._settings, marks=self._marks)
         way_out = None
         if self._placement.agent_port and whole.gateway:
@@ -150,7 +110,9 @@ class _Layout:
             ),
             way_out=way_out,
             unprobed=frozenset(devices),
-            policy=self._local_policy(way_out, _throws(thrown, desired.selection)),
+            policy=self._local_policy(
+                way_out, division.throws(thrown, desired.selection)
+            ),
         )
 
     def share(self, port: Port) -> Desired:
@@ -158,7 +120,7 @@ class _Layout:
         local = self._with_local_floating_ips({f.id for f in self._floating_ips})
         outer = self._outer_nexthops
         router = dataclasses.replace(
-            _with_routes(local, lambda nexthop: nexthop in outer),
+            division.with_routes(local, lambda nexthop: nexthop in outer),
             gateway=port,
             interfaces=(),
             vrrp=None,
@@ -202,7 +164,7 @@ class _Layout:
     def _with_local_floating_ips(self, ids: Container[str]) -> Router:
         """Until a VM has arrived, the host that it is leaving speaks for it."""
         router, expected = (
-            _with_floating_ips(self._router, ids),
+            division.with_floating_ips(self._router, ids),
             self._placement.expected,
         )
         spoken = {
@@ -276,87 +238,6 @@ class _Layout:
             for fixed in port.fixed_ips:
                 if found := by_subnet.get((port.network_id, ip.prefix_of(*fixed))):
                     yield port, fixed, *found
-
-
-def _with_floating_ips(router: Router, ids: Container[str]) -> Router:
-    others = {floating_ip_subject(i) for i in router.reported_statuses if i not in ids}
-    return dataclasses.replace(
-        router,
-        floating_ips=tuple(each for each in router.floating_ips if each.id in ids),
-        reported_statuses={
-            i: s for i, s in router.reported_statuses.items() if i in ids
-        },
-        unusable_floating_ips=tuple(
-            each for each in router.unusable_floating_ips if each.subject not in others
-        ),
-    )
-
-
-def _with_routes(router: Router, keeps: Callable[[bytes | None], bool]) -> Router:
-    """By nexthop. Malformed routes go with those that have none."""
-    resources = router.resources if keeps(None) else Resources()
-    return dataclasses.replace(
-        router,
-        routes=tuple(each for each in router.routes if keeps(each.nexthop)),
-        malformed_routes=router.malformed_routes if keeps(None) else (),
-        resources=dataclasses.replace(
-            resources,
-            valid=tuple(each for each in router.resources.valid if keeps(each.nexthop)),
-        ),
-    )
-
-
-def _outer_nexthops(router: Router) -> frozenset[bytes]:
-    nexthops = {each.nexthop for each in router.resources.valid}
-    nexthops.update(each.nexthop for each in router.routes)
-    direct = routes.direct_routes(router).items()
-    devices = ip.PrefixTable((prefix, route.legs[0].device) for prefix, route in direct)
-    outward = router.gateway.device if router.gateway else ""
-    return frozenset(each for each in nexthops if each and devices.get(each) == outward)
-
-
-def _outer_prefixes(router: Router, outer: Container[bytes]) -> dict[Prefix, int]:
-    """The lowest distance at which each prefix has a nexthop outside."""
-    offers = [
-        (r.destination, routes.CLASSIC_TERMS.distance)
-        for r in router.routes
-        if r.nexthop in outer
-    ]
-    offers += (
-        (r.destination, r.distance)
-        for r in router.resources.valid
-        if r.nexthop in outer
-    )
-    return dict(sorted(offers, key=lambda offer: -offer[1]))
-
-
-def _outranked(router: Router, outer_distances: dict[Prefix, int]) -> Router:
-    """Without backups for a nexthop outside: only the next namespace can judge that."""
-    if not outer_distances:
-        return router
-    valid = tuple(
-        each
-        for each in router.resources.valid
-        if each.distance <= outer_distances.get(each.destination, each.distance)
-    )
-    resources = dataclasses.replace(router.resources, valid=valid)
-    return dataclasses.replace(router, resources=resources)
-
-
-def _throws(prefixes: Iterable[Prefix], selection: routes.Selection) -> list[Route]:
-    """A wider route to a nexthop inside must not catch these on their way out."""
-    inside = {*selection.routes, *selection.pending}
-    lengths = {prefix.length for prefix in inside}
-    return [
-        Route(*prefix, routes.static_metric(prefix), (), THROW)
-        for prefix in prefixes
-        if prefix not in inside
-        and any(
-            ip.prefix_of(prefix.network, length) in inside
-            for length in lengths
-            if length < prefix.length
-        )
-    ]
 
 
 def _table_number(fixed: FixedIp) -> int:
