@@ -81,9 +81,8 @@ class HaTest(base.ClusterTestCase):
             "it to yield",
         )
         # Its ports fall silent only when its agent has heard of the change.
-        wait_until(
-            lambda: self.reported_role(before) == "standby", "its agent to say so"
-        )
+        if before.l3_agent.running:
+            wait_until(lambda: self.reported_role(before) == "standby", "it to say so")
         before.set_cable(up=True)
         self.namespace(before).run("ip", "link", "set", port["ifname"], "up")
         self.active, self.standby = self.standby, before

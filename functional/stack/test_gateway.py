@@ -18,6 +18,8 @@ def advertise_default_route(host, lifetime=1800):
         "!BBHBBHII", ROUTER_ADVERTISEMENT, 0, 0, 64, 0, lifetime, 0, 0
     )
     (link,) = host.ip("link", "show", hosts.DEVICE)
+    # Or its next neighbour advertisement would say that it is a router no longer.
+    host.run("sysctl", "-q", f"net.ipv6.conf.{hosts.DEVICE}.forwarding=1")
     with host.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as raw:
         raw.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
         raw.sendto(message, ("ff02::1", 0, 0, link["ifindex"]))
@@ -103,7 +105,12 @@ class ExternalSubnetTest(base.StackTestCase):
         self.deployment.route_back(upstream, router, network.subnet(6))
         self.assertReaches(vm, upstream, version=6)
         self.settle(router)
-        advertise_default_route(upstream)
+
+        def has_learned():
+            advertise_default_route(upstream)
+            return self.kernel_routes(router, "default", version=6)
+
+        wait_until(has_learned, "a default route")
         self.assertReaches(vm, upstream, at=INTERNET[6])
 
         address = self.floating_ip(vm, external).floating_ip_address
