@@ -64,6 +64,7 @@ class HaTest(base.ClusterTestCase):
     def fail_over(self):
         """By cutting the active node off for a while. It comes back as the standby."""
         before = self.active
+        self.addCleanup(before.set_cable, up=True)
         before.set_cable(up=False)
         wait_until(
             lambda: self.standby in self.cluster.holders(self.router, self.gateway),
@@ -149,6 +150,7 @@ class HaTest(base.ClusterTestCase):
         wait_for_paths(self.paths(4, 6))
         for node in (self.net1, self.net2):
             self.settle(node)
+            self.addCleanup(self._ensure_ours, node)
             node.l3_agent.stop()
         for _ in range(2):
             self.fail_over()
