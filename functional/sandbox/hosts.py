@@ -150,7 +150,7 @@ class Host(Namespace):
         )
         # Or the bridge's end would take addresses from router advertisements.
         Path(f"/proc/sys/net/ipv6/conf/{self.port_name}/disable_ipv6").write_text("1")
-        node = self._ovs.node
+        node = self._ovs and self._ovs.node
         if node:
             run("ip", "link", "set", self.port_name, "netns", node.pid)
             node.run("sysctl", "-q", f"net.ipv6.conf.{self.port_name}.disable_ipv6=1")
