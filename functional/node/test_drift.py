@@ -46,6 +46,8 @@ class RepairTest(DriftTest):
             "ip route replace 172.16.0.0/16 via 10.1.0.99",
             "ip route append 172.16.0.0/16 via 10.1.0.99 proto static",
             "ip route add 172.17.0.0/16 via 10.1.0.99 proto static",
+            "ip route add 172.17.0.0/16 proto static"
+            " nexthop via 10.1.0.99 nexthop via 10.1.0.98 nexthop via 10.1.0.100",
             "ip route delete default",
             "ip route delete 10.2.0.0/24",
             "ip -6 route delete 2001:db8:f::/48",
@@ -99,7 +101,7 @@ class RepairTest(DriftTest):
         self.patch(watcher, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
         router = self.agent.router_info[self.router["id"]]
-        wait_until(router.is_at_rest, "the router to be at rest")
+        wait_until(router._upkeeps[router.ns_name].is_at_rest, "it to be at rest")
         changed = {
             "net/ipv4/conf/all/arp_ignore": 0,
             "net/ipv4/fib_multipath_hash_policy": 0,

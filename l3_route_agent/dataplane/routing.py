@@ -1,6 +1,7 @@
 """Addresses and routes of the current namespace, read and written in batches."""
 
 import errno
+import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -52,14 +53,31 @@ def change_addresses(install: bool, addresses: Sequence[Address]) -> dict[int, s
 
 
 def change_routes(changes: Sequence[RouteChange]) -> dict[int, str]:
+    removes_multipath = any(
+        not install and len(legs) > 1 for install, (_, _, _, legs, *_) in changes
+    )
+    as_held = _multipath_as_held() if removes_multipath else {}
+
     def encode(change: RouteChange, indexes: Mapping[str, int]) -> Message:
         install, route = change
         body = codec.encode_route(route, indexes)
         if install:
             return Message(rtnl.RTM_NEWROUTE, _UPSERT, body)
-        return Message(rtnl.RTM_DELROUTE, 0, body)
+        return Message(rtnl.RTM_DELROUTE, 0, as_held.get(route, body))
 
     return send(changes, encode)
+
+
+def _multipath_as_held() -> dict[Route, bytes]:
+    """IPv4 finds a route to delete only by its legs in their order, which we sort."""
+    names = links.router_names()
+    query = codec.ROUTE_HEADER.pack(socket.AF_INET, *[0] * 8)
+    with Netlink() as connection:
+        return {
+            route: body
+            for body in connection.dump(rtnl.RTM_GETROUTE, query)
+            if (route := codec.decode_route(body, names, True)) and len(route.legs) > 1
+        }
 
 
 def try_legs(trials: Sequence[tuple[int, Leg]]) -> dict[int, str]:
