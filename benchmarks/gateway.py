@@ -81,8 +81,7 @@ def steering(count):
     # The filter waits for the end of the first sync.
     measure("with flows")
     running.server.get_router_ids(None)
-    wait_until(lambda: running.node.readiness.ready, "the first sync")
-    wait_until(lambda: "drop" in physical.flows(), "the filter")
+    wait_until(lambda: "exit" in physical.flows(), "the filter")
     measure("with the filter")
     running.halt()
     run("ovs-ofctl", "del-flows", physical.GATEWAY_BRIDGE, _OURS)
