@@ -121,6 +121,8 @@ class DistributedTest(DistributedTestCase):
             # As a hypervisor would, or the switch sends its frames to the old host.
             wait_until(lambda vm=vm: self.announce(vm), "its port to be wired")
         wait_for_paths(self.local_paths + self.central_paths)
+        # The server tells only the two hosts, and not the network node.
+        self.api.update_router(self.router.id, description="migrated")
         wait_until(
             lambda: not self.cluster.holders(self.router, self.centralised, "snat-"),
             "it to leave",

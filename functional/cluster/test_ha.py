@@ -87,16 +87,47 @@ class HaTest(base.ClusterTestCase):
         before.set_cable(up=True)
         self.namespace(before).run("ip", "link", "set", port["ifname"], "up")
         self.active, self.standby = self.standby, before
+        if self.active.l3_agent.running:
+            wait_until(self.ports_have_moved, "the server to bind the ports anew", 90)
+            # Stock's standby sends frames in the updates that this brings on.
+            self.wait_for_updates()
+
+    def ports_have_moved(self):
+        return all(
+            (port.binding_host_id, port.status) == (self.active.name, "ACTIVE")
+            for port in self.api.ports(device_id=self.router.id)
+            if "ha_interface" not in port.device_owner
+        )
+
+    def wait_for_updates(self):
+        def idle(node):
+            log = node.l3_agent.log()
+            began = log.count(f"Starting router update for {self.router.id}")
+            return began == log.count(f"Finished a router update for {self.router.id}")
+
+        wait_until(
+            lambda: idle(self.net1) and idle(self.net2), "the updates to end", 90
+        )
 
     @contextlib.contextmanager
-    def assertUndisturbed(self, *versions):
+    def assertUndisturbed(self, *versions, trunk_lasts=True):
         """No packet is lost, and the roles stay."""
         paths = self.paths(*versions)
         wait_for_paths(paths)
-        with Traffic(paths) as traffic:
+        trunk = Capture(Namespace("/proc/1/ns/net"), self.standby.outer_trunk)
+        with trunk, Traffic(paths) as traffic:
             yield
-        self.assertEqual([], traffic.faults())
+            sent = self.routers_frames(trunk) if trunk_lasts else []
+        self.assertEqual([], traffic.faults(), f"the standby sent {sent}")
         self.assertEqual([self.active], self.cluster.holders(self.router, self.gateway))
+
+    def routers_frames(self, capture):
+        macs = {
+            port.mac_address
+            for port in self.api.ports(device_id=self.router.id)
+            if "ha_interface" not in port.device_owner
+        }
+        return [each for each in capture.packets() if each.source_mac in macs]
 
     def assertOneCopyOfEachRoute(self, node):
         for version, prefix in PREFIXES.items():
@@ -160,7 +191,7 @@ class HaTest(base.ClusterTestCase):
         wait_for_paths(self.paths(6))
 
     def test_restarts_and_a_reboot_of_the_standby_disturb_nothing(self):
-        with self.assertUndisturbed(4, 6):
+        with self.assertUndisturbed(4, 6, trunk_lasts=False):
             self.settle(self.active)
             with Writes(self.namespace(self.active)) as writes:
                 self.cluster.restart_agent(self.active)
@@ -179,13 +210,8 @@ class HaTest(base.ClusterTestCase):
             # keepalived reloads on both nodes while one agent restarts.
             self.cloud.floating_ip(self.public, self.appliances[1])
             self.cluster.restart_agent(self.active)
-        macs = {
-            port.mac_address
-            for port in self.api.ports(device_id=self.router.id)
-            if "ha_interface" not in port.device_owner
-        }
         with trunk:
-            self.assertEqual([], [p for p in trunk.packets() if p.source_mac in macs])
+            self.assertEqual([], self.routers_frames(trunk))
         for node in (self.net1, self.net2):
             self.assertOneCopyOfEachRoute(node)
 
