@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 from neutron.agent.l3 import ha_router
 from neutron.agent.linux import conntrackd, external_process, keepalived
+from neutron.agent.metadata import driver_base
 
 _PATIENCE_SECONDS = 5
 
@@ -55,6 +56,13 @@ def stop_vrrp(conf: Any, router_id: str, process_monitor: Any) -> None:
     for each in managers:
         Path(each.get_pid_file_name()).unlink(missing_ok=True)
     shutil.rmtree(folder)
+
+
+def stop_metadata_proxy(conf: Any, router_id: str, process_monitor: Any) -> None:
+    process_monitor.unregister(router_id, driver_base.METADATA_SERVICE_NAME)
+    external_process.ProcessManager(
+        conf, router_id, service=driver_base.HAPROXY_SERVICE, run_as_root=True
+    ).disable(sig=str(int(signal.SIGTERM)))
 
 
 def _process(pid: int | None) -> psutil.Process | None:

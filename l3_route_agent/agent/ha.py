@@ -6,6 +6,7 @@ from typing import Any
 from neutron.agent.l3 import ha_router
 from neutron_lib import constants
 
+from l3_route_agent.agent import daemons
 from l3_route_agent.agent.keepalived import Keepalived
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.router import ReconciledRouter
@@ -53,6 +54,13 @@ class WithVrrp(ReconciledRouter):
         except (RuntimeError, OSError) as error:
             outcome.problems.append(Problem("keepalived", repr(error)))
             outcome.incomplete = True
+
+    def delete(self) -> None:
+        super().delete()
+        # A change of role may have started it again since the agent stopped it.
+        daemons.stop_metadata_proxy(
+            self.agent_conf, self.router_id, self.agent.process_monitor
+        )
 
     def enable_radvd(self, internal_ports: Any = None) -> None:
         """The agent calls these three on a change of role, which a pass follows."""
