@@ -22,7 +22,8 @@ _CONTENDERS = {"ours": (EXTENSION,), "stock": ()}
 def build(cluster, cloud):
     public = cloud.network("public", external=True)
     pool = [{"start": "198.18.1.1", "end": "198.18.2.254"}]
-    cloud.subnet(public, "198.18.0.0/16", allocation_pools=pool)
+    # Named for each floating IP, which would otherwise use up an IPv6 address too.
+    subnet = cloud.subnet(public, "198.18.0.0/16", allocation_pools=pool)
     cloud.subnet(public, "2001:db8:e::/64")
     inside = cloud.network("inside", "10.1.0.0/16", "2001:db8:a::/64")
     router = cloud.router("ha", inside, gateway=public, kind={"is_ha": True})
@@ -48,7 +49,10 @@ def build(cluster, cloud):
     for port in others:
         for fixed in port.fixed_ips:
             cloud.floating_ip(
-                public, port_id=port.id, fixed_ip_address=fixed["ip_address"]
+                public,
+                subnet_id=subnet.id,
+                port_id=port.id,
+                fixed_ip_address=fixed["ip_address"],
             )
     # keepalived adds and announces addresses in the order of their text: this is last.
     last = cloud.floating_ip(public, vm, floating_ip_address="198.18.99.99")
