@@ -43,7 +43,7 @@ def show_failover(say, show_path):
         say(f"Cutting {active}'s power, under 100 datagrams a second")
         active.crash()
         stream.wait_for_echoes()
-    say(f"  ok: traffic was back after {stream.longest_gap:.1f} s, nearly all of them")
+    say(f"  ok: traffic was back after {stream.longest_gap:.1f} s, nearly all of it")
     say("  spent by keepalived on waiting for three advertisements")
     show_role(standby, "active")
     show_path("web to outside", web, outside, outside.address(), floating)
