@@ -80,7 +80,7 @@ def write(change: TableChange, options: RuleOptions) -> None:
 def _element_messages(
     kind: int, flags: int, name: str, pairs: Sequence[tuple[bytes, bytes | None]]
 ) -> Iterator[Message]:
-    head = _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
+    head = _in_our_set(name)
     for start in range(0, len(pairs), _ELEMENTS_PER_MESSAGE):
         elements = b"".join(
             starmap(_encode_pair, pairs[start : start + _ELEMENTS_PER_MESSAGE])
@@ -90,6 +90,10 @@ def _element_messages(
             flags,
             head + netlink.attribute(_ELEMENT_LIST | netlink.NESTED, elements),
         )
+
+
+def _in_our_set(name: str) -> bytes:
+    return _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
 
 
 def _encode_pair(key: bytes, value: bytes | None) -> bytes:
@@ -203,8 +207,7 @@ def _read_plain_pairs(connection: Netlink, name: str) -> dict[bytes, bytes] | No
 
 
 def _element_lists(connection: Netlink, name: str) -> Iterator[bytes]:
-    query = _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
-    for body in connection.dump(_GET_ELEMENTS, query):
+    for body in connection.dump(_GET_ELEMENTS, _in_our_set(name)):
         yield netlink.attributes(body, len(_INET))[_ELEMENT_LIST]
 
 
