@@ -17,6 +17,7 @@ import subunit
 import testtools
 
 RESULTS = Path(".test-results")
+TRACEBACK_LINES = 8
 SEAL = [sys.executable, "-m", "functional.sandbox.seal"]
 
 
@@ -28,14 +29,17 @@ def suite(folder, *arguments, wrapper=()):
     repository = Path(tempfile.mkdtemp(prefix=f"{Path(folder).name}-", dir=RESULTS))
     stestr = ["stestr", "--repo-url", repository, "--test-path", folder]
     exit_code = subprocess.call([*wrapper, *stestr, "run", *arguments])
-    outcomes = {}
+    tests = []
     if (repository / ".stestr/0").exists():
         last = [*stestr, "last", "--subunit"]
-        outcomes = read_outcomes(subprocess.check_output(last))
-    failed = [test for test, status in outcomes.items() if status != "success"]
+        tests = read_tests(subprocess.check_output(last))
+    failed = [test for test in tests if test["status"] != "success"]
     for test in failed:
-        print(f"did not pass ({outcomes[test]}): {test}")
-    return len(outcomes) - len(failed), len(failed) or int(exit_code != 0)
+        print(f"did not pass ({test['status']}): {test['id']}")
+        # A log that is cut to its end must still say why.
+        if traceback := test["details"].get("traceback"):
+            print(*traceback.as_text().splitlines()[-TRACEBACK_LINES:], sep="\n")
+    return len(tests) - len(failed), len(failed) or int(exit_code != 0)
 
 
 def sealed_suite(folder, *arguments):
@@ -43,13 +47,13 @@ def sealed_suite(folder, *arguments):
     return suite(folder, "--serial", "--slowest", *arguments, wrapper=SEAL)
 
 
-def read_outcomes(stream):
+def read_tests(stream):
     tests = []
     collector = testtools.StreamToDict(tests.append)
     collector.startTestRun()
     subunit.ByteStreamToStreamResult(io.BytesIO(stream), "stdout").run(collector)
     collector.stopTestRun()
-    return {test["id"]: test["status"] for test in tests}
+    return list({test["id"]: test for test in tests}.values())
 
 
 def main(kind, *arguments):
