@@ -8,9 +8,11 @@ import time
 import psutil
 
 from benchmarks.watching import processor_seconds
-from functional.node import agent, appliances, base, privileged_calls
+from functional.node import agent, base
+from functional.sandbox import crashes
 from functional.sandbox.flows import Flows
 from functional.sandbox.hosts import Host
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.steering import Steering
 from l3_route_agent.model.health import Health
@@ -75,7 +77,7 @@ def failover(running):
         )
         steering.writes.clear()
         killed = time.perf_counter()
-        appliances.kill(victim)
+        crashes.kill(victim)
         ((detected, switched),) = wait_until(lambda: steering.writes, "a failover")
         after = wait_until(
             lambda: all(owners := flows.survey()) and owners, "all flows"
@@ -85,7 +87,7 @@ def failover(running):
         survivors = [n for n, owner in enumerate(before) if owner is not victim]
         surviving += len(survivors)
         moved += sum(after[n] is not before[n] for n in survivors)
-        appliances.revive(victim)
+        crashes.revive(victim)
     flows.close()
     running.remove(router["id"])
     return {
@@ -112,7 +114,7 @@ def probing(running):
     running.update(router)
     wait_until(lambda: all_up(running, router, NEXTHOPS), "all nexthops to answer", 120)
     time.sleep(5)
-    processes = [psutil.Process(), psutil.Process(privileged_calls.daemon_pid())]
+    processes = [psutil.Process(), privileged_daemon()]
     before = processor_seconds(processes)
     time.sleep(PROBING_SECONDS)
     used = processor_seconds(processes) - before

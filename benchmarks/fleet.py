@@ -15,7 +15,7 @@ import psutil
 from benchmarks import work
 from functional.node import agent, base
 from functional.sandbox import seal
-from functional.stack.writes import Writes
+from functional.sandbox.writes import Writes
 from tests import payloads
 
 _COUNT, _LARGE_COUNT = 250, 500

@@ -1,23 +1,29 @@
 """What forwarding costs behind 1 and 5,000 floating IPs. Runs inside a sandbox.
 
 Hosts sit straight on the router's veth ports: userspace OVS would hide the difference.
+The kernel then forwards a packet within the call that sends it.
 """
 
-import concurrent.futures
+import contextlib
+import itertools
+import os
+import select
 import socket
+import statistics
 import sys
 import time
 
 from benchmarks import work
 from functional.node import agent, base
-from functional.sandbox import config, hosts, probes
+from functional.sandbox import hosts, probes
 from functional.sandbox.processes import run
 from l3_route_agent.dataplane import handback
-from l3_route_agent.state import State
 
-_COUNTS = (1, 5000)
-_CONNECTIONS = 10_000
-_STREAM_SECONDS = 1
+_THROUGH = {1: "one floating IP", 5000: "the last of 5,000 floating IPs"}
+_DATAGRAMS = 3000
+_STREAM_BYTES = 200 << 20
+# A run is the median of this many short turns, so that all meet the same noise.
+_TURNS = 15
 _COUNTER = """table ip sink { chain arriving {
     type filter hook input priority 0; meta l4proto udp counter drop
 }; }"""
@@ -31,17 +37,25 @@ class Site:
         self.router = work.two_port_router(number) | {"_floatingips": floating_ips}
         self.namespace = base.namespace_of(self.router)
         # Last among stock's rules, too.
-        self.address = floating_ips[-1]["floating_ip_address"]
+        self._address = floating_ips[-1]["floating_ip_address"]
+        self._fixed_address = floating_ips[-1]["fixed_ip_address"]
         running.update(self.router)
-        State(config.NEUTRON_STATE).paused.add(self.router["id"])
+
+    def attach_hosts(self):
+        """They take the ports from OVS, which an agent would not put up with."""
         inside, outside = self.router["_interfaces"][0], self.router["gw_port"]
-        self._vm = self._host(
-            inside, "qr-", floating_ips[-1]["fixed_ip_address"], "10.1.0.1"
-        )
+        self._vm = self._host(inside, "qr-", self._fixed_address, "10.1.0.1")
         self._client = self._host(outside, "qg-", "198.18.0.1", "198.18.0.2")
+        assert probes.source_seen(self._client, self._vm, self._address, timeout=5)
+
+    def measures(self):
+        return {
+            "New connections through {}, /s": self._connections_per_second,
+            "Small packets of one flow through {}, /s": self._packets_per_second,
+            "A TCP stream through {}, Gbit/s": self._gigabits_per_second,
+        }
 
     def _host(self, port, prefix, address, gateway):
-
         host, tap = hosts.Namespace(f"host-{port['id']}"), base.device_of(port, "tap")
         run("ip", "netns", "add", host.namespace)
         run("ip", "link", "set", tap, "netns", host.namespace)
@@ -53,80 +67,76 @@ class Site:
         host.run("ip", "-batch", "-", stdin=commands)
         return host
 
-    def connections_per_second(self):
-        """Each datagram is to another port. The kernel forwards it within the send."""
-        assert probes.source_seen(self._client, self._vm, self.address, timeout=5)
-        self._vm.run("nft", "-f", "-", stdin=_COUNTER)
+    def _connections_per_second(self):
         self.namespace.run("conntrack", "--flush")
-        targets = [(self.address, 1024 + n) for n in range(_CONNECTIONS)]
+        return self._datagrams_per_second(range(1024, 1024 + _DATAGRAMS))
+
+    def _packets_per_second(self):
+        return self._datagrams_per_second([1024] * _DATAGRAMS)
+
+    def _datagrams_per_second(self, ports):
+        self._vm.run("nft", "-f", "-", stdin=_COUNTER)
+        targets = [(self._address, port) for port in ports]
         with self._client.socket(kind=socket.SOCK_DGRAM) as sender:
             began = time.perf_counter()
             for target in targets:
                 sender.sendto(b"?", target)
             spent = time.perf_counter() - began
-        assert f"packets {_CONNECTIONS} " in self._vm.run("nft", "list", "ruleset")
+        assert f"packets {len(targets)} " in self._vm.run("nft", "list", "ruleset")
         self._vm.run("nft", "flush", "ruleset")
-        return _CONNECTIONS / spent
+        return len(targets) / spent
 
-    def gigabits_per_second(self):
+    def _gigabits_per_second(self):
+        """Both ends take turns in one thread, which leaves the scheduler out of it."""
         with self._vm.socket() as listener, self._client.socket() as sender:
             listener.bind(("", 0))
             listener.listen()
-            sender.connect((self.address, listener.getsockname()[1]))
-            with (
-                listener.accept()[0] as receiver,
-                concurrent.futures.ThreadPoolExecutor(1) as pool,
-            ):
-                received = pool.submit(_drain, receiver)
-                began, block = time.perf_counter(), bytes(1 << 20)
-                while time.perf_counter() - began < _STREAM_SECONDS:
-                    sender.sendall(block)
-                sender.shutdown(socket.SHUT_WR)
-                return received.result() * 8e-9 / (time.perf_counter() - began)
+            sender.connect((self._address, listener.getsockname()[1]))
+            sender.setblocking(False)
+            block, received = bytearray(1 << 18), 0
+            with listener.accept()[0] as receiver:
+                began = time.perf_counter()
+                while received < _STREAM_BYTES:
+                    with contextlib.suppress(BlockingIOError):
+                        sender.send(block)
+                    assert select.select([receiver], [], [], 10)[0], "it has stalled"
+                    received += receiver.recv_into(block)
+                return received * 8e-9 / (time.perf_counter() - began)
 
 
-def _drain(receiver):
-    buffer, total = bytearray(1 << 20), 0
-    while size := receiver.recv_into(buffer):
-        total += size
-    return total
-
-
-def samples(runs):
+def build_sites():
     agent.open_vswitch()
     agent.cfg.CONF.set_override("ovs_use_veth", True)
     server = agent.Server()
     running = agent.Agent(server)
-    sites = {
-        (contender, count): Site(running, count, number)
-        for number, (contender, count) in enumerate(
-            (c, n) for c in ("ours", "stock") for n in _COUNTS
-        )
-    }
+    kinds = itertools.product(("ours", "stock"), _THROUGH)
+    sites = {kind: Site(running, kind[1], number) for number, kind in enumerate(kinds)}
     running.halt()
     # Stock would take many minutes to add the addresses itself.
     stock = agent.Agent(server, agent.STOCK)
-    for count in _COUNTS:
+    for count in _THROUGH:
         site = sites["stock", count]
         stock.process(server.fetch(site.router["id"]))
         handback.release(site.namespace.namespace, True, lambda: None, False)
-    for _ in range(3 * runs):
-        for (contender, count), site in sites.items():
-            what = (
-                "one floating IP"
-                if count == 1
-                else f"the last of {count:,} floating IPs"
-            )
-            yield (
-                f"New connections through {what}, /s",
-                contender,
-                site.connections_per_second(),
-            )
-            yield (
-                f"An established flow through {what}, Gbit/s",
-                contender,
-                site.gigabits_per_second(),
-            )
+    stock.halt()
+    for site in sites.values():
+        site.attach_hosts()
+    return sites
+
+
+def samples(runs):
+    sites = build_sites()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    for _ in range(runs):
+        turns = {}
+        for _, ((contender, count), site) in itertools.product(
+            range(_TURNS), sites.items()
+        ):
+            for row, measure in site.measures().items():
+                key = row.format(_THROUGH[count]), contender
+                turns.setdefault(key, []).append(measure())
+        for key, values in turns.items():
+            yield *key, statistics.median(values)
 
 
 if __name__ == "__main__":

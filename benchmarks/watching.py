@@ -13,9 +13,10 @@ import urllib.request
 
 import psutil
 
-from functional.node import agent, base, privileged_calls
+from functional.node import agent, base
 from functional.sandbox import command
 from functional.sandbox.iptables import LegacyBackend
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import upkeep
 from tests import payloads
@@ -120,7 +121,7 @@ def main(count, backend):
     agent.cfg.CONF.set_override("nexthop_dead_after", 0, "l3_route_agent")
     agent.cfg.CONF.set_override("metrics_port", METRICS_PORT, "l3_route_agent")
     running = agent.Agent(server)
-    processes = [psutil.Process(), psutil.Process(privileged_calls.daemon_pid())]
+    processes = [psutil.Process(), privileged_daemon()]
     routers = [idle_router(number) for number in range(count)]
     for router in routers:
         running.update(router)

@@ -7,11 +7,11 @@ from functional.sandbox.ovs import OpenVSwitch
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.cli import kernel, records
 from l3_route_agent.dataplane import observer
+from l3_route_agent.diagnosis.differences import differences as compare
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
-from l3_route_agent.plan.differences import differences as compare
 from l3_route_agent.state import RecordError, State
 
 

@@ -58,8 +58,8 @@ OPTIONS = [
         default=5.0,
         min=0,
         help="The seconds for which a dead nexthop must answer before it is used "
-        "again. Each further death doubles this, up to 16 times, until it has "
-        "answered 300 probes in a row.",
+        "again. Each further death doubles this, up to 16 times as long, until it "
+        "has answered 300 probes in a row.",
     ),
     cfg.BoolOpt(
         "resilient_ecmp",

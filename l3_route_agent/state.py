@@ -205,7 +205,10 @@ class State:
     def read_progress(self) -> dict[str, Any]:
         try:
             return _read(self._progress, ("run", "waiting"))
-        except (FileNotFoundError, RecordError):
+        except FileNotFoundError:
+            message = f"{self._progress} is missing; the agent writes it again soon"
+            raise RecordError(message) from None
+        except RecordError:
             message = (
                 f"{self._progress} is damaged; delete it, and the agent writes it again"
             )

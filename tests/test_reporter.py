@@ -3,7 +3,8 @@ import threading
 
 import testtools
 
-from l3_route_agent.agent.reporter import Reporter, RouterStatuses
+from l3_route_agent.agent.floating_statuses import FloatingIpStatuses
+from l3_route_agent.agent.reporter import Reporter
 
 
 class ReporterTest(testtools.TestCase):
@@ -14,7 +15,7 @@ class ReporterTest(testtools.TestCase):
         self.sent = queue.Queue()
         self.server_answers = threading.Event()
         self.server_answers.set()
-        self.statuses = RouterStatuses(self.reporter, self.send, "router")
+        self.statuses = FloatingIpStatuses(self.reporter, self.send, "router")
 
     def send(self, _router_id, statuses):
         self.sent.put(statuses)

@@ -1,4 +1,4 @@
-# Sourced by tools/demo and tools/test: installs what this machine lacks.
+# Sourced by the other tools: installs what this machine lacks.
 
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=$CHECKOUT/.venv
@@ -93,7 +93,8 @@ install_python_packages() {
         die "needs Python 3.11 or later, as in Debian 12 and Ubuntu 24.04"
     wanted=$(
         echo "$CHECKOUT" "$@"
-        cat constraints.txt setup.cfg functional/requirements.txt | sha256sum
+        cat constraints.txt setup.cfg client/pyproject.toml ./*requirements.txt \
+            ./*/requirements.txt | sha256sum
     )
     if [[ -f $stamp && $(<"$stamp") == "$wanted" ]]; then
         return

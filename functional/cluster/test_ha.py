@@ -8,9 +8,9 @@ from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.hosts import Namespace
 from functional.sandbox.waiting import wait_until
+from functional.sandbox.writes import Writes
 from functional.stack.deployment import INTERNET
 from functional.stack.traffic import Path, Traffic, wait_for_paths
-from functional.stack.writes import Writes
 
 FAR = {4: "172.16.0.1", 6: "2001:db8:f::1"}
 PREFIXES = {4: "172.16.0.0/16", 6: "2001:db8:f::/48"}

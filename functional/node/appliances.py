@@ -16,27 +16,6 @@ PREFIXES = {
 SERVICES = {4: ("172.16.0.1", "172.17.0.1"), 6: ("2001:db8:f::1", "2001:db8:e::1")}
 
 
-def kill(host):
-    """As a crashed VM: the port stays, and nothing passes."""
-    run(
-        "ovs-ofctl",
-        "add-flow",
-        "br-int",
-        f"priority=100,in_port={host.port_name},actions=drop",
-    )
-    host.run("nft", "-f", "-", stdin=_DEAF)
-
-
-def revive(host):
-    run("ovs-ofctl", "del-flows", "br-int", f"in_port={host.port_name}")
-    host.run("nft", "delete", "table", "inet", "deaf")
-
-
-_DEAF = (
-    "table inet deaf { chain in { type filter hook input priority 0; policy drop; }; }"
-)
-
-
 class AppliancesTest(base.NodeTest):
     version = 4
     options = ()

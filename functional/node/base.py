@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import logging
-import socket
 
 import fixtures
 import testtools
@@ -14,14 +13,13 @@ from functional.node.route_plugin import RoutePlugin
 from functional.sandbox import hosts
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.waiting import wait_until
+from functional.sandbox.writes import Writes
+from l3_route_agent.agent.router import ReconciledRouter
 from tests import payloads
 
 A, B, OUTSIDE = 1, 2, 100
 GATEWAY_IP = "198.18.0.2"
 FLOATING_IP = "198.18.0.50"
-
-_ROUTE_EVENTS = 0x1 | 0x10 | 0x40 | 0x100 | 0x400
-_NETFILTER, _NFTABLES_EVENTS = 12, 1 << 6
 
 
 def usual_router(**fields):
@@ -67,7 +65,7 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
 
     def tearDown(self):
         for router_id, payload in self.server.routers.items():
-            ours = hasattr(self.agent.router_info.get(router_id), "tenants")
+            ours = isinstance(self.agent.router_info.get(router_id), ReconciledRouter)
             if ours and router_id not in self.unconverged:
                 convergence.assert_converged(payload, timeout=10, **self.settings)
         super().tearDown()
@@ -127,23 +125,14 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
 
     @contextlib.contextmanager
     def assertWritesNothing(self, payload):
-        """No link, address, route, nftables or OVSDB change, by their own account."""
+        """No change in its namespace or in OVSDB, by their own account."""
         namespace = namespace_of(payload)
         wait_until(
             lambda: not namespace.run("ip", "address", "show", "tentative"),
             "the link-local addresses to settle",
         )
-        raw = socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK
-        with (
-            namespace.socket(*raw, socket.NETLINK_ROUTE) as routing,
-            namespace.socket(*raw, _NETFILTER) as netfilter,
-        ):
-            routing.bind((0, _ROUTE_EVENTS))
-            netfilter.bind((0, _NFTABLES_EVENTS))
-            before = self.ovs.vsctl("get", "Open_vSwitch", ".", "next_cfg")
+        before = self.ovs.vsctl("get", "Open_vSwitch", ".", "next_cfg")
+        with Writes(namespace) as writes:
             yield
-            self.assertEqual(
-                before, self.ovs.vsctl("get", "Open_vSwitch", ".", "next_cfg")
-            )
-            self.assertRaises(BlockingIOError, routing.recv, 4096)
-            self.assertRaises(BlockingIOError, netfilter.recv, 4096)
+        self.assertEqual({}, writes.seen)
+        self.assertEqual(before, self.ovs.vsctl("get", "Open_vSwitch", ".", "next_cfg"))

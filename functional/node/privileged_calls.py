@@ -1,29 +1,17 @@
 """Watches, and can break, the agent's calls to our privileged daemon."""
 
-import os
-import signal
 import threading
 
 import fixtures
-import psutil
 from oslo_privsep import daemon
 
+from functional.sandbox.privsep import privileged_daemon
 from l3_route_agent.dataplane.context import privileged
-
-
-def daemon_pid():
-    """Ours is the privsep daemon in this sandbox that has our context."""
-    (pid,) = (
-        process.pid
-        for process in psutil.process_iter(["cmdline"])
-        if privileged.pypath in (process.info["cmdline"] or ())
-    )
-    return pid
 
 
 def kill_daemon():
     channel = privileged.channel
-    os.kill(daemon_pid(), signal.SIGKILL)
+    privileged_daemon().kill()
     channel.reader_thread.join(10)
 
 

@@ -11,6 +11,7 @@ from functional import convergence
 from functional.node import base, privileged_calls
 from functional.node.base import FLOATING_IP, A, B
 from functional.node.privileged_calls import PrivilegedCalls
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.dataplane.context import privileged
@@ -51,6 +52,7 @@ class CrashTest(base.NodeTest):
                 self.outside, self.targets[0], MOVING_IP, also=self.targets[1:]
             ) as moved,
         ):
+            wait_until(lambda: moved.arrivals, "the flow to start")
             for phase in itertools.count(1):
                 payload = self.variant(phase)
                 self.server.routers[payload["id"]] = payload
@@ -95,7 +97,7 @@ class CrashTest(base.NodeTest):
         self.at_every_phase(interrupt)
 
     def test_the_privileged_daemon_dies_with_a_request_unread(self):
-        pid = privileged_calls.daemon_pid()
+        pid = privileged_daemon().pid
         os.kill(pid, signal.SIGSTOP)
         channel = privileged.channel
         with concurrent.futures.ThreadPoolExecutor(1) as pool:

@@ -204,18 +204,28 @@ class DistributedTest(base.NodeTest):
         self.assertReaches(self.outside, self.floating, at=FLOATING_IP)
         self.assertNothingArrives(vm, self.floating)
 
-    def test_routers_of_both_classes_share_the_fip_namespace(self):
-        neighbour = payloads.distributed(
-            payloads.router(
-                payloads.port(3, "10.3.0.1/24"),
-                gateway=payloads.port(OUTSIDE, "198.18.0.4/24"),
-                floating_ips=[local("198.18.0.60", "10.3.0.10")],
-            ),
-            "elsewhere",
+    def second_router(self):
+        router = payloads.router(
+            payloads.port(3, "10.3.0.1/24"),
+            gateway=payloads.port(OUTSIDE, "198.18.0.4/24"),
+            floating_ips=[local("198.18.0.60", "10.3.0.10")],
         )
-        neighbour["_floatingip_agent_interfaces"] = self.router[
-            "_floatingip_agent_interfaces"
+        shared = "_floatingip_agent_interfaces"
+        return payloads.distributed(router, "elsewhere") | {shared: self.router[shared]}
+
+    def test_a_problem_in_the_fip_namespace_is_only_its_own_routers(self):
+        self.build(self.router)
+        routes = [payloads.route("2001:db8:f::/48", "198.18.0.77")]
+        faulty = self.build(self.second_router() | {"routes": routes})
+        standings = [
+            self.agent.router_info[each["id"]]._bulletin.standings[FLOATING.namespace]
+            for each in (self.router, faulty)
         ]
+        self.assertEqual([0, 1], [len(each.problems) for each in standings])
+        self.assertIsNone(standings[0].new_error)
+
+    def test_routers_of_both_classes_share_the_fip_namespace(self):
+        neighbour = self.second_router()
         self.configure("l3_route_agent", exclude_routers=[neighbour["id"]])
         self.restart()
         self.build(neighbour)
@@ -275,5 +285,5 @@ class DistributedTest(base.NodeTest):
                 self.assertEqual(
                     "", (config.NEUTRON_STATE / "fip-priorities").read_text()
                 )
-        # The agent's first full sync would remove the fip namespace; so does this.
+        # Only a distributed router's deletion takes the leftover fip namespace along.
         self.build(self.router)

@@ -3,8 +3,8 @@
 import threading
 
 from functional.node import agent, appliances, base, kernel_state
-from functional.node.appliances import kill, revive
 from functional.sandbox import command
+from functional.sandbox.crashes import kill, revive
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from tests import payloads

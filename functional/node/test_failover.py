@@ -8,11 +8,11 @@ from functional.node import (
     appliances,
     base,
     kernel_state,
-    privileged_calls,
 )
-from functional.node.appliances import kill, revive
 from functional.sandbox import command
 from functional.sandbox.capture import Capture
+from functional.sandbox.crashes import kill, revive
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 
@@ -118,7 +118,7 @@ class FailoverTest(appliances.AppliancesTest):
         flows, before = self.spread()
         probes = Capture(self.appliances[0])
         self.addCleanup(probes.close)
-        daemon = privileged_calls.daemon_pid()
+        daemon = privileged_daemon().pid
         for _ in range(2):
             os.kill(daemon, signal.SIGSTOP)
             try:

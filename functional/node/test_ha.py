@@ -4,12 +4,13 @@ import fixtures
 import psutil
 
 from functional import convergence
-from functional.node import appliances, base, kernel_state
+from functional.node import base, kernel_state
 from functional.node.base import FLOATING_IP, OUTSIDE, A, B
-from functional.sandbox import command, config, probes
+from functional.sandbox import command, config, crashes, probes
 from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
 
@@ -89,8 +90,8 @@ class HaTest(base.NodeTest):
         flows = Flows(self.client, self.appliances, FAR)
         self.addCleanup(flows.close)
         wait_until(lambda: set(flows.survey()) == set(self.appliances), "both legs")
-        appliances.kill(self.appliances[0])
-        self.addCleanup(appliances.revive, self.appliances[0])
+        crashes.kill(self.appliances[0])
+        self.addCleanup(crashes.revive, self.appliances[0])
         wait_until(lambda: set(flows.survey()) == {self.appliances[1]}, "one leg")
 
         # Drift, also of what is keepalived's.
@@ -100,8 +101,9 @@ class HaTest(base.NodeTest):
             "route delete default",
             f"route delete {FAR}/32",
         ):
-            self.namespace.run("ip", *edit.split())
-            self.assertNotEqual([], convergence.differences(self.router))
+            with namespace_lock(self.namespace.namespace):
+                self.namespace.run("ip", *edit.split())
+                self.assertNotEqual([], convergence.differences(self.router))
             convergence.assert_converged(self.router)
         self.assertTrue(self.log_lines("repaired drift", FLOATING_IP))
 

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from functional.node import base, privileged_calls
+from functional.node import base
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.processes import run
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.kernel import Address, Leg, Route, Rule, RuleOptions, Survey
@@ -157,7 +158,7 @@ class PrivilegeTest(base.NodeTest):
             )
 
     def test_the_daemon_keeps_three_capabilities(self):
-        status = Path(f"/proc/{privileged_calls.daemon_pid()}/status").read_text()
+        status = Path(f"/proc/{privileged_daemon().pid}/status").read_text()
         effective = int(re.search(r"CapEff:\s*(\w+)", status)[1], 16)
         net_admin, net_raw, sys_admin = 12, 13, 21
         self.assertEqual(1 << net_admin | 1 << net_raw | 1 << sys_admin, effective)

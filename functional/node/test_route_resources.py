@@ -6,8 +6,8 @@ from unittest import mock
 
 from functional import convergence
 from functional.node import agent, appliances, kernel_state
-from functional.node.appliances import kill, revive
 from functional.sandbox import command
+from functional.sandbox.crashes import kill, revive
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.cli import main, server
 from l3_route_agent.dataplane import entrypoints

@@ -153,7 +153,7 @@ def l3_agent(extensions, prefix):
     # Another installation must bring its own filter, as an operator's would.
     filter_folders = [CHECKOUT / "rootwrap.d"] if prefix == PREFIX else []
     return {
-        "DEFAULT": {"interface_driver": "openvswitch"},
+        "DEFAULT": {"interface_driver": "openvswitch", "periodic_fuzzy_delay": 0},
         "agent": {
             "root_helper": root_helper("l3", prefix, filter_folders),
             "extensions": ",".join(extensions),

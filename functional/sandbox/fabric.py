@@ -25,11 +25,9 @@ class Fabric:
         ovs.vsctl("add-port", self._switch, self._far_end)
         self._hosts = []
 
-    def host(self, vlan, *addresses, gateways=()):
+    def host(self, vlan, *addresses):
         """VLAN 0 is the flat network."""
-        host = hosts.Host(
-            self._ovs, self._switch, tag=vlan, addresses=addresses, gateways=gateways
-        )
+        host = hosts.Host(self._ovs, self._switch, tag=vlan, addresses=addresses)
         self._hosts.append(host)
         return host
 

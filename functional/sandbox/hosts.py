@@ -90,7 +90,6 @@ class Host(Namespace):
         tag=None,
         mac=None,
         external_ids=None,
-        mtu=1500,
     ):
         suffix = secrets.token_hex(4)
         super().__init__(f"{name}-{suffix}")
@@ -98,7 +97,7 @@ class Host(Namespace):
         self.mac = mac or "02:" + secrets.token_bytes(5).hex(":")
         self.addresses = []
         self._ovs = ovs
-        self._make_veth(mtu)
+        self._make_veth()
         for address in addresses:
             self.add_address(address)
         for gateway in gateways:
@@ -140,12 +139,12 @@ class Host(Namespace):
         self.run("ip", "link", "delete", DEVICE)
         run("ip", "netns", "delete", self.namespace)
 
-    def _make_veth(self, mtu):
+    def _make_veth(self):
         run("ip", "netns", "add", self.namespace)
         self.set_sysctls(_HOST_SYSCTLS)
         run(
-            *("ip", "link", "add", self.port_name, "mtu", mtu, "type", "veth"),
-            *("peer", "name", DEVICE, "address", self.mac, "mtu", mtu),
+            *("ip", "link", "add", self.port_name, "type", "veth"),
+            *("peer", "name", DEVICE, "address", self.mac),
             *("netns", self.namespace),
         )
         # Or the bridge's end would take addresses from router advertisements.

@@ -55,10 +55,6 @@ class OpenVSwitch:
         self.vswitchd.start()
         return self
 
-    def stop(self):
-        self.vswitchd.stop()
-        self.ovsdb.stop()
-
     def vsctl(self, *arguments):
         database = f"--db=unix:{self._socket}"
         return run("ovs-vsctl", database, "--timeout=30", *arguments).strip()

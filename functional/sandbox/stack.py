@@ -1,20 +1,14 @@
 """A whole Neutron deployment on one sealed node."""
 
-import concurrent.futures
-
 from functional.sandbox import config, rpc, seal, services
 from functional.sandbox.hosts import Namespace
 from functional.sandbox.ovs import OpenVSwitch
+from functional.sandbox.waiting import side_by_side
+from l3_route_agent.state import State
 
 EXTENSION = "l3_route_agent"
 ACTIVE_LINE = "l3_route_agent is programming routers"
 _TABLE = "table inet l3_route_agent"
-
-
-def side_by_side(*steps):
-    with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool:
-        for outcome in [pool.submit(step) for step in steps]:
-            outcome.result()
 
 
 def router_namespace(router_id):
@@ -76,6 +70,12 @@ class Stack:
             self.l3_agent.wait_for(
                 lambda: ACTIVE_LINE in self.l3_agent.log(),
                 "the extension to take over from the stock classes",
+            )
+            # That call has the server give the agent every unhosted router.
+            progress = State(config.NEUTRON_STATE).read_progress
+            self.l3_agent.wait_for(
+                lambda: progress()["waiting"] is not None,
+                "the server to list the agent's routers",
             )
 
     def restart_l3_agent(self, extensions=(EXTENSION,), overrides=None):

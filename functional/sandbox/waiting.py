@@ -1,5 +1,7 @@
-"""Wait on a condition, never for a fixed time."""
+"""Wait on a condition or for threads, never for a fixed time."""
 
+import concurrent.futures
+import operator
 import time
 
 _FIRST_PAUSE = 0.01
@@ -25,3 +27,13 @@ def wait_until(predicate, what, timeout=30):
         time.sleep(pause)
         pause = min(pause * 1.5, _LONGEST_PAUSE)
     return value
+
+
+def map_at_once(function, items):
+    items = list(items)
+    with concurrent.futures.ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(function, items))
+
+
+def side_by_side(*steps):
+    map_at_once(operator.call, steps)

@@ -1,25 +1,11 @@
 """What the soak breaks: routers, by hand, and the agent's processes."""
 
-import psutil
-
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.stack import EXTENSION
-from functional.sandbox.waiting import wait_until
 from functional.stack import agent_process
-from functional.stack.test_router import device_of
-from l3_route_agent.dataplane.context import privileged
+from functional.stack.routers import device_of
 
 _STRAY = "172.22.0.1"
-
-
-def privileged_daemon():
-    """Ours, in this sandbox. After a kill there may be none, or two, for a moment."""
-
-    def only_one():
-        processes = psutil.process_iter(["cmdline"])
-        ours = [p for p in processes if privileged.pypath in (p.info["cmdline"] or ())]
-        return ours[0] if len(ours) == 1 and ours[0].num_threads() > 1 else None
-
-    return wait_until(only_one, "our privileged daemon to serve the agent", 90)
 
 
 def kill_agent(stack):

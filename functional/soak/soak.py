@@ -10,7 +10,7 @@ from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.soak import changes, faults, usage
-from functional.stack.test_router import device_of
+from functional.stack.routers import device_of
 from functional.stack.traffic import Traffic, wait_for_paths
 
 # Processes are killed only this early, so that one pair lives through the rest.

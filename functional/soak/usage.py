@@ -3,7 +3,7 @@
 import time
 import typing
 
-from functional.soak import faults
+from functional.sandbox.privsep import privileged_daemon
 from functional.stack import agent_process
 
 _READINGS = 10
@@ -29,7 +29,7 @@ def measure(stack):
     """{(name, pid): Usage}: the least of several readings, to omit passing work."""
     processes = {
         "agent": agent_process.worker(stack),
-        "daemon": faults.privileged_daemon(),
+        "daemon": privileged_daemon(),
     }
     readings = {(name, each.pid): [] for name, each in processes.items()}
     for _ in range(_READINGS):

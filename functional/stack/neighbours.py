@@ -7,7 +7,7 @@ from functional.sandbox import probes
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.waiting import wait_until
 from functional.stack import deployment, tenant
-from functional.stack.test_router import PROXY_PORT
+from functional.stack.routers import PROXY_PORT
 from functional.stack.traffic import Path, wait_for_paths
 
 EXTENSIONS = (

@@ -1,6 +1,5 @@
 """What the tests of the route API share: callers, and a base class."""
 
-import concurrent.futures
 import itertools
 
 import requests
@@ -24,12 +23,6 @@ def unused_prefix():
 
 def address_in(prefix):
     return prefix.replace(".0/24", ".1")
-
-
-def side_by_side(function, items):
-    items = list(items)
-    with concurrent.futures.ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(function, items))
 
 
 class Caller:

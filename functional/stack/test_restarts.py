@@ -10,10 +10,10 @@ from functional import convergence
 from functional.sandbox import config, processes, seal
 from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
+from functional.sandbox.writes import Writes
 from functional.stack import agent_process, tenant_base
-from functional.stack.test_router import device_of, programs_serving
+from functional.stack.routers import device_of, programs_serving
 from functional.stack.traffic import Traffic, wait_for_paths
-from functional.stack.writes import Writes
 
 NEW_DESTINATION = "172.20.1.1"
 

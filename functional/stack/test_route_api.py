@@ -8,8 +8,9 @@ from oslo_db.sqlalchemy import engines
 
 from functional.sandbox import config, services
 from functional.sandbox.cloud import PROJECT
+from functional.sandbox.waiting import map_at_once
 from functional.stack import route_api
-from functional.stack.route_api import ADMIN, NOBODY, OWNER, ROUTES, ids, side_by_side
+from functional.stack.route_api import ADMIN, NOBODY, OWNER, ROUTES, ids
 from l3_route_agent.model.payload import MAX_ROUTES
 from l3_route_agent.server import models
 
@@ -95,7 +96,7 @@ class ResourceTest(route_api.RouteApiTestCase):
 
     def test_if_match_lets_one_of_several_writers_win(self):
         route = self.route()
-        answers = side_by_side(
+        answers = map_at_once(
             lambda weight: OWNER.try_update(route, if_match(0), weight=weight),
             range(2, 10),
         )

@@ -4,8 +4,9 @@ import json
 
 from functional.sandbox import client
 from functional.sandbox.processes import CommandFailed
+from functional.sandbox.waiting import side_by_side
 from functional.stack import deployment, route_api
-from functional.stack.route_api import NOBODY, OWNER, side_by_side, unused_prefix
+from functional.stack.route_api import NOBODY, OWNER, unused_prefix
 
 
 class ClientTest(route_api.RouteApiTestCase):
@@ -47,7 +48,7 @@ class ClientTest(route_api.RouteApiTestCase):
             message = self.failure("set", pending["id"], "--wait", "--wait-timeout", 1)
             self.assertIn(f"{pending['id']} exists, but is PENDING", message)
 
-        side_by_side(lambda check: check(), (listed, shown, waited_in_vain))
+        side_by_side(listed, shown, waited_in_vain)
 
         message = self.failure("delete", NOBODY, route["id"], "../ports", pending["id"])
         for words in ("could not be found", "is not a route's id", "2 of 4"):

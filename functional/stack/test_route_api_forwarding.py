@@ -2,12 +2,12 @@
 
 import itertools
 
-from functional.node import appliances
+from functional.sandbox import crashes
 from functional.sandbox.stack import router_namespace
-from functional.sandbox.waiting import wait_until
+from functional.sandbox.waiting import map_at_once, wait_until
 from functional.stack import deployment, route_api
 from functional.stack.deployment import nth_address
-from functional.stack.route_api import OWNER, address_in, ids, side_by_side
+from functional.stack.route_api import OWNER, address_in, ids
 
 ORDERS = list(itertools.permutations(("route", "port", "interface")))
 CLIENTS = 50
@@ -23,7 +23,7 @@ class ForwardingTest(route_api.RouteApiTestCase):
 
     def delete_routes(self):
         if routes := OWNER.list(router_id=self.router.id):
-            side_by_side(OWNER.delete, routes)
+            map_at_once(OWNER.delete, routes)
 
     def test_a_backup_takes_over_and_gives_way_again(self):
         client, primary, backup = self.site.a1, self.site.b1, self.site.c1
@@ -38,13 +38,13 @@ class ForwardingTest(route_api.RouteApiTestCase):
         self.assertStatus(second, "STANDBY")
         self.assertReaches(client, primary, at=service)
 
-        appliances.kill(primary)
+        crashes.kill(primary)
         try:
             self.assertReaches(client, backup, at=service)
             self.assertStatus(first, "NEXTHOP_DOWN")
             self.assertStatus(second, "ACTIVE")
         finally:
-            appliances.revive(primary)
+            crashes.revive(primary)
         self.assertReaches(client, primary, at=service)
         self.assertStatus(second, "STANDBY")
 
@@ -115,7 +115,7 @@ class ForwardingTest(route_api.RouteApiTestCase):
             OWNER.delete(shared)
             return [kept]
 
-        kept = list(itertools.chain(*side_by_side(client, range(CLIENTS))))
+        kept = list(itertools.chain(*map_at_once(client, range(CLIENTS))))
         ours = {"router_id": self.router.id}
         self.assertCountEqual(ids(kept), ids(OWNER.list(**ours)))
         expected = {route["destination"]: route["resolved_nexthop"] for route in kept}
@@ -135,7 +135,7 @@ class ForwardingTest(route_api.RouteApiTestCase):
         )
 
     def test_every_order_of_creation_and_deletion(self):
-        side_by_side(self.create_and_delete, ORDERS)
+        map_at_once(self.create_and_delete, ORDERS)
 
     def create_and_delete(self, order):
         network = self.cloud.network("lane", self.deployment.tenant_cidrs()[0])

@@ -1,6 +1,6 @@
 """A route is ACTIVE only while the real agent, with the extension, holds it."""
 
-from functional.sandbox import command, seal
+from functional.sandbox import seal
 from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.stack import route_api
@@ -8,11 +8,6 @@ from functional.stack.route_api import OWNER
 
 
 class HandBackTest(route_api.RouteApiTestCase):
-    def take_router_from(self, agent):
-        # An agent's first full sync has the server give it every unhosted router.
-        command.run("ready", "--wait", "120")
-        self.api.remove_router_from_agent(agent, self.router)
-
     def test_the_status_lapses_and_returns_with_the_extension(self):
         network = self.cloud.network("own", self.deployment.tenant_cidrs()[0])
         self.router = self.own_router(network)
@@ -20,7 +15,7 @@ class HandBackTest(route_api.RouteApiTestCase):
         self.assertStatus(route, "ACTIVE")
 
         (agent,) = self.api.agents(agent_type="L3 agent", host=seal.HOSTNAME)
-        self.take_router_from(agent)
+        self.api.remove_router_from_agent(agent, self.router)
         self.assertStatus(route, "PENDING", "not on any agent", timeout=0)
         self.api.add_router_to_agent(agent, self.router)
         self.assertStatus(route, "ACTIVE")
@@ -37,7 +32,7 @@ class HandBackTest(route_api.RouteApiTestCase):
 
         # The namespace, and all that the agent knew of it, go with the move.
         self.api.delete_port(route["nexthop_port_id"])
-        self.take_router_from(agent)
+        self.api.remove_router_from_agent(agent, self.router)
         wait_until(lambda: not router_namespace(self.router.id).exists(), "it to leave")
         self.api.add_router_to_agent(agent, self.router)
         self.settle(self.router)

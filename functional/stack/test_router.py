@@ -2,27 +2,11 @@
 
 import socket
 
-import psutil
-
 from functional.sandbox import config, processes
 from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.stack import base
-
-PROXY_PORT = 9697
-
-
-def device_of(port):
-    prefix = "qg-" if port.device_owner == "network:router_gateway" else "qr-"
-    return prefix + port.id[:11]
-
-
-def programs_serving(router):
-    return {
-        process.info["name"]
-        for process in psutil.process_iter(["name", "cmdline"])
-        if router.id in " ".join(process.info["cmdline"] or [])
-    }
+from functional.stack.routers import PROXY_PORT, device_of, programs_serving
 
 
 class MtuTest(base.SharedSiteTestCase):

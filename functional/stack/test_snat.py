@@ -24,6 +24,7 @@ class SnatTest(base.SharedSiteTestCase):
         self._free_ports = iter(range(20000, 30000))
 
     def source_ports_are_kept(self):
+        """None if an exchange went unanswered."""
         ports = [next(self._free_ports) for _ in range(3)]
         exchanges = [
             probes.udp_exchange(
@@ -31,10 +32,12 @@ class SnatTest(base.SharedSiteTestCase):
             )
             for port in ports
         ]
+        if not all(answered for _, answered in exchanges):
+            return None
         return exchanges == [((self.site.gateway_address, p), True) for p in ports]
 
     def test_free_source_port_is_kept_without_use_random_fully(self):
-        self.assertFalse(self.source_ports_are_kept())
+        self.assertIs(False, self.source_ports_are_kept())
         self.restart_agent({"agent": {"use_random_fully": False}}, random_fully=False)
         wait_until(self.source_ports_are_kept, "source ports to be kept")
 

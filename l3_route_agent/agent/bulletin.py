@@ -8,10 +8,10 @@ from typing import Any
 from oslo_log import log
 
 from l3_route_agent.agent import route_rpc
+from l3_route_agent.agent.floating_statuses import FloatingIpStatuses
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Standing
 from l3_route_agent.agent.recorder import Recorder, now
-from l3_route_agent.agent.reporter import RouterStatuses
 from l3_route_agent.agent.route_statuses import RouteStatuses
 from l3_route_agent.model import placement, status
 from l3_route_agent.model.desired import Desired
@@ -32,7 +32,7 @@ class Bulletin:
         self._router_id = router_id
         self._lock = threading.Lock()
         self._recorder = Recorder(node, router_id)
-        self._statuses = RouterStatuses(node.reporter, self._report, router_id)
+        self._statuses = FloatingIpStatuses(node.reporter, self._report, router_id)
         self._routes = RouteStatuses(
             router_id,
             node.route_judge,
@@ -160,7 +160,7 @@ class Bulletin:
     def _judges(self) -> list[Desired]:
         """The parts whose word on routes the server takes. It asks no compute node."""
         first, *others = self._parts.values()
-        if first.policy and first.settings.agent_mode != placement.SNAT_MODE:
+        if first.distributed and first.settings.agent_mode != placement.SNAT_MODE:
             return []
         return [first, *(each for each in others if not each.is_shared)]
 
@@ -189,7 +189,7 @@ class Bulletin:
     def _tell(self, name: str, statuses: dict[str, str], failing: bool) -> None:
         self._verdicts[name] = statuses
         for each in self._parts.values():
-            if each.is_shared and failing and self._parts[name].policy:
+            if each.is_shared and failing and self._parts[name].distributed:
                 # It is not asked until the qrouter namespace works.
                 self._verdicts.setdefault(each.namespace, {})
         if self._verdicts.keys() == self._parts.keys():

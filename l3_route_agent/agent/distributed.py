@@ -111,7 +111,7 @@ class Distributed(ReconciledRouter):
             payload = payload | {AGENT_PORTS_KEY: [port]}
             try:
                 floating = FloatingNamespace.of(self._node, self.agent, network_id)
-                facts |= floating.allocate(self.router_id, addresses)
+                facts |= floating.allocations.allocate(self.router_id, addresses)
             except Exception as error:
                 self._node.recovery.fetch_again([self.router_id])
                 raise PayloadError(
@@ -185,21 +185,19 @@ class Distributed(ReconciledRouter):
             self._node.recovery.fetch_again([self.router_id])
             return None
 
-    def _update(self, parts: Parts, had_run: bool) -> set[str]:
+    def _update(self, parts: Parts) -> set[str]:
         if self._floating and parts.namespaces[-1].is_shared:
             self._floating.prepare(
                 parts.namespaces[-1], self._payload[AGENT_PORTS_KEY][0]
             )
-        reset = super()._update(parts, had_run)
+        reset = super()._update(parts)
         self.rtr_fip_connect = self.rtr_fip_connect and bool(self._floating)
         self.snat_ports = self.get_snat_interfaces()
-        try:
+        with self._retried("leave its former fip namespace"):
             self._leave_former()
-            return reset | self._update_snat(parts)
-        except Exception:
-            LOG.exception("Router %s: cannot remove what it has left", self.router_id)
-            self._node.recovery.fetch_again([self.router_id])
-            return reset
+        with self._retried("update its snat namespace"):
+            reset |= self._update_snat(parts)
+        return reset
 
     def _update_snat(self, parts: Parts) -> set[str]:
         name = names.snat_namespace(self.router_id)
@@ -236,7 +234,7 @@ class Distributed(ReconciledRouter):
 
     def _leave_former(self) -> None:
         if self._floating and self._unneeded:
-            self._floating.release(self._unneeded)
+            self._floating.allocations.release_priorities(self._unneeded)
         self._unneeded = set()
         while self._former:
             floating, addresses = self._former[0]

@@ -19,9 +19,8 @@ from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names
-from l3_route_agent.model.desired import rule_options
+from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.gateway import GatewayError
-from l3_route_agent.model.kernel import RuleOptions
 from l3_route_agent.model.parts import Kind, kind_of
 from l3_route_agent.model.placement import SNAT_MODE
 
@@ -157,7 +156,7 @@ def _lacks_for_ha(kernel_has_groups: bool) -> str | None:
     if not kernel_has_groups:
         return "the kernel lacks resilient nexthop groups (Linux 5.13)"
     try:
-        entrypoints.check_node(RuleOptions(True, 0, vrrp_subnet=(bytes(4), 32)), False)
+        entrypoints.check_node(HA_TRIAL, False)
     except ProgramError as error:
         return f"the kernel lacks nftables for ARP ({error})"
     return None

@@ -1,17 +1,17 @@
 """A fip namespace, which all distributed routers on one external network share."""
 
-import contextlib
 import dataclasses
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from l3_route_agent.agent import plumbing
+from l3_route_agent.agent.allocations import Allocations
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Standing
 from l3_route_agent.agent.upkeep import Owner, Upkeep
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.shares import merge_shares, without_floating
 
@@ -32,6 +32,7 @@ class FloatingNamespace(Owner):
 
     def __init__(self, node: Node, agent: Any, stock: Any) -> None:
         self.stock = stock
+        self.allocations = Allocations(stock)
         self._node = node
         self._agent = agent
         self._upkeep = Upkeep(node, stock.name, self, None)
@@ -40,7 +41,6 @@ class FloatingNamespace(Owner):
         self._members: dict[str, _Member] = {}
         self._merged: tuple[Desired, dict[str, _Member]] | None = None
         self._standing: Standing | None = None
-        self._allocating = threading.Lock()
 
     @classmethod
     def of(cls, node: Node, agent: Any, network_id: str) -> "FloatingNamespace":
@@ -50,37 +50,6 @@ class FloatingNamespace(Owner):
             if found is None or found.stock is not stock:
                 found = node.floating[network_id] = cls(node, agent, stock)
             return found
-
-    def allocate(self, router_id: str, addresses: Collection[bytes]) -> dict[str, Any]:
-        """From Neutron's own pools, which the stock classes read after a hand-back."""
-        joints, priorities = self.stock.local_subnets, self.stock._rule_priorities
-        with self._allocating, _saved_once(priorities):
-            if not joints.lookup(router_id):
-                self._reclaim_joint(router_id)
-            return {
-                "joint": str(joints.allocate(router_id).network),
-                "priorities": {
-                    text: int(priorities.allocate(text))
-                    for text in map(ip.show, addresses)
-                },
-            }
-
-    def release(self, addresses: Collection[bytes]) -> None:
-        with self._allocating, _saved_once(self.stock._rule_priorities):
-            for address in addresses:
-                self.stock.deallocate_rule_priority(ip.show(address))
-
-    def _reclaim_joint(self, router_id: str) -> None:
-        """Each external network's pool overwrites the one file that they all use."""
-        joints = self.stock.local_subnets
-        for device, address, length in plumbing.addresses_of(
-            names.namespace(router_id)
-        ):
-            if names.is_joint(device) and ip.version(address) == 4:
-                pair = joints.ItemClass(str(ip.prefix_of(address, length)))
-                if pair in joints.pool:
-                    joints.pool.remove(pair)
-                    joints.remembered[router_id] = pair
 
     def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
         """A router can be joined only to a namespace that exists."""
@@ -108,7 +77,7 @@ class FloatingNamespace(Owner):
                 and self._merged
             ):
                 self._merged = self._merged[0], self._members
-                router.hear(share, _part_for(share, self._standing))
+                router.hear(share, _apart(self._standing)(share))
             else:
                 self._update(share, confirmed)
 
@@ -119,9 +88,8 @@ class FloatingNamespace(Owner):
             for each in list(self._node.floating.values())
         )
         if not replaced:
-            self.release(addresses)
-            with self._allocating:
-                self.stock.local_subnets.release(router_id)
+            self.allocations.release_priorities(addresses)
+            self.allocations.release_joint(router_id)
         with self._lock:
             self._members = {
                 i: each for i, each in self._members.items() if i != router_id
@@ -152,8 +120,9 @@ class FloatingNamespace(Owner):
             self._standing = dataclasses.replace(
                 standing, was_reset=False, new_error=None
             )
+            part_for = _apart(standing)
             for router, share, _ in self._merged[1].values():
-                router.hear(share, _part_for(share, standing))
+                router.hear(share, part_for(share))
 
     def on_news(self) -> None:
         for member in self._members.values():
@@ -192,29 +161,34 @@ class FloatingNamespace(Owner):
         return share.way_out.device
 
 
-def _part_for(share: Desired, standing: Standing) -> Standing:
-    assert share.policy
-    (number,) = share.policy.tables
-    table, statuses = standing.tables.get(number), standing.statuses
-    ids = share.router.reported_statuses
-    return dataclasses.replace(
-        standing,
-        installed=table and dataclasses.replace(table, router=share.router),
-        tables={},
-        statuses=None
-        if statuses is None
-        else {i: statuses[i] for i in ids if i in statuses},
-    )
+def _apart(standing: Standing) -> Callable[[Desired], Standing]:
+    """Returns what picks one router's part, which others' changes leave alone."""
+    tabled = {p for table in standing.tables.values() for p in table.selection.problems}
+    common = tuple(each for each in standing.problems if each not in tabled)
+    error_is_common = standing.new_error not in {": ".join(each) for each in tabled}
 
+    def part_for(share: Desired) -> Standing:
+        (number,) = share.policy.tables
+        table, statuses = standing.tables.get(number), standing.statuses
+        own = table.selection.problems if table else []
+        error_is_own = standing.new_error in {": ".join(each) for each in own}
+        devices, ids = frozenset(share.devices), share.router.reported_statuses
+        return dataclasses.replace(
+            standing,
+            new_error=standing.new_error if error_is_common or error_is_own else None,
+            installed=table
+            and dataclasses.replace(
+                table,
+                router=share.router,
+                working_devices=devices.intersection(table.working_devices),
+            ),
+            tables={},
+            statuses=None
+            if statuses is None
+            else {i: statuses[i] for i in ids if i in statuses},
+            problems=(*common, *own),
+            lost=devices & standing.lost,
+            wired=devices & standing.wired,
+        )
 
-@contextlib.contextmanager
-def _saved_once(allocator: Any) -> Iterator[None]:
-    """It would write its whole file for each item."""
-    due = []
-    allocator._write_allocations = lambda: due.append(True)
-    try:
-        yield
-    finally:
-        del allocator._write_allocations
-        if due:
-            allocator._write_allocations()
+    return part_for

@@ -24,7 +24,7 @@ class FlowKeeper:
         self._physical_networks: set[str] = set()
         self._local_vlans_asked: set[int] | None = None
         self._inputs: object = None
-        self._steering = flows.Steering([], [])
+        self._steering = flows.FlowPlan([], [])
         self._written: object = None
         self._count = 0
         self._renew_at = 0.0

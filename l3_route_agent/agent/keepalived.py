@@ -20,7 +20,7 @@ _RELOAD_DUE = "reload-due"
 
 class _VirtualRoute(keepalived.KeepalivedVirtualRoute):
     def __init__(self, route: Route) -> None:
-        prefix, (leg,) = ip.Prefix(route.network, route.length), route.legs
+        prefix, (leg,) = route.prefix, route.legs
         super().__init__(
             str(prefix),
             ip.show(leg.gateway) if leg.gateway else None,

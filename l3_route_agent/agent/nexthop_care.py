@@ -54,7 +54,7 @@ class NexthopCare:
         ports = {port.device: port for port in desired.router.ports}
         selections = [
             desired.selection,
-            *(desired.policy.tables.values() if desired.policy else ()),
+            *desired.policy.tables.values(),
         ]
         legs = {
             leg

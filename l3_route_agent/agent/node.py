@@ -1,5 +1,6 @@
 """What all routers on this node share."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from neutron_lib.agent import topics
 from oslo_log import log
 
 from l3_route_agent import options
-from l3_route_agent.agent import route_rpc, server_calls
+from l3_route_agent.agent import route_rpc, server_calls, staleness
 from l3_route_agent.agent.announcer import Announcer
 from l3_route_agent.agent.janitor import Janitor
 from l3_route_agent.agent.metrics import Metrics
@@ -87,7 +88,9 @@ class Node:
         )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
-        self._pushes = Pushes(self._notice_port, self.watcher.notice_subnet)
+        self._pushes = Pushes(
+            self.notice_port, functools.partial(staleness.notice_subnet, self.watcher)
+        )
         self._counting = threading.Lock()
         self.repairs = 0
 
@@ -121,6 +124,6 @@ class Node:
         self.bridge.close()
         self.state.leave()
 
-    def _notice_port(self, port: Fields) -> None:
-        self.watcher.notice_port(port)
+    def notice_port(self, port: Fields) -> None:
+        staleness.notice_port(self.watcher, port)
         self.resolver.notice_port(port)

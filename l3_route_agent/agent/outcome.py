@@ -44,6 +44,10 @@ class Outcome:
     to_announce: frozenset[Address] = frozenset()
     phase_seconds: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def working(self) -> frozenset[str]:
+        return self.wired - self.lost
+
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         began = time.perf_counter()

@@ -71,10 +71,11 @@ class Readiness:
             waiting = None if self._waiting is None else sorted(self._waiting)
         try:
             if waiting != self._published:
-                self._published, self.ready = waiting, waiting == []
+                self.ready = waiting == []
                 self._state.write_waiting(waiting)
+                self._published = waiting
         finally:
-            if not self.ready:
+            if self._published != []:
                 self._timers.call_later(_PUBLISH_SECONDS, self._publish)
         if self.ready:
             LOG.info("The first full sync is in the kernel")

@@ -1,14 +1,14 @@
 """One pass over one namespace: read the kernel, plan, and apply the difference."""
 
 from collections.abc import Callable, Iterable, Sequence
-from collections.abc import Set as AbstractSet
 
-from l3_route_agent.agent import plumbing
+from l3_route_agent.agent import batches, plumbing
 from l3_route_agent.agent.loans import Loans
 from l3_route_agent.agent.nexthop_care import NexthopCare
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.policy_routing import PolicyRouting
 from l3_route_agent.agent.routing import Routing
+from l3_route_agent.agent.unannounced import Unannounced
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
@@ -29,7 +29,7 @@ from l3_route_agent.plan.routes import RouteChange
 
 
 class Reconciler:
-    """Remembers only what the kernel cannot tell: work that a failed pass left.
+    """Remembers only what the kernel cannot tell, such as work that a failed pass left.
 
     The caller holds the namespace's lock.
     """
@@ -56,9 +56,7 @@ class Reconciler:
         self._hash_policy: dict[str, int] | None = None
         self._sysctls: dict[str, int] = {}
         self._sweep = conntrack.Sweep()
-        self._unannounced: set[Address] = set()
-        self._wired: frozenset[str] | None = None
-        self._proxied: frozenset[Address] | None = None
+        self._unannounced = Unannounced()
 
     def convert(self) -> None:
         """Gives up what was kept at takeover so that no flow would move."""
@@ -112,7 +110,7 @@ class Reconciler:
                     desired, lost, observed, lambda: self._observe(desired), outcome
                 )
                 self._policy.converge(feasible, observed, outcome)
-            self._note_proxied(feasible, observed)
+            self._unannounced.add_proxied(feasible, observed)
         if self._sweep and table_holds and outcome.translating:
             with outcome.phase("conntrack"):
                 entrypoints.sweep_connections(
@@ -139,13 +137,8 @@ class Reconciler:
         self._install_addresses(
             desired, [a for a in lost if isinstance(a, Address)], outcome
         )
-        if changes := [RouteChange(True, r) for r in lost if isinstance(r, Route)]:
-            refused = entrypoints.change_routes(self._namespace, changes)
-            outcome.written += _accepted(changes, refused)
-            outcome.problems += (
-                Problem(str(changes[i]), f"refused: {why}")
-                for i, why in refused.items()
-            )
+        changes = [RouteChange(True, r) for r in lost if isinstance(r, Route)]
+        batches.write(entrypoints.change_routes, self._namespace, changes, outcome)
 
     def _observe(self, desired: Desired) -> Observed:
         return owners.own_part(desired, self._observe_whole(desired))
@@ -188,17 +181,15 @@ class Reconciler:
         leave_alone = frozenset() if confirmed else lost
         plugging = ports.plan_plugging(desired, observed, rows, leave_alone)
 
-        guards = self.routing.close_pending(desired, observed)
+        guards = self.routing.close_pending(desired, observed, outcome)
         withdrawn = self._policy.withdraw(desired, observed, outcome)
         self._removed_aliases |= withdrawn
         if stale and desired.elements and not desired.standby:
             self._sweep = self._sweep.merged(conntrack.sweep_for_removal(stale))
         if stale:
-            refused = entrypoints.change_addresses(self._namespace, False, stale)
-            outcome.problems += (
-                Problem(f"stray {stale[i]}", refused[i]) for i in refused
-            )
-            outcome.written += (f"stray {a}" for a in _accepted(stale, refused))
+            refused = self._change_addresses(False, stale)
+            outcome.problems += (Problem(f"stray {a}", refused[a]) for a in refused)
+            outcome.written += (f"stray {a}" for a in batches.accepted(stale, refused))
             self._removed_aliases |= any(entry.length == 32 for entry in stale)
         if plugging:
             if desired.virtual:
@@ -212,7 +203,7 @@ class Reconciler:
         touched = {setting.name for setting in steps.configure}
         touched.update(joint.device for joint, _ in steps.join)
         self.reset_devices |= steps.reset
-        self._announce_devices(desired, steps.reset)
+        self._unannounced.add_devices(desired, steps.reset)
         try:
             failures = plumbing.plug(
                 self._namespace, self._bridge, steps, desired.settings
@@ -237,27 +228,6 @@ class Reconciler:
             except BridgeError as error:
                 outcome.problems.append(Problem(subject, str(error)))
                 outcome.incomplete = True
-
-    def _announce_devices(self, desired: Desired, devices: AbstractSet[str]) -> None:
-        if devices:
-            every = (
-                *desired.addresses,
-                *desired.aliases,
-                *(desired.virtual.addresses if desired.virtual else ()),
-                *(desired.policy.proxied if desired.policy else ()),
-            )
-            self._unannounced.update(a for a in every if a.device in devices)
-
-    def _note_proxied(self, desired: Desired, observed: Observed) -> None:
-        """Announces those that have just got their route, or their VM."""
-        if desired.policy and desired.is_shared:
-            proxied = desired.policy.proxied
-            routed = {route.network for route in observed.routes}
-            self._unannounced.update(a for a in proxied if a.address not in routed)
-            self._unannounced.update(
-                () if self._proxied is None else proxied - self._proxied
-            )
-            self._proxied = proxied
 
     def _write_sysctls(
         self, desired: Desired, observed: Observed, outcome: Outcome
@@ -315,32 +285,39 @@ class Reconciler:
     ) -> None:
         if not missing:
             return
-        self._unannounced.update(missing)
+        self._unannounced.add(missing)
         with outcome.phase("addresses"):
-            refused = entrypoints.change_addresses(self._namespace, True, missing)
-        outcome.written += _accepted(missing, refused)
+            refused = self._change_addresses(True, missing)
+        outcome.written += batches.accepted(missing, refused)
         holders = (
             {f.address: f.id for f in desired.router.floating_ips} if refused else {}
         )
-        for position, cause in refused.items():
-            entry = missing[position]
-            self._unannounced.discard(entry)
+        self._unannounced.discard(refused)
+        for entry, cause in refused.items():
             subject = str(entry)
             if entry.address in holders:
                 outcome.refused_floating.add(entry.address)
                 subject = floating_ip_subject(holders[entry.address])
             outcome.problems.append(Problem(subject, f"refused: {cause}"))
 
+    def _change_addresses(
+        self, install: bool, entries: list[Address]
+    ) -> dict[Address, str]:
+        return batches.send(
+            lambda name, batch: entrypoints.change_addresses(name, install, batch),
+            self._namespace,
+            entries,
+        )
+
     def _conclude(self, desired: Desired, outcome: Outcome) -> None:
-        router, wired = desired.router, outcome.wired
-        outcome.problems += router.problems
+        outcome.problems += desired.router.problems
         if desired.standby:
             # The active node speaks for them.
             outcome.statuses = {}
         elif outcome.translating or outcome.refused_floating:
             outcome.statuses = status.floating_ip_statuses(
                 desired,
-                wired - outcome.lost,
+                outcome.working,
                 outcome.refused_floating,
                 _unserved(desired, outcome),
             )
@@ -348,36 +325,12 @@ class Reconciler:
                 self._removed_aliases,
                 False,
             )
-        if self._wired is None:
-            # The agent before us may have stopped short of announcing these.
-            self._unannounced.update(
-                alias
-                for alias, owner in zip(
-                    desired.aliases, router.floating_ips, strict=False
-                )
-                if router.reported_statuses[owner.id] != status.ACTIVE
-            )
-        else:
-            # What was sent before the L2 agent wired a port went nowhere.
-            self._announce_devices(desired, wired - self._wired)
-        self._wired = wired
-        outcome.to_announce = frozenset(
-            a
-            for a in self._unannounced
-            if a.device in wired and not (desired.standby or names.is_joint(a.device))
-        )
-        self._unannounced.clear()
+        outcome.to_announce = self._unannounced.take(desired, outcome.wired)
 
 
 def _unserved(desired: Desired, outcome: Outcome) -> set[bytes]:
     """Floating IPs that nothing answers for yet."""
-    if desired.policy and desired.is_shared:
+    if desired.is_shared:
         routed = {route.network for route in desired.policy.routes}
         return {each.address for each in desired.router.floating_ips} - routed
     return {each.address for each in outcome.awaited if isinstance(each, Address)}
-
-
-def _accepted(items: Sequence[object], refused: dict[int, str]) -> Sequence[object]:
-    if not refused:
-        return items
-    return [item for position, item in enumerate(items) if position not in refused]

@@ -2,14 +2,13 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from oslo_log import log
 
 from l3_route_agent.agent.timers import Backoff, Timers
-from l3_route_agent.model.status import ACTIVE, DOWN, ERROR
 
 LOG = log.getLogger(__name__)
 
@@ -99,45 +98,3 @@ class Reporter(Generic[T]):
             self._changed.notify_all()
         else:
             self._timers.call_later(delay, lambda: self._send(router_id))
-
-
-class RouterStatuses:
-    """Works out which of one router's floating IP statuses the server lacks."""
-
-    def __init__(
-        self, reporter: Reporter[str], send: Send[str], router_id: str
-    ) -> None:
-        self._reporter = reporter
-        self._send = send
-        self._router_id = router_id
-        self._told: dict[str, str | None] | None = None
-        self._current: Collection[str] = ()
-
-    def hear(self, believed: Mapping[str, str | None]) -> None:
-        """A payload that disagrees may be stale or right; either way, tell again."""
-        self._current = believed.keys()
-        if self._told is None:
-            self._told = dict(believed)
-        for floating_ip_id, _ in self._told.items() - believed.items():
-            self._told[floating_ip_id] = None
-
-    def distrust(self) -> None:
-        self._told = dict.fromkeys(self._told or ())
-
-    def vouch(self, ids: Iterable[str]) -> dict[str, str]:
-        """After a pass that broke off, only what worked before can be vouched for."""
-        told = self._told or {}
-        return {i: ACTIVE if told.get(i) == ACTIVE else ERROR for i in ids}
-
-    def part(self, send: Send[str]) -> None:
-        if self._told:
-            down = dict.fromkeys(self._told.keys() & self._current, DOWN)
-            self._reporter.report(send, self._router_id, down, parting=True)
-
-    def tell(self, statuses: Mapping[str, str], even_if_same: bool = False) -> None:
-        told = self._told or {}
-        news = dict(statuses.items() - told.items())
-        departed = told.keys() - statuses.keys()
-        if news or departed or even_if_same:
-            self._reporter.report(self._send, self._router_id, news, departed)
-        self._told = dict(statuses)

@@ -1,7 +1,9 @@
 """What every router class of ours is: Neutron's interface, on our reconciler."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from neutron.agent.l3 import namespaces, router_info
@@ -66,6 +68,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self._good_payload: dict[str, Any] = {}
         self._converted: set[str] = set()
         self._had_another_kind = False
+        self._may_have_leftover = True
 
     def create_router_namespace_object(self, *args: Any) -> Any:
         return _Namespace(*args)
@@ -82,7 +85,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             self._accept_payload()
             if self._parts is None:
                 return
-            reset = self._update(self._parts, had_run)
+            reset = self._update(self._parts)
             self._bulletin.note_update(time.perf_counter() - began)
         if self._had_another_kind or (
             had_run and self._upkeeps[self.ns_name].namespace_lost
@@ -148,7 +151,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         # It was converted while the agent was stopped, and has carried nothing since.
         self._had_another_kind |= any(
             (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
-            or (names.is_joint(device) and not desired.policy)
+            or (names.is_joint(device) and not desired.distributed)
             for device in outcome.unplugged
         )
         if desired.namespace == self.ns_name:
@@ -170,11 +173,14 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         """Adds what this node knows, so that the commands, which read it, agree."""
         return payload
 
-    def _update(self, parts: Parts, had_run: bool) -> set[str]:
+    def _update(self, parts: Parts) -> set[str]:
         """Returns the devices that were reset."""
         snat = names.snat_namespace(self.router_id)
-        if not had_run and all(each.namespace != snat for each in parts.namespaces):
-            self._remove_leftover(snat)
+        self._may_have_leftover &= all(p.namespace != snat for p in parts.namespaces)
+        if self._may_have_leftover:
+            with self._retried(f"remove {snat}"):
+                self._remove_leftover(snat)
+                self._may_have_leftover = False
         return self._upkeeps[self.ns_name].update(parts.namespaces[0])
 
     def _leave_shared(self) -> None:
@@ -202,11 +208,17 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def _remove_leftover(self, namespace: str) -> None:
         """Of the kind of router, or of the host, that it was before."""
         if plumbing.namespace_exists(namespace):
-            try:
-                daemons.stop_vrrp(self.agent_conf, self.router_id, None)
-                self._remove_namespace(namespace)
-            except Exception:
-                LOG.exception("Router %s: cannot remove %s", self.router_id, namespace)
+            daemons.stop_vrrp(self.agent_conf, self.router_id, None)
+            self._remove_namespace(namespace)
+
+    @contextlib.contextmanager
+    def _retried(self, what: str) -> Iterator[None]:
+        """A failure lets the update go on, and has the router fetched again."""
+        try:
+            yield
+        except Exception:
+            LOG.exception("Router %s: cannot %s", self.router_id, what)
+            self._node.recovery.fetch_again([self.router_id])
 
     def _remove_namespace(self, namespace: str) -> None:
         ours = (part for part in self._own_parts() if part.namespace == namespace)

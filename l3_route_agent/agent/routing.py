@@ -4,6 +4,7 @@ import collections
 import time
 from collections.abc import Callable, Mapping
 
+from l3_route_agent.agent import batches
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.steering import Steered, Steering
 from l3_route_agent.dataplane import entrypoints
@@ -14,12 +15,11 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import BUCKETS, GroupSetting, Leg, Observed, Route
 from l3_route_agent.model.route_states import Installed, Use, fair_shares
-from l3_route_agent.model.router import Problem
 from l3_route_agent.model.routes import Selection
 from l3_route_agent.plan import groups, guards, routes
 from l3_route_agent.plan.routes import RouteChange
 
-Refused = list[tuple[RouteChange, str]]
+Refused = dict[RouteChange, str]
 
 
 class _NexthopsRefused(Exception):
@@ -38,18 +38,20 @@ class Routing:
         self.steering = Steering(namespace, current_health)
         # Multipath routes that were live when we began: a group would move their flows.
         self._classic: set[Prefix] | None = None
-        self._left_in_kernel: set[Route] = set()
+        self._last = batches.LastRoutes()
         self._served: guards.Served | None = None
 
     def convert(self) -> None:
         self._classic = set()
 
-    def close_pending(self, desired: Desired, observed: Observed) -> bool:
+    def close_pending(
+        self, desired: Desired, observed: Observed, outcome: Outcome
+    ) -> bool:
         """Returns whether it wrote anything."""
         if self._served is None:
             self._served = guards.presumably_served(desired, observed)
         changes = guards.plan_guards(desired, observed, self._served)
-        self._write(changes)
+        outcome.problems += batches.problems(self._write(changes))
         return bool(changes)
 
     def converge(
@@ -91,7 +93,7 @@ class Routing:
         if not outcome.lost:
             self._classic.intersection_update(selection.ecmp)
 
-        working = outcome.wired - outcome.lost
+        working = outcome.working
         ordered = {c: working_first(c, working) for c in set(selection.ecmp.values())}
         classic: dict[Prefix, Candidates] = {}
         ecmp: dict[Prefix, Candidates] = {}
@@ -123,33 +125,25 @@ class Routing:
         else:
             refused = self._write(changes)
         self._steer(steered, ids, desired, observed, outcome)
-        refused += self._write(arriving)
+        refused |= self._write(arriving)
         self._blame_nexthops(refused, selection)
         if stale := groups.stale_objects(observed, plan, ids):
             entrypoints.delete_nexthops(self._namespace, stale)
 
-        # A change that our own reasons ask for, such as health, is no drift.
-        failed = {change for change, _ in refused}
-        outcome.written += (
-            c
-            for c in changes
-            if c.install == (c.route in self._left_in_kernel) and c not in failed
-        )
-        self._left_in_kernel = set(wanted)
         outcome.problems += selection.problems
-        outcome.problems += (Problem(str(c), f"refused: {why}") for c, why in refused)
+        self._last.note(wanted, changes, refused, outcome)
         outcome.installed = Installed(
             router=desired.router,
             selection=selection,
             uses=self._uses(selection, plan, classic, shapes, observed, ids),
-            refused={Prefix(*c.route[:2]): why for c, why in refused if c.install},
+            refused={c.route.prefix: why for c, why in refused.items() if c.install},
             working_devices=working,
             standby=desired.standby,
             unprobed=desired.unprobed,
         )
         if desired.is_shared:
             outcome.refused_floating.update(
-                c.route.network for c, _ in refused if c.install
+                c.route.network for c in refused if c.install
             )
         settling = [group.settles_at for group in steered.values() if group.settling]
         if settling:
@@ -226,16 +220,15 @@ class Routing:
             or vanished
         ):
             outcome.written.append("nexthop groups")
-        for number, cause in self.steering.steer().items():
-            # Going on would delete nexthops that the group still needs.
-            raise OSError(f"cannot change nexthop group {number}: {cause}")
+        # If it raises, going on would delete nexthops that a group still needs.
+        self.steering.steer()
 
     def _blame_nexthops(self, refused: Refused, selection: Selection) -> None:
         """A nexthop that the kernel refuses must not take the other legs along."""
         trials = list(
             {
                 (ip.version(change.route.network), leg)
-                for change, _ in refused
+                for change in refused
                 for leg in unweighted(change.route.legs)
                 if change.install and leg.gateway in selection.legs
             }
@@ -246,10 +239,7 @@ class Routing:
                 raise _NexthopsRefused(bad)
 
     def _write(self, changes: list[RouteChange]) -> Refused:
-        if not changes:
-            return []
-        causes = entrypoints.change_routes(self._namespace, changes)
-        return [(changes[position], cause) for position, cause in causes.items()]
+        return batches.send(entrypoints.change_routes, self._namespace, changes)
 
     def _uses(
         self,

@@ -84,8 +84,8 @@ class Steering:
         with self._lock:
             return {n: group.members(self._ids) for n, group in self.groups.items()}
 
-    def steer(self) -> dict[int, str]:
-        """Returns the kernel's message for each group that it would not change."""
+    def steer(self) -> None:
+        """Raises OSError if the kernel refuses a group. The others are changed."""
         with self._lock:
             health_of = self._current_health()
             settings = []
@@ -94,7 +94,7 @@ class Steering:
                 if (weights, self._idle_seconds) != (group.weights, group.idle_seconds):
                     settings.append(GroupSetting(number, weights, self._idle_seconds))
             if not settings:
-                return {}
+                return
             try:
                 refused = entrypoints.write_groups(self._namespace, settings)
             finally:
@@ -106,4 +106,5 @@ class Steering:
                         setting.weights,
                         setting.idle_seconds,
                     )
-            return refused
+            for number, cause in refused.items():
+                raise OSError(f"cannot change nexthop group {number}: {cause}")

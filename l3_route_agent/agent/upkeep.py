@@ -205,7 +205,7 @@ class Upkeep:
         self._node.watcher.revisit(self.ns_name, self._backoff.remaining)
 
     def _follow_up(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
-        self._node.prober.note_working(self.ns_name, outcome.wired - outcome.lost)
+        self._node.prober.note_working(self.ns_name, outcome.working)
         self._node.announcer.announce(self.ns_name, outcome.to_announce)
         if iptables := self._iptables:
             if iptables.held:

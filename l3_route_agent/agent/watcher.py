@@ -12,7 +12,6 @@ from typing import Protocol
 from oslo_log import log
 
 from l3_route_agent.agent import locks
-from l3_route_agent.agent.pushes import Fields
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model import names
@@ -88,32 +87,12 @@ class Watcher:
         self.revisit(namespace, urgent=True)
         self._timers.call_later(0, self._dispatch)
 
-    def notice_port(self, port: Fields) -> None:
-        """The server sends no router update when a port is set up or down, or when
-        binding gives it the address that was deferred."""
-        for namespace in names.own_namespaces(port.get("device_id") or ""):
-            router = self._routers.get(namespace)
-            if router and router.desired:
-                described = router.desired.router
-                for known in filter(None, (*described.interfaces, described.gateway)):
-                    if known.id == port["id"] and (
-                        known.enabled != port["admin_state_up"]
-                        or (port.get("fixed_ips") and not known.subnet_ids)
-                    ):
-                        router.refetch()
+    def find(self, namespace: str) -> Watched | None:
+        return self._routers.get(namespace)
 
-    def notice_subnet(self, subnet: Fields) -> None:
-        """Nor when, for instance, an external network gains or loses a subnet."""
+    def all(self) -> list[Watched]:
         with self._lock:
-            routers = list(self._routers.values())
-        for router in routers:
-            if desired := router.desired:
-                gateway, described = desired.way_out, desired.router
-                outside = gateway and gateway.network_id == subnet.get("network_id")
-                if outside or any(
-                    subnet["id"] in p.subnet_ids for p in described.ports
-                ):
-                    router.refetch()
+            return list(self._routers.values())
 
     def stop(self) -> None:
         self._timers.stop()
@@ -121,12 +100,11 @@ class Watcher:
 
     def _poll(self) -> None:
         self._timers.call_later(_POLL_SECONDS, self._poll)
-        with self._lock:
-            routers = dict(self._routers)
+        routers = self.all()
         for notice, backoff in self._sources:
             if routers and not backoff.remaining:
                 try:
-                    notice(routers.values())
+                    notice(routers)
                     backoff.reset()
                 except Exception as error:
                     delay = backoff.fail()
@@ -138,7 +116,11 @@ class Watcher:
     def _notice_events(self, routers: Collection[Watched]) -> None:
         changed = entrypoints.changed_namespaces(
             [router.ns_name for router in routers],
-            [each.ns_name for each in routers if each.desired and each.desired.policy],
+            [
+                each.ns_name
+                for each in routers
+                if each.desired and each.desired.distributed
+            ],
         )
         converting = map(names.own_namespaces, self._state.to_convert.ids())
         for namespace in itertools.chain(changed, *converting):

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from l3_route_agent.cli import base, kernel, records
 from l3_route_agent.cli.base import CommandError, Table
+from l3_route_agent.diagnosis.differences import Difference, differences
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.routes import State
 from l3_route_agent.plan import ports
-from l3_route_agent.plan.differences import Difference, differences
 
 _DIFFERS, _CANNOT_TELL = 1, 2
 

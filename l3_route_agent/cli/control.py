@@ -14,6 +14,8 @@ class Pause(RouterCommand):
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         state, router_id = self.locate(parsed_args.router)
         state.paused.add(router_id)
+        if router_id not in state.records.ids():
+            self.warn("The router is not ours; it stays paused if it becomes ours")
         self.say(f"Repair is paused for router {router_id}")
 
 
@@ -41,10 +43,12 @@ class Convert(RouterCommand):
             raise CommandError("the router is paused; resume it first")
         state.to_convert.add(router_id)
         deadline = time.monotonic() + _CONVERSION_SECONDS
-        while router_id in state.to_convert:
-            if time.monotonic() > deadline:
-                # It must not move flows at some later moment that nobody chose.
-                state.to_convert.discard(router_id)
-                raise CommandError("the agent did not finish in time; see its log")
-            time.sleep(0.1)
+        try:
+            while router_id in state.to_convert:
+                if time.monotonic() > deadline:
+                    raise CommandError("the agent did not finish in time; see its log")
+                time.sleep(0.1)
+        finally:
+            # It must not move flows at some later moment that nobody chose.
+            state.to_convert.discard(router_id)
         self.say(f"Router {router_id} is converted")

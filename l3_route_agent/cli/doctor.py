@@ -15,11 +15,16 @@ from l3_route_agent.cli import base, gateway, kernel
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import client, entrypoints, nexthops, nftables, programs
 from l3_route_agent.dataplane.context import privileged
-from l3_route_agent.model.desired import rule_options
+from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.router import Settings
 
 _RELEASES = range(26, 30)
 _OVS_DRIVERS = ("openvswitch", "neutron.agent.linux.interface.OVSInterfaceDriver")
+_NEUTRONS_OTHER_DRIVERS = ("null", "linuxbridge", "neutron.agent.linux.interface.")
+
+
+class _Doubt(CommandError):
+    """Only a warning, whatever the check."""
 
 
 class _Check(NamedTuple):
@@ -50,9 +55,14 @@ def _options(conf: Any) -> str:
 
 
 def _driver(conf: Any) -> str:
-    if conf.interface_driver not in _OVS_DRIVERS:
+    driver = str(conf.interface_driver)
+    if driver in _OVS_DRIVERS:
+        return driver
+    if not conf.interface_driver or driver.startswith(_NEUTRONS_OTHER_DRIVERS):
         raise CommandError(f"interface_driver is {conf.interface_driver!r}")
-    return str(conf.interface_driver)
+    raise _Doubt(
+        f"{driver!r} is not Neutron's, and may be no subclass of its OVS driver"
+    )
 
 
 def _nftables(conf: Any) -> str:
@@ -66,8 +76,16 @@ def _iptables(conf: Any) -> str:
 
 def _groups(conf: Any) -> str:
     if not nexthops.supported():
-        raise CommandError("the kernel has none, so an ECMP failover moves other flows")
+        raise CommandError(
+            "the kernel has none, so an ECMP failover moves other flows, "
+            "and HA routers stay on the stock classes"
+        )
     return "the kernel has them"
+
+
+def _arp(conf: Any) -> str:
+    nftables.expected_rules(HA_TRIAL)
+    return "the kernel has it, as HA routers need"
 
 
 def _radvd(conf: Any) -> str:
@@ -117,6 +135,9 @@ _CHECKS = (
     _Check("nftables", _nftables, client.NETFILTER_REMEDY),
     _Check("iptables", _iptables, client.NETFILTER_REMEDY),
     _Check("resilient groups", _groups, "Use Linux 5.13 or later.", "warning"),
+    _Check(
+        "nftables for ARP", _arp, "Use a kernel with CONFIG_NF_TABLES_ARP.", "warning"
+    ),
     _Check("radvd", _radvd, "Install the radvd package.", "warning"),
     _Check("OVS", _ovs, "Start Open vSwitch and the L2 agent, which makes the bridge."),
     _Check(
@@ -137,6 +158,7 @@ class Doctor(base.Lister):
             try:
                 rows.append((check.name, "ok", check.run(conf), ""))
             except Exception as error:
-                rows.append((check.name, check.failure, str(error), check.remedy))
-                self.exit_status |= check.failure == "failed"
+                result = "warning" if isinstance(error, _Doubt) else check.failure
+                rows.append((check.name, result, str(error), check.remedy))
+                self.exit_status |= result == "failed"
         return ("Check", "Result", "Finding", "Remedy"), rows

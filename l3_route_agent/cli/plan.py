@@ -15,7 +15,6 @@ from l3_route_agent.model.candidates import route_legs, tiers_of, weights_of
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.payload import PayloadError
-from l3_route_agent.model.policy import Policy
 
 
 class Plan(base.Lister):
@@ -77,7 +76,7 @@ def _objects(desired: Desired) -> Iterator[tuple[str, str]]:
         yield "port", f"{port.device} {port.mac.hex(':')}{mtu}"
     for name, value in desired.sysctls.items():
         yield "sysctl", f"net/{name} = {value}"
-    policy = desired.policy or Policy()
+    policy = desired.policy
     for each in (
         *desired.addresses,
         *desired.aliases,

@@ -88,7 +88,8 @@ class Release(base.Command):
         for each in resources:
             self.warn(
                 f"Router {router_id}: nobody maintains the route {each.id} to "
-                f"{each.destination} now. Move it to the router's routes attribute"
+                f"{each.destination} now, and an HA router has lost it. "
+                "Move it to the router's routes attribute"
             )
         return True
 

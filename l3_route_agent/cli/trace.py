@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from l3_route_agent.cli import base, kernel, records
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import lookups, namespaces
+from l3_route_agent.diagnosis import journey
+from l3_route_agent.diagnosis.trace import Step, Tracer
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort, Packet, Way
 from l3_route_agent.model.routes import State
-from l3_route_agent.plan import journey
-from l3_route_agent.plan.trace import Step, Tracer
 
 _UNSEEN = (
     "other extensions' iptables rules (firewall, port forwarding, VPN), connections "

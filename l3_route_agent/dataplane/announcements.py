@@ -16,11 +16,19 @@ _LOST_FRAME = (errno.ENETDOWN, errno.ENXIO, errno.ENODEV, errno.ENOBUFS, errno.E
 def announce(addresses: Iterable[Address]) -> None:
     """Skips what the current namespace no longer holds: it may have moved on."""
     with Netlink() as connection:
-        held = routing.held_addresses(connection)
+        indexes = links.router_indexes()
+        # IPv4 addresses come by the thousand, and are asked about one by one.
+        held_v6 = routing.read_addresses(
+            connection, links.router_names(), socket.AF_INET6
+        )
         present = [
             (device, address)
             for device, address, length in addresses
-            if held.get(Address(device, address, length))
+            if held_v6.get(Address(device, address, length))
+            or (
+                len(address) == 4
+                and lookups.is_held(connection, address, indexes.get(device))
+            )
             or _is_proxied(connection, device, address)
         ]
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as sender:

@@ -41,18 +41,13 @@ def survey(namespace: str, what: Survey) -> Observed | None:
     if reply is None:
         return None
     plain = Observed(*reply)
-    policy = None
-    if plain.policy:
-        rules, routes, neighbours = plain.policy
-        policy = ObservedPolicy(
-            list(map(Rule._make, rules)), _typed(routes), neighbours
-        )
+    rules, routes, neighbours = plain.policy
     return plain._replace(
         links={name: Link(*link) for name, link in plain.links.items()},
         stranded=frozenset(plain.stranded),
         addresses={Address(*key): usable for key, usable in plain.addresses.items()},
         routes=_typed(plain.routes),
-        policy=policy,
+        policy=ObservedPolicy(list(map(Rule._make, rules)), _typed(routes), neighbours),
         nexthops={number: leg and Leg(*leg) for number, leg in plain.nexthops.items()},
         groups={number: Group(*group) for number, group in plain.groups.items()},
     )

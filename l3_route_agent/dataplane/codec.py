@@ -8,14 +8,13 @@ import socket
 import struct
 from collections.abc import Mapping, Sequence
 
-from l3_route_agent.dataplane.netlink import attribute, attributes, number
+from l3_route_agent.dataplane.netlink import attribute, attributes, number, u32
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import MAIN_TABLE, UNICAST, Address, Leg, Route
 
 ROUTE_HEADER = struct.Struct("=BBBBBBBBI")
 ADDRESS_HEADER = struct.Struct("=BBBBI")
 _NEXTHOP = struct.Struct("=HBBI")
-_U32 = struct.Struct("=I")
 
 RTA_DST, RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
 _RTA_MULTIPATH, _RTA_VIA, _RTA_NH_ID = 9, 18, 30
@@ -38,20 +37,20 @@ def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
     body += attribute(RTA_DST, network)
     if table != MAIN_TABLE:
         # It overrides the header's, which has only a byte.
-        body += attribute(_RTA_TABLE, _U32.pack(table))
+        body += attribute(_RTA_TABLE, u32(table))
     if metric:
-        body += attribute(_RTA_PRIORITY, _U32.pack(metric))
+        body += attribute(_RTA_PRIORITY, u32(metric))
     if source:
         body += attribute(_RTA_PREFSRC, source)
     if group:
-        body += attribute(_RTA_NH_ID, _U32.pack(group))
+        body += attribute(_RTA_NH_ID, u32(group))
     return body + _encode_legs(legs, family, indexes)
 
 
 def _encode_legs(legs: Sequence[Leg], family: int, indexes: Mapping[str, int]) -> bytes:
     if len(legs) == 1:
         device, gateway, _ = legs[0]
-        out = attribute(RTA_OIF, _U32.pack(indexes[device]))
+        out = attribute(RTA_OIF, u32(indexes[device]))
         return out + _encode_gateway(gateway, family)
     nexthops = b""
     for device, gateway, weight in legs:

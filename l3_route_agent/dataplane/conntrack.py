@@ -25,11 +25,10 @@ def count() -> int:
     return sysctls.read([_COUNT]).get(_COUNT, 0)
 
 
-def sweep(where: Sweep, elements: Elements) -> int:
-    """Returns how many connections it dropped."""
+def sweep(where: Sweep, elements: Elements) -> None:
     # A dump walks the table that all namespaces share, even if ours has no entry.
     if not count():
-        return 0
+        return
     # What the main table cannot route goes to a joint by a rule.
     gateways = {
         None if names.is_joint(name) else index
@@ -54,7 +53,6 @@ def sweep(where: Sweep, elements: Elements) -> int:
         # One that is not found has expired meanwhile.
         if refusal.code != errno.ENOENT:
             raise OSError(refusal.code, f"cannot drop a connection: {refusal.text}")
-    return len(deletions) - len(refusals)
 
 
 def _connection(found: dict[int, bytes]) -> Connection:

@@ -41,7 +41,7 @@ from l3_route_agent.model.kernel import (
 )
 from l3_route_agent.model.policy import Joint
 from l3_route_agent.plan.conntrack import Sweep
-from l3_route_agent.plan.flows import Steering
+from l3_route_agent.plan.flows import FlowPlan
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 from l3_route_agent.plan.ports import LinkSetting
@@ -224,9 +224,9 @@ def collect_answers() -> probes.Answers:
 
 
 @privileged.entrypoint
-def sweep_connections(namespace: str, sweep: Sweep, elements: Elements) -> int:
+def sweep_connections(namespace: str, sweep: Sweep, elements: Elements) -> None:
     with namespaces.entered(namespace):
-        return conntrack.sweep(Sweep(*sweep), elements)
+        conntrack.sweep(Sweep(*sweep), elements)
 
 
 @privileged.entrypoint
@@ -266,8 +266,8 @@ def read_local_vlans(physical: str) -> list[int]:
 
 
 @privileged.entrypoint
-def replace_flows(bridge: str, uplink_ports: Sequence[int], steering: Steering) -> int:
-    return openflow.replace(bridge, uplink_ports, Steering(*steering))
+def replace_flows(bridge: str, uplink_ports: Sequence[int], steering: FlowPlan) -> int:
+    return openflow.replace(bridge, uplink_ports, FlowPlan(*steering))
 
 
 @privileged.entrypoint

@@ -1,6 +1,6 @@
 """Tells which routers' namespaces have changed, with no thread and no parsing.
 
-Each namespace has two small sockets subscribed to the kernel's events. One that
+Each namespace has a few small sockets subscribed to the kernel's events. One that
 is readable, or has overflowed, means "compare this router again".
 """
 

@@ -37,9 +37,18 @@ def is_local(connection: Netlink, address: bytes) -> bool:
     return bool(reply and codec.ROUTE_HEADER.unpack_from(reply)[7] == _LOCAL)
 
 
-def _route_to(connection: Netlink, destination: bytes) -> bytes | None:
+def is_held(connection: Netlink, address: bytes, device_index: int | None) -> bool:
+    reply = _route_to(connection, address, _RTM_F_FIB_MATCH)
+    if not reply or codec.ROUTE_HEADER.unpack_from(reply)[7] != _LOCAL:
+        return False
+    found = netlink.attributes(reply, codec.ROUTE_HEADER.size)
+    return netlink.number(found[codec.RTA_OIF]) == device_index
+
+
+def _route_to(connection: Netlink, destination: bytes, flags: int = 0) -> bytes | None:
+    query = _query(Packet(b"", destination), None, flags)
     try:
-        return connection.get(rtnl.RTM_GETROUTE, _query(Packet(b"", destination), None))
+        return connection.get(rtnl.RTM_GETROUTE, query)
     except OSError as error:
         if error.errno not in _UNROUTED:
             raise

@@ -34,6 +34,7 @@ DUMP_ATTEMPTS = 20
 
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
+u32 = struct.Struct("=I").pack
 
 
 class Message(NamedTuple):

@@ -16,7 +16,13 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 from l3_route_agent.dataplane import links, namespaces, netlink, routing
-from l3_route_agent.dataplane.netlink import Message, Netlink, attribute, attributes
+from l3_route_agent.dataplane.netlink import (
+    Message,
+    Netlink,
+    attribute,
+    attributes,
+    u32,
+)
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import (
     BUCKETS,
@@ -32,13 +38,12 @@ NO_CARRIER = "the router's port has no carrier"
 _NEW, _DELETE, _GET, _GET_BUCKET = 104, 105, 106, 118
 _ID, _GROUP, _GROUP_TYPE, _BLACKHOLE, _DEVICE, _GATEWAY = 1, 2, 3, 4, 5, 6
 _RESILIENCE, _BUCKET_COUNT, _IDLE_TIMER, _UNBALANCED_TIMER = 12, 1, 2, 3
-_BUCKET, _BUCKET_INDEX, _BUCKET_IDLE_TIME, _BUCKET_NEXTHOP = 13, 1, 2, 3
+_BUCKET, _BUCKET_IDLE_TIME, _BUCKET_NEXTHOP = 13, 2, 3
 _RESILIENT = struct.pack("=H", 1)
 _ONLINK = 0x4
 _TICKS_PER_SECOND = 100
 _HEADER = struct.Struct("=BBBxI")
 _MEMBER = struct.Struct("=IB3x")
-_U32 = struct.Struct("=I")
 _SCAFFOLD = NEXTHOP_IDS[0]
 _TWIN = len(NEXTHOP_IDS)
 # Kernels before 6.12 take no more.
@@ -145,9 +150,7 @@ def add(
         number, (device, gateway, _) = item
         body = _head(ip.family(gateway), number, _ONLINK if onlink else 0)
         body += attribute(_GATEWAY, gateway)
-        return Message(
-            _NEW, flags, body + attribute(_DEVICE, _U32.pack(indexes[device]))
-        )
+        return Message(_NEW, flags, body + attribute(_DEVICE, u32(indexes[device])))
 
     twins = [(number + _TWIN, leg) for number, leg in wanted]
     refused = routing.send(
@@ -218,7 +221,7 @@ def _is_ours(number: int) -> bool:
 def _id(number: int) -> bytes:
     if not _is_ours(number):
         raise ValueError(f"{number!r} is not one of our nexthop ids")
-    return attribute(_ID, _U32.pack(number))
+    return attribute(_ID, u32(number))
 
 
 def _head(family: int, number: int, flags: int = 0) -> bytes:
@@ -234,9 +237,9 @@ def _group(
 ) -> Message:
     members = b"".join(_MEMBER.pack(i, weight - 1) for i, weight in weights.items())
     resilience = attribute(_BUCKET_COUNT, struct.pack("=H", BUCKETS))
-    resilience += attribute(_IDLE_TIMER, _U32.pack(idle_seconds * _TICKS_PER_SECOND))
+    resilience += attribute(_IDLE_TIMER, u32(idle_seconds * _TICKS_PER_SECOND))
     # Never take a busy bucket, however uneven the shares stay.
-    resilience += attribute(_UNBALANCED_TIMER, _U32.pack(0))
+    resilience += attribute(_UNBALANCED_TIMER, u32(0))
     body = _head(socket.AF_UNSPEC, number) + attribute(_GROUP, members)
     body += attribute(_GROUP_TYPE, _RESILIENT)
     return Message(

@@ -46,7 +46,7 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
             found_links, device_names = links.read(inside, host)
             own = {i: n for i, n in device_names.items() if names.is_router_device(n)}
             routes = routing.read_routes(inside, device_names, survey.policy)
-            found_policy = None
+            found_policy = ObservedPolicy([], [], {})
             if survey.policy:
                 found_policy = ObservedPolicy(
                     policy.read_rules(inside),

@@ -14,7 +14,7 @@ _OURS = f"cookie={flows.COOKIE:#x}/-1"
 _ORDINARY_SWITCH = "priority=0,actions=NORMAL"
 
 
-def replace(bridge: str, uplink_ports: Sequence[int], steering: flows.Steering) -> int:
+def replace(bridge: str, uplink_ports: Sequence[int], steering: flows.FlowPlan) -> int:
     """In one bundle. Returns how many flows are now ours."""
     wanted = flows.gates(uplink_ports) + flows.tables(steering)
     lines = [f"delete {_OURS}", *(f"add {f}" for f in (_ORDINARY_SWITCH, *wanted))]

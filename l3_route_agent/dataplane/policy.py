@@ -8,14 +8,19 @@ from collections.abc import Mapping, Sequence
 from pyroute2.netlink import rtnl
 
 from l3_route_agent.dataplane import codec, links, netlink, routing
-from l3_route_agent.dataplane.netlink import Message, Netlink, attribute, attributes
+from l3_route_agent.dataplane.netlink import (
+    Message,
+    Netlink,
+    attribute,
+    attributes,
+    u32,
+)
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import Neighbours, Rule
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 
 _RULE_HEADER = struct.Struct("=BBBBBxxBI")
 _NEIGHBOUR_HEADER = struct.Struct("=BxxxiHBB")
-_U32 = struct.Struct("=I")
 _FRA_SRC, _FRA_IIFNAME, _FRA_PRIORITY, _FRA_TABLE = 2, 3, 6, 15
 # The kernel adds these to every rule.
 _FRA_SUPPRESS_PREFIXLEN, _FRA_PROTOCOL = 14, 21
@@ -39,8 +44,8 @@ _SIZES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
 def encode_rule(rule: Rule) -> bytes:
     priority, table, source, length, device = rule
     body = _RULE_HEADER.pack(ip.family(source), 0, length, 0, 0, _TO_TABLE, 0)
-    body += attribute(_FRA_PRIORITY, _U32.pack(priority))
-    body += attribute(_FRA_TABLE, _U32.pack(table))
+    body += attribute(_FRA_PRIORITY, u32(priority))
+    body += attribute(_FRA_TABLE, u32(table))
     if length:
         body += attribute(_FRA_SRC, source)
     if device:

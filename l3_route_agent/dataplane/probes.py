@@ -5,18 +5,25 @@ There is no thread: each round reads what came since the last, and then sends.
 
 import contextlib
 import errno
+import functools
 import socket
 import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from oslo_log import log
+
 from l3_route_agent.dataplane import frames, links, lookups, namespaces, netlink
+
+LOG = log.getLogger(__name__)
 
 # (namespace, device, IP version) -> (source, target, the target's MAC or nothing)
 Wire = tuple[str, str, int]
 Probes = Mapping[Wire, Sequence[tuple[bytes, bytes, bytes]]]
 Answers = dict[Wire, dict[bytes, bytes]]
 
+# These are drift repair's to report.
+_LOST_PORT = (errno.ENETDOWN, errno.ENXIO, errno.ENODEV, errno.EADDRNOTAVAIL)
 _ETH_P_ARP = 0x0806
 _ICMP6_FILTER = 1
 _BUFFER_BYTES = 1024 * 1024
@@ -100,6 +107,11 @@ def _raw(family: int, protocol: int) -> socket.socket:
     return socket.socket(family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol)
 
 
+@functools.lru_cache(maxsize=4096)
+def _warn_once(wire: Wire, cause: str) -> None:
+    LOG.warning("%s: cannot probe nexthops on %s: %s", *wire[:2], cause)
+
+
 class Exchange:
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -144,11 +156,15 @@ class Exchange:
 
     @contextlib.contextmanager
     def _unless_broken(self, wire: Wire) -> Iterator[None]:
-        """A missing or downed port is drift repair's to report, and proves nothing."""
+        """A wire that fails proves nothing of its nexthops."""
         try:
             yield
-        except (OSError, namespaces.NamespaceMissing):
+        except namespaces.NamespaceMissing:
             self._close(wire)
+        except OSError as error:
+            self._close(wire)
+            if error.errno not in _LOST_PORT:
+                _warn_once(wire, str(error))
 
     def _close(self, wire: Wire) -> None:
         if sockets := self._sockets.pop(wire, None):

@@ -22,9 +22,10 @@ T = TypeVar("T")
 
 
 def read_addresses(
-    connection: Netlink, names: Mapping[int, str]
+    connection: Netlink, names: Mapping[int, str], family: int = socket.AF_UNSPEC
 ) -> dict[Address, bool]:
-    bodies = connection.dump(rtnl.RTM_GETADDR, bytes(codec.ADDRESS_HEADER.size))
+    query = codec.ADDRESS_HEADER.pack(family, 0, 0, 0, 0)
+    bodies = connection.dump(rtnl.RTM_GETADDR, query)
     return dict(filter(None, (codec.decode_address(body, names) for body in bodies)))
 
 

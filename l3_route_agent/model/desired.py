@@ -15,6 +15,8 @@ HASH_POLICY_SYSCTLS = (
 )
 FIVE_TUPLE_HASH = 1
 COMPAT_MODE_SYSCTL = "ipv4/nexthop_compat_mode"
+# Rules that load only on a kernel that can have HA routers.
+HA_TRIAL = RuleOptions(True, 0, vrrp_subnet=(bytes(4), 32))
 _SYSCTLS = {
     "netfilter/nf_conntrack_tcp_be_liberal": 1,
     "ipv4/ip_forward": 1,
@@ -44,7 +46,9 @@ class Desired:
     way_out: Port | None
     virtual: Virtual | None = None
     standby: bool = False
-    policy: Policy | None = None
+    # It belongs to a distributed router, and so has a policy.
+    distributed: bool = False
+    policy: Policy = dataclasses.field(default_factory=Policy)
     # Devices whose nexthops' health is unknown: the router is on many hosts there.
     unprobed: frozenset[str] = frozenset()
 
@@ -55,26 +59,26 @@ class Desired:
 
     @property
     def devices(self) -> tuple[str, ...]:
-        joints = self.policy.joints if self.policy else ()
+        joints = self.policy.joints
         return (*(p.device for p in self.router.ports), *(j.device for j in joints))
 
     @property
     def rule_options(self) -> RuleOptions:
         vrrp = self.router.vrrp
         return rule_options(self.settings)._replace(
-            distributed=self.policy is not None,
+            distributed=self.distributed,
             vrrp_subnet=ip.prefix_of(*vrrp.port.fixed_ips[0]) if vrrp else None,
         )
 
     @property
     def survey(self) -> Survey:
-        joints = self.policy.joints if self.policy else ()
+        joints = self.policy.joints
         return Survey(
             devices=self.devices,
             sysctls=(*self.sysctls, *HASH_POLICY_SYSCTLS),
             rule_options=self.rule_options if self.elements else None,
             use_ipv6=self.settings.use_ipv6,
-            policy=self.policy is not None,
+            policy=self.distributed,
             peer_namespace=joints[0].peer_namespace if joints else "",
         )
 
@@ -102,7 +106,7 @@ class Desired:
             addresses=tuple(a for a in self.addresses if a.device not in lost_devices),
             aliases=tuple(a for a in self.aliases if a.device not in lost_devices),
             selection=selection,
-            policy=self.policy and self.policy.without(lost_devices),
+            policy=self.policy.without(lost_devices),
         )
 
 

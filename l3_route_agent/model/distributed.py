@@ -110,6 +110,7 @@ class _Layout:
             ),
             way_out=way_out,
             unprobed=frozenset(devices),
+            distributed=True,
             policy=self._local_policy(
                 way_out, division.throws(thrown, desired.selection)
             ),
@@ -145,6 +146,7 @@ class _Layout:
             selection=routes.Selection({}, {}, routes=routes.direct_routes(router)),
             elements={},
             way_out=port,
+            distributed=True,
             policy=Policy(
                 joints=(Joint(self._outer.device, self._inner.address),),
                 rules=(Rule(number, number, bytes(4), 0, self._outer.device),),
@@ -185,7 +187,7 @@ class _Layout:
         ]
 
     def _local_policy(self, way_out: Port | None, throws: list[Route]) -> Policy:
-        fast_exits, facts = self._fast_exits(), self._facts
+        fast_exits, facts = {p.id: p for p in self._fast_exits()}, self._facts
         rules, fixed_routes, joints = [], throws, []
         neighbours = {
             (port.device, address): mac
@@ -194,7 +196,7 @@ class _Layout:
         }
         for port, fixed, snat_port, address in self._snat_redirects():
             neighbours[port.device, address] = snat_port.mac
-            if port not in fast_exits:
+            if port.id not in fast_exits:
                 number = _table_number(fixed)
                 rules.append(Rule(number, number, *fixed))
                 fixed_routes.append(_default(Leg(port.device, address), number))
@@ -214,7 +216,7 @@ class _Layout:
             )
             rules += (
                 Rule(FAST_EXIT_PRIORITY, FLOATING_TABLE, *subnet.prefix)
-                for port in fast_exits
+                for port in fast_exits.values()
                 for subnet in port.subnets
             )
         return Policy(

@@ -75,6 +75,10 @@ class Route(NamedTuple):
     table: int = MAIN_TABLE
 
     @property
+    def prefix(self) -> ip.Prefix:
+        return ip.Prefix(self.network, self.length)
+
+    @property
     def is_on_link(self) -> bool:
         return bool(self.legs) and not self.legs[0].gateway
 
@@ -90,7 +94,7 @@ class Route(NamedTuple):
         elif self.kind == THROW:
             how = "throw"
         where = f" table {self.table}" * (self.table != MAIN_TABLE)
-        return f"route {ip.Prefix(self.network, self.length)} {how}{where}"
+        return f"route {self.prefix} {how}{where}"
 
 
 class Rule(NamedTuple):
@@ -208,4 +212,5 @@ class Observed(NamedTuple):
     # Ours, by id. None is for what we would never make.
     nexthops: dict[int, Leg | None]
     groups: dict[int, Group]
-    policy: ObservedPolicy | None = None
+    # Empty unless the survey asks for it.
+    policy: ObservedPolicy = ObservedPolicy([], [], {})

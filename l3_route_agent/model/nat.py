@@ -5,7 +5,6 @@ from enum import StrEnum
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import Elements
-from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.router import Port, Router, Settings
 
 # iptables sets these mark bits, and our rules act only on packets that carry them.
@@ -17,6 +16,10 @@ _FIRST_SCOPE_MARK = 1024 << 16
 
 # By address scope.
 Marks = dict[str | None, int]
+
+
+class TooManyScopes(ValueError):
+    pass
 
 
 class Set(StrEnum):
@@ -125,5 +128,5 @@ def scope_marks(router: Router) -> Marks:
         for number, scope in enumerate(dict.fromkeys(met))
     }
     if max(marks.values()) > SCOPE_MASK:
-        raise PayloadError(f"it has {len(marks):,} address scopes, too many to mark")
+        raise TooManyScopes(f"it has {len(marks):,} address scopes, too many to mark")
     return marks

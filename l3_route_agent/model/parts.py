@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from l3_route_agent.model import placement
+from l3_route_agent.model import nat, placement
 from l3_route_agent.model.desired import Desired, desire
 from l3_route_agent.model.distributed import desire_distributed
 from l3_route_agent.model.payload import PayloadError, parse_router
@@ -36,10 +36,19 @@ def desire_parts(
 ) -> Parts:
     """``router`` saves parsing the payload again."""
     router = router or parse_router(payload)
+    try:
+        return Parts(router, _namespaces(payload, settings, router))
+    except nat.TooManyScopes as error:
+        raise PayloadError(str(error), payload) from None
+
+
+def _namespaces(
+    payload: Any, settings: Settings, router: Router
+) -> tuple[Desired, ...]:
     if payload.get("distributed"):
         where = placement.parse_placement(payload, router, settings)
         facts = placement.parse_facts(payload, router)
-        return Parts(router, desire_distributed(router, where, facts, settings))
+        return desire_distributed(router, where, facts, settings)
     if payload.get("ha") and not router.vrrp:
         raise PayloadError("it is an HA router, and lacks _ha_interface", payload)
-    return Parts(router, (desire(router, settings),))
+    return (desire(router, settings),)

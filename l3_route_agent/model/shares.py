@@ -5,14 +5,12 @@ from collections.abc import Container, Sequence
 
 from l3_route_agent.model import division, names
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.policy import (
-    Policy,
-)
+from l3_route_agent.model.policy import Policy
 
 
 def merge_shares(shares: Sequence[Desired], newest: Desired) -> Desired:
     """A whole fip namespace. Its gateway port is as the newest share has it."""
-    policies = [share.policy or Policy() for share in shares]
+    policies = [share.policy for share in shares]
     floating_ips = tuple(f for share in shares for f in share.router.floating_ips)
     gateway = newest.router.gateway
     return dataclasses.replace(
@@ -37,7 +35,6 @@ def merge_shares(shares: Sequence[Desired], newest: Desired) -> Desired:
 
 
 def without_floating(share: Desired, addresses: Container[bytes]) -> Desired:
-    assert share.policy
     kept = tuple(
         route for route in share.policy.routes if route.network not in addresses
     )

@@ -1,1 +1,1 @@
-"""Router ports in Open vSwitch."""
+"""Router ports and gateway bridges in OVSDB."""

@@ -41,10 +41,9 @@ class IntegrationBridge:
     ) -> None:
         """With ``only``, it reads just those namespaces' ports, and starts faster."""
         self._name = name
-        self._database = Database(endpoint, _COLUMNS)
-        if only:
-            columns = _COLUMNS | {"Port": ["name", "interfaces", "tag"]}
-            self._database = Database(endpoint, columns, {"Interface": _rows_of(only)})
+        columns = _COLUMNS | ({"Port": ["name", "interfaces", "tag"]} if only else {})
+        conditions = {"Interface": _rows_of(only)} if only else {}
+        self._database = Database(endpoint, columns, conditions)
         self._rows: tuple[int, Mapping[str, BridgePort]] | None = None
 
     def rows(self) -> Mapping[str, BridgePort]:

@@ -27,7 +27,7 @@ class Target(NamedTuple):
     mac: bytes
 
 
-class Steering(NamedTuple):
+class FlowPlan(NamedTuple):
     targets: Sequence[Target]
     # (VLAN, IP version): there, a request for any other address stays out.
     closed: Sequence[tuple[int, int]]
@@ -44,7 +44,7 @@ class Tenant(NamedTuple):
 
 def plan_steering(
     tenants: Iterable[Tenant], vlans: Mapping[str, int], close: Iterable[int]
-) -> Steering:
+) -> FlowPlan:
     """``vlans`` has, by port id, the ports that one bridge leads to."""
     owners: dict[tuple[int, bytes], bytes] = {}
     external = set()
@@ -59,7 +59,7 @@ def plan_steering(
                 key = vlans[port.id], address
                 if owners.setdefault(key, port.mac) != port.mac or not steered:
                     owners[key] = b""
-    return Steering(
+    return FlowPlan(
         [
             Target(*key, mac)
             for key, mac in sorted(owners.items())
@@ -82,7 +82,7 @@ def gates(uplink_ports: Iterable[int]) -> list[str]:
     ]
 
 
-def tables(steering: Steering) -> list[str]:
+def tables(steering: FlowPlan) -> list[str]:
     flows = [
         f"table={_REQUESTS_TABLE},{match},actions=resubmit(,{_TARGETS_TABLE})"
         for match in (*_arp_questions(), _REQUEST[6])

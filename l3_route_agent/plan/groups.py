@@ -36,7 +36,7 @@ HealthOf = Callable[[Leg], Health]
 def live_routes(ecmp: Collection[Prefix], observed: Observed) -> dict[Prefix, Route]:
     """Our route that now forwards each of those prefixes."""
     return {
-        Prefix(route.network, route.length): route
+        route.prefix: route
         for route in reversed(observed.routes if ecmp else ())
         if route[:2] in ecmp and (route.legs or route.group) and is_ours(route)
     }

@@ -25,7 +25,7 @@ def presumably_served(desired: Desired, observed: Observed) -> Served:
     return {
         (route_id, prefix)
         for route in (observed.routes if waiting else ())
-        if (prefix := ip.Prefix(route.network, route.length)) in waiting
+        if (prefix := route.prefix) in waiting
         and is_ours(route)
         and not (route.is_on_link or _is_gateways_default(route, desired))
         for route_id in waiting[prefix]
@@ -54,7 +54,7 @@ def closed_routes(
         and any((each, prefix) in served or each in once_usable for each in route_ids)
     }
     for route in observed.routes if selection.pending else ():
-        prefix = ip.Prefix(route.network, route.length)
+        prefix = route.prefix
         nexthops = selection.pending.get(prefix)
         # With legs, it may be the gateway's default rather than the pending route.
         if (
@@ -91,7 +91,7 @@ def plan_guards(
         losing = [
             prefix
             for route in observed.routes
-            if (prefix := ip.Prefix(route.network, route.length)) in hindered
+            if (prefix := route.prefix) in hindered
             and route.legs
             and all(leg.gateway and not on_link.get(leg.gateway) for leg in route.legs)
             and is_ours(route)

@@ -68,7 +68,7 @@ def plan_handback(
     }
     installs, removals = _overwritten_defaults(ordinary_slots, wanted), []
     for route in special:
-        prefix = ip.Prefix(route.network, route.length)
+        prefix = route.prefix
         if prefix in wanted.waiting and prefix in wanted.pending:
             if route.kind != UNREACHABLE:
                 installs.append(unreachable(prefix, route.metric))

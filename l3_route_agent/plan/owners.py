@@ -23,12 +23,12 @@ def own_part(desired: Desired, observed: Observed) -> Observed:
         return _beside_keepalived(desired, observed)
     if desired.is_shared:
         return _beside_other_routers(desired, observed)
-    if observed.policy:
+    if desired.distributed:
         # Stock numbers each table as the priority of its rule.
         rules = [
             r for r in observed.policy.rules if r.table in (FLOATING_TABLE, r.priority)
         ]
-        wanted = desired.policy.rules if desired.policy else ()
+        wanted = desired.policy.rules
         tables = {FLOATING_TABLE, *(rule.table for rule in (*rules, *wanted))}
         routes = [route for route in observed.policy.routes if route.table in tables]
         return observed._replace(
@@ -77,7 +77,6 @@ def _beside_keepalived(desired: Desired, observed: Observed) -> Observed:
 
 def _beside_other_routers(desired: Desired, observed: Observed) -> Observed:
     """A rule whose joint is gone is nobody's, and goes with its table."""
-    assert desired.policy and observed.policy
     foreign = set(filter(names.is_joint, observed.links)).difference(desired.devices)
 
     def is_foreign(device: str, address: bytes) -> bool:

@@ -33,7 +33,7 @@ class NeighbourChange(NamedTuple):
 
 
 def plan_rules(policy: Policy, observed: Observed) -> list[RuleChange]:
-    live = dict.fromkeys(observed.policy.rules if observed.policy else ())
+    live = dict.fromkeys(observed.policy.rules)
     wanted = dict.fromkeys(policy.rules)
     return [
         *(RuleChange(True, rule) for rule in wanted if rule not in live),
@@ -46,13 +46,13 @@ def plan_withdrawals(policy: Policy, observed: Observed) -> list[RuleChange]:
     kept = {rule[1:] for rule in policy.rules}
     return [
         RuleChange(False, rule)
-        for rule in (observed.policy.rules if observed.policy else ())
+        for rule in observed.policy.rules
         if rule.table == FLOATING_TABLE and rule[1:] not in kept
     ]
 
 
 def plan_neighbours(policy: Policy, observed: Observed) -> list[NeighbourChange]:
-    live = observed.policy.neighbours if observed.policy else {}
+    live = observed.policy.neighbours
     wanted = policy.neighbours | {
         (joint.device, joint.peer_address): link.peer_mac
         for joint in policy.joints
@@ -76,8 +76,8 @@ def choose_tables(
     policy: Policy, observed: Observed, health_of: groups.HealthOf
 ) -> Tables:
     live: Tables = {}
-    for route in observed.policy.routes if observed.policy and policy.tables else ():
-        live.setdefault(route.table, {})[ip.Prefix(*route[:2])] = route
+    for route in observed.policy.routes if policy.tables else ():
+        live.setdefault(route.table, {})[route.prefix] = route
     tables = {}
     for number, table in policy.tables.items():
         shapes = groups.shape_routes(
@@ -100,7 +100,7 @@ def table_routes(policy: Policy, tables: Tables) -> list[Route]:
 
 
 def plan_tables(wanted: Collection[Route], observed: Observed) -> list[RouteChange]:
-    live = set(observed.policy.routes if observed.policy else ())
+    live = set(observed.policy.routes)
     missing = [route for route in wanted if route not in live]
     replaced = {(route.table, *route[:3]) for route in missing}
     return [

@@ -52,18 +52,28 @@ def row_name(device: str, is_veth: bool) -> str:
     return names.veth_peer(device) if is_veth else device
 
 
+def port_fault(
+    device: str, observed: Observed, rows: Mapping[str, BridgePort]
+) -> str | None:
+    """Why a port can carry nothing, as far as that is ours to mend."""
+    link = observed.links.get(device)
+    if link and device in observed.stranded and names.is_joint(device):
+        return "does not lead to the fip namespace"
+    if device in observed.stranded and not names.is_joint(device):
+        return "is outside the router's namespace"
+    if link is None:
+        return "is missing"
+    if not link.up:
+        return "is down"
+    if not names.is_joint(device) and row_name(device, link.is_veth) not in rows:
+        return "is not on the integration bridge"
+    return None
+
+
 def lost_devices(
     desired: Desired, observed: Observed, rows: Mapping[str, BridgePort]
 ) -> frozenset[str]:
-    """Wanted devices that are missing, down or off the bridge."""
-    return frozenset(
-        device
-        for device in desired.devices
-        if not (link := observed.links.get(device))
-        or not link.up
-        or device in observed.stranded
-        or not (names.is_joint(device) or row_name(device, link.is_veth) in rows)
-    )
+    return frozenset(d for d in desired.devices if port_fault(d, observed, rows))
 
 
 def wired_devices(observed: Observed, rows: Mapping[str, BridgePort]) -> frozenset[str]:
@@ -85,7 +95,7 @@ def plan_plugging(
     for port in desired.router.ports:
         if port.device not in leave_alone:
             _plan_port(port, desired, observed, rows, plugging)
-    for joint in desired.policy.joints if desired.policy else ():
+    for joint in desired.policy.joints:
         if joint.peer_namespace and joint.device not in leave_alone:
             _plan_joint(joint, observed, plugging)
     return plugging
@@ -122,7 +132,7 @@ def _plan_port(
     if link is None:
         # Every host uses a distributed port's MAC. Sent under the old tag, before the
         # L2 agent's flows hide it, it would draw other hosts' VMs to this one.
-        is_on_every_host = desired.policy is not None and not desired.is_shared
+        is_on_every_host = desired.distributed and not desired.is_shared
         if row and (is_veth or is_on_every_host or not stranded):
             plugging.drop_rows.append(row.name)
             row = None

@@ -47,8 +47,7 @@ def wanted_routes(
     """``shapes`` has what stands in the kernel for prefixes with several legs."""
     chosen = {**desired.selection.routes, **closed}
     plain = [route for prefix, route in chosen.items() if prefix not in shapes]
-    if desired.policy:
-        plain += (route for route in desired.policy.routes if route.table == MAIN_TABLE)
+    plain += (route for route in desired.policy.routes if route.table == MAIN_TABLE)
     return plain + [route for routes in shapes.values() for route in routes]
 
 

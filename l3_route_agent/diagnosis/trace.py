@@ -17,7 +17,7 @@ from l3_route_agent.model.kernel import (
 )
 from l3_route_agent.model.nat import Set
 from l3_route_agent.plan import owners, ports
-from l3_route_agent.plan.differences import port_fault
+from l3_route_agent.plan.ports import port_fault
 
 _METADATA = tuple(map(ip.parse_address, ("169.254.169.254", "fe80::a9fe:a9fe")))
 
@@ -198,7 +198,7 @@ class Tracer:
 
     def _is_inside(self, ingress: str) -> bool:
         """There, a distributed router takes a floating IP for any outside address."""
-        return bool(self.desired.policy) and not names.is_joint(ingress)
+        return self.desired.distributed and not names.is_joint(ingress)
 
     def _why_unrouted(self, packet: Packet, refusal: str) -> str:
         is_v4 = ip.version(packet.destination) == 4
@@ -206,11 +206,11 @@ class Tracer:
         if self._observed.sysctls.get(switch) == 0:
             return f"forwarding is off (sysctl net/{switch})"
         table = ip.PrefixTable(
-            (ip.Prefix(*route[:2]), route) for route in reversed(self._observed.routes)
+            (route.prefix, route) for route in reversed(self._observed.routes)
         )
         route = table.get(packet.destination)
         if route and not (route.legs or route.group):
-            return f"the route for {ip.Prefix(*route[:2])} is closed: {refusal}"
+            return f"the route for {route.prefix} is closed: {refusal}"
         return f"no usable route to {ip.show(packet.destination)}: {refusal}"
 
     def _check_forwarding(self, packet: Packet) -> None:

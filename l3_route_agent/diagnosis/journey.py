@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from l3_route_agent.diagnosis.trace import Step, Trace, Tracer
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.kernel import Leg, Packet
-from l3_route_agent.plan.trace import Step, Trace, Tracer
 
 # Out by the fip namespace and in again is the longest way; more is a loop.
 _MOST_CROSSINGS = 6
@@ -13,7 +13,7 @@ _MOST_CROSSINGS = 6
 def follow(tracers: Sequence[Tracer], packet: Packet) -> Trace:
     """The qrouter namespace's tracer comes first."""
     tracer, ingress = _entrance(tracers, packet)
-    if not tracer.desired.policy and len(tracers) == 1:
+    if not tracer.desired.distributed and len(tracers) == 1:
         return tracer.trace(packet)
     steps: list[Step] = []
     uncertain = False
@@ -39,8 +39,7 @@ def _entrance(tracers: Sequence[Tracer], packet: Packet) -> tuple[Tracer, str | 
         for tracer in sorted(others, key=lambda each: not each.desired.is_shared):
             desired, gateway = tracer.desired, tracer.desired.router.gateway
             routed = ip.PrefixTable(
-                (ip.Prefix(*route[:2]), True)
-                for route in (desired.policy.routes if desired.policy else ())
+                (route.prefix, True) for route in desired.policy.routes
             )
             if gateway and (not desired.is_shared or routed.get(packet.destination)):
                 return tracer, gateway.device
@@ -61,7 +60,7 @@ def _onward(tracers: Sequence[Tracer], leg: Leg) -> tuple[Tracer, str] | None:
 
 
 def _is_snat_redirect(tracer: Tracer, leg: Leg) -> bool:
-    routes = tracer.desired.policy.routes if tracer.desired.policy else ()
+    routes = tracer.desired.policy.routes
     return leg.device.startswith(names.INTERNAL_PREFIX) and any(
         leg in r.legs for r in routes
     )

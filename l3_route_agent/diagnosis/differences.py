@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from l3_route_agent.model import ip, names, nat
+from l3_route_agent.model import ip, nat
 from l3_route_agent.model.candidates import Candidates, weights_of
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
@@ -62,37 +62,19 @@ def differences(
         *_netfilter(desired, observed),
         *(Difference(str(each), "is missing: see keepalived") for each in awaited),
         *_routes(desired, observed),
-        *(_policy(desired.policy, observed) if desired.policy else ()),
+        *_policy(desired.policy, observed),
     ]
-
-
-def port_fault(
-    device: str, observed: Observed, rows: Mapping[str, BridgePort]
-) -> str | None:
-    """Why a port can carry nothing, as far as that is ours to mend."""
-    link = observed.links.get(device)
-    if link and device in observed.stranded and names.is_joint(device):
-        return "does not lead to the fip namespace"
-    if device in observed.stranded and not names.is_joint(device):
-        return "is outside the router's namespace"
-    if link is None:
-        return "is missing"
-    if not link.up:
-        return "is down"
-    if not names.is_joint(device) and ports.row_name(device, link.is_veth) not in rows:
-        return "is not on the integration bridge"
-    return None
 
 
 def _ports(
     desired: Desired, observed: Observed, rows: Mapping[str, BridgePort]
 ) -> Iterator[Difference]:
     for port in desired.router.ports:
-        fault = port_fault(port.device, observed, rows)
+        fault = ports.port_fault(port.device, observed, rows)
         for finding in [fault] if fault else _port_settings(port, observed, rows):
             yield Difference(f"port {port.device}", finding)
-    for device, _, _, mtu in desired.policy.joints if desired.policy else ():
-        fault = port_fault(device, observed, rows)
+    for device, _, _, mtu in desired.policy.joints:
+        fault = ports.port_fault(device, observed, rows)
         for finding in [fault] if fault else _mtus(observed.links[device], mtu):
             yield Difference(f"port {device}", finding)
     keep = frozenset(desired.devices)

@@ -1,0 +1,23 @@
+"""Makes a test host fall silent, and answer again."""
+
+from functional.sandbox.processes import run
+
+_DEAF = (
+    "table inet deaf { chain in { type filter hook input priority 0; policy drop; }; }"
+)
+
+
+def kill(host):
+    """As a crashed VM: the port stays, and nothing passes."""
+    run(
+        "ovs-ofctl",
+        "add-flow",
+        "br-int",
+        f"priority=100,in_port={host.port_name},actions=drop",
+    )
+    host.run("nft", "-f", "-", stdin=_DEAF)
+
+
+def revive(host):
+    run("ovs-ofctl", "del-flows", "br-int", f"in_port={host.port_name}")
+    host.run("nft", "delete", "table", "inet", "deaf")

@@ -1,0 +1,1 @@
+"""Explains a namespace to an operator: what differs, and where a packet goes. Pure."""
