@@ -30,13 +30,17 @@ def connect(ovs, vlans):
         run("ovs-ofctl", "add-flows", bridge, "-", stdin="\n".join(flows))
 
 
-def label(ovs, port, vlans):
+def notes(port, vlans):
+    """What the L2 agent writes on a Port row, as arguments of ovs-vsctl."""
     network = uuid.UUID(port["network_id"]).int
-    notes = {"physical_network": "physnet", "tag": network, "network_type": "flat"}
+    values = {"physical_network": "physnet", "tag": network, "network_type": "flat"}
     if vlans[network]:
-        notes |= {"network_type": "vlan", "segmentation_id": vlans[network]}
-    settings = (f"other_config:{key}={value}" for key, value in notes.items())
-    ovs.vsctl("set", "Port", "qg-" + port["id"][:11], *settings)
+        values |= {"network_type": "vlan", "segmentation_id": vlans[network]}
+    return [f"other_config:{key}={value}" for key, value in values.items()]
+
+
+def label(ovs, port, vlans):
+    ovs.vsctl("set", "Port", "qg-" + port["id"][:11], *notes(port, vlans))
 
 
 def remove(ovs):

@@ -8,7 +8,7 @@ from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
 from functional.sandbox import command, config, hosts, seal
 from functional.sandbox.capture import Capture
 from functional.sandbox.stream import Stream
-from functional.sandbox.waiting import wait_until
+from functional.sandbox.waiting import map_at_once, wait_until
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from tests import payloads
@@ -179,17 +179,17 @@ class DistributedTest(base.NodeTest):
         wait_until(lambda: "10.1.0.10" not in self.neighbours(), "a second try")
 
     def test_a_migrating_vm_is_announced_only_once_it_is_here(self):
-        coming = local("198.18.0.60", "10.2.0.10", host="elsewhere", dest_host=HERE)
+        coming = local("198.18.0.63", "10.2.0.10", host="elsewhere", dest_host=HERE)
         with Capture(self.outside) as heard:
             self.build(self.router | {"_floatingips": [coming]})
             wait_until(
                 lambda: heard.packets(protocol="arp", source="198.18.0.3"), "the port"
             )
-            self.assertEqual([], heard.packets(source="198.18.0.60"))
+            self.assertEqual([], heard.packets(source="198.18.0.63"))
             self.assertEqual({}, self.server.statuses)
             self.build(self.router | {"_floatingips": [coming | {"host": HERE}]})
             wait_until(
-                lambda: heard.packets(protocol="arp", source="198.18.0.60"), "the VM"
+                lambda: heard.packets(protocol="arp", source="198.18.0.63"), "the VM"
             )
 
     def test_a_subnet_in_the_outside_scope_leaves_by_this_node(self):
@@ -204,11 +204,11 @@ class DistributedTest(base.NodeTest):
         self.assertReaches(self.outside, self.floating, at=FLOATING_IP)
         self.assertNothingArrives(vm, self.floating)
 
-    def second_router(self):
+    def second_router(self, number=3):
         router = payloads.router(
-            payloads.port(3, "10.3.0.1/24"),
-            gateway=payloads.port(OUTSIDE, "198.18.0.4/24"),
-            floating_ips=[local("198.18.0.60", "10.3.0.10")],
+            payloads.port(number, f"10.{number}.0.1/24"),
+            gateway=payloads.port(OUTSIDE, f"198.18.0.{number + 1}/24"),
+            floating_ips=[local(f"198.18.0.{60 + number}", f"10.{number}.0.10")],
         )
         shared = "_floatingip_agent_interfaces"
         return payloads.distributed(router, "elsewhere") | {shared: self.router[shared]}
@@ -224,14 +224,27 @@ class DistributedTest(base.NodeTest):
         self.assertEqual([0, 1], [len(each.problems) for each in standings])
         self.assertIsNone(standings[0].new_error)
 
+    def test_routers_that_arrive_at_once_all_get_their_part(self):
+        routers = [self.second_router(number) for number in range(3, 11)]
+        self.server.routers.update((each["id"], each) for each in routers)
+        fetched = [self.server.fetch(each["id"]) for each in routers]
+        map_at_once(self.agent._process_router_if_compatible, fetched)
+        self.assertEqual(8, len([r for r in FLOATING.ip("rule") if "iif" in r]))
+        for router in routers:
+            self.agent.wire(router)
+            self.assertStatus(router["_floatingips"][0], "ACTIVE")
+        self.assertReaches(
+            self.outside, self.host(10, "10.10.0.10/24"), at="198.18.0.70"
+        )
+
     def test_routers_of_both_classes_share_the_fip_namespace(self):
         neighbour = self.second_router()
         self.configure("l3_route_agent", exclude_routers=[neighbour["id"]])
         self.restart()
         self.build(neighbour)
         vm = self.host(3, "10.3.0.10/24")
-        self.assertReaches(self.outside, vm, at="198.18.0.60")
-        with Stream(self.outside, vm, "198.18.0.60") as stream:
+        self.assertReaches(self.outside, vm, at="198.18.0.63")
+        with Stream(self.outside, vm, "198.18.0.63") as stream:
             self.build(self.router)
             self.assertAllWork()
             self.agent.remove(self.router["id"])

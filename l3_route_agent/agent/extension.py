@@ -1,6 +1,7 @@
 """The extension that neutron-l3-agent loads as ``l3_route_agent``."""
 
 import functools
+import gc
 from typing import Any
 
 from neutron.agent.linux import interface
@@ -66,6 +67,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             self._kinds -= _HA_KINDS
         self._register_classes(conf)
         self._keep_gateways(conf, self.node)
+        _spare_the_collector()
         LOG.info(
             "l3_route_agent is programming routers: %s", ", ".join(sorted(self._kinds))
         )
@@ -150,6 +152,15 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         chosen = router_id in self._included or not self._included
         wanted = chosen and router_id not in self._excluded and kind in self._kinds
         return wanted and names.is_uuid(router_id)
+
+
+@functools.cache
+def _spare_the_collector() -> None:
+    """Each full collection would walk all of Neutron's modules, and stop every thread.
+
+    A large update sets one off, and a failover would wait for it.
+    """
+    gc.freeze()
 
 
 def _lacks_for_ha(kernel_has_groups: bool) -> str | None:

@@ -36,8 +36,9 @@ class FloatingNamespace(Owner):
         self._node = node
         self._agent = agent
         self._upkeep = Upkeep(node, stock.name, self, None)
-        # Held around a change of members, with its pass.
+        # Held around a pass.
         self._lock = threading.RLock()
+        self._enrolling = threading.Lock()
         self._members: dict[str, _Member] = {}
         self._merged: tuple[Desired, dict[str, _Member]] | None = None
         self._standing: Standing | None = None
@@ -65,18 +66,21 @@ class FloatingNamespace(Owner):
     def admit(
         self, router: Owner, share: Desired, withheld: frozenset[bytes], confirmed: bool
     ) -> None:
-        member = _Member(router, share, withheld)
+        """A pass reads all shares, so routers that wait for one share the next."""
+        router_id, member = share.router.id, _Member(router, share, withheld)
+        with self._enrolling:
+            unchanged = self._members.get(router_id) == member
+            self._members = self._members | {router_id: member}
         with self._lock:
-            before = self._members.get(share.router.id)
-            self._members = self._members | {share.router.id: member}
-            # Events tell of drift, so an update need not read every router's share.
+            merged, included = self._merged or (share, {})
+            # Events tell of drift, so any pass that had this share will do.
             if (
-                member == before
+                included.get(router_id) == member
+                and (unchanged or merged.router.gateway == share.router.gateway)
                 and self._upkeep.settled
                 and self._standing
-                and self._merged
             ):
-                self._merged = self._merged[0], self._members
+                self._merged = merged, included | {router_id: member}
                 router.hear(share, _apart(self._standing)(share))
             else:
                 self._update(share, confirmed)
@@ -91,9 +95,10 @@ class FloatingNamespace(Owner):
             self.allocations.release_priorities(addresses)
             self.allocations.release_joint(router_id)
         with self._lock:
-            self._members = {
-                i: each for i, each in self._members.items() if i != router_id
-            }
+            with self._enrolling:
+                self._members = {
+                    i: each for i, each in self._members.items() if i != router_id
+                }
             if replaced:
                 # Stock deleted the namespace, and what has its name now is not ours.
                 return
@@ -129,12 +134,13 @@ class FloatingNamespace(Owner):
             member.router.on_news()
 
     def _update(self, newest: Desired, confirmed: bool) -> None:
+        members = self._members
         shares = [
             without_floating(share, withheld) if withheld else share
-            for _, share, withheld in self._members.values()
+            for _, share, withheld in members.values()
         ]
         merged = merge_shares(shares, newest)
-        self._merged = merged, self._members
+        self._merged = merged, members
         self._upkeep.update(merged, confirmed)
 
     def _remove_if_unused(self, leaving: str) -> None:

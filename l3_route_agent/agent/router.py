@@ -20,7 +20,7 @@ from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.outcome import Outcome, Standing
 from l3_route_agent.agent.segments import SegmentCheck
 from l3_route_agent.agent.upkeep import Owner, Upkeep
-from l3_route_agent.model import ip, names, segments
+from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.payload import PayloadError, parse_router
@@ -290,10 +290,6 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self.ex_gw_port = self.get_ex_gw_port()
         self.routes = raw.get("routes") or []
         self.floating_ips = set(router.reported_statuses)
-        self.fip_map = {
-            ip.show(each.address): ip.show(each.fixed_address)
-            for each in router.floating_ips
-        }
         self.centralized_port_forwarding_fip_set = set(
             raw.get("port_forwardings_fip_set") or ()
         )

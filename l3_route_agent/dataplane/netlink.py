@@ -22,6 +22,7 @@ _SO_ATTACH_FILTER = 26
 _SOL_NETLINK = 270
 _NETLINK_CAP_ACK = 10
 _NETLINK_EXT_ACK = 11
+_NETLINK_GET_STRICT_CHK = 12
 _DUMP_INTERRUPTED = 0x10
 _ERROR_TEXT = 1
 _ATTRIBUTE_TYPE_MASK = 0x3FFF
@@ -171,6 +172,14 @@ class Netlink:
             except InterruptedError:
                 continue
         return list(self.stream(kind, body))
+
+    def dump_matching(self, kind: int, body: bytes) -> list[bytes]:
+        """The kernel takes the request's fields for a filter."""
+        self._socket.setsockopt(_SOL_NETLINK, _NETLINK_GET_STRICT_CHK, 1)
+        try:
+            return self.dump(kind, body)
+        finally:
+            self._socket.setsockopt(_SOL_NETLINK, _NETLINK_GET_STRICT_CHK, 0)
 
     def _send(self, kind: int, flags: int, body: bytes) -> None:
         flags |= constants.NLM_F_REQUEST

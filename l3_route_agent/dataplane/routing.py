@@ -10,7 +10,7 @@ from pyroute2.netlink import rtnl
 from l3_route_agent.dataplane import codec, links, netlink
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import ip
-from l3_route_agent.model.kernel import Address, Leg, Route
+from l3_route_agent.model.kernel import MAIN_TABLE, Address, Leg, Route
 from l3_route_agent.plan.routes import RouteChange
 
 _UPSERT = netlink.CREATE | netlink.REPLACE
@@ -32,7 +32,10 @@ def read_addresses(
 def read_routes(
     connection: Netlink, names: Mapping[int, str], all_tables: bool = False
 ) -> list[Route]:
-    bodies = connection.dump(rtnl.RTM_GETROUTE, bytes(codec.ROUTE_HEADER.size))
+    # The local table has a route for each floating IP.
+    table = 0 if all_tables else MAIN_TABLE
+    query = codec.ROUTE_HEADER.pack(socket.AF_UNSPEC, 0, 0, 0, table, 0, 0, 0, 0)
+    bodies = connection.dump_matching(rtnl.RTM_GETROUTE, query)
     return list(
         filter(None, (codec.decode_route(body, names, all_tables) for body in bodies))
     )

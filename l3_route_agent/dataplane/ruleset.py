@@ -151,9 +151,9 @@ def _chains(options: RuleOptions) -> str:
     return f"""
 chain mark_scope {{
     type filter hook prerouting priority -160;
+    {inbound}meta mark set ip daddr map @crossing_floating accept
+    ct direction reply ct mark != 0 meta mark set ct mark accept
     meta mark set meta nfproto . iifname map @port_scope
-    ct direction reply ct mark != 0 meta mark set ct mark
-    {inbound}meta mark set ip daddr map @crossing_floating
 }}
 chain guard_scope {{
     type filter hook forward priority 10;

@@ -43,7 +43,10 @@ class IntegrationBridge:
         self._name = name
         columns = _COLUMNS | ({"Port": ["name", "interfaces", "tag"]} if only else {})
         conditions = {"Interface": _rows_of(only)} if only else {}
-        self._database = Database(endpoint, columns, conditions)
+        self._database = Database(endpoint, columns, conditions, self._note_change)
+        # Reading a row is slow, so only those with these names are read again.
+        self._changed: set[str] = set()
+        self._members: dict[str, Any] = {}
         self._rows: tuple[int, Mapping[str, BridgePort]] | None = None
 
     def rows(self) -> Mapping[str, BridgePort]:
@@ -100,24 +103,43 @@ class IntegrationBridge:
             self._database.commit(commands)
             self._read()
 
+    def _note_change(self, row: Any) -> None:
+        self._changed.add(getattr(row, "name", ""))
+
     def _read(self) -> Mapping[str, BridgePort]:
         api = self._database.api
         with api.ovsdb_connection.lock:
             bridge = api.lookup("Bridge", self._name, None)
             if bridge is None:
                 raise BridgeError(f"the bridge {self._name} does not exist")
-            rows = {}
-            for port in bridge.ports:
-                name = port.name
-                if name.startswith(_PREFIXES) and (members := port.interfaces):
-                    interface = members[0]
-                    labels = interface.external_ids
-                    rows[name] = BridgePort(
-                        name=name,
-                        port_id=labels.get("iface-id", ""),
-                        mac=labels.get("attached-mac", "").lower(),
-                        owner=labels.get(ROUTER_KEY, ""),
-                        wired=port.tag != [_DEAD_VLAN] and interface.ofport != [-1],
-                    )
+            if self._name in self._changed:
+                named = ((port.name, port) for port in bridge.ports)
+                self._members = {
+                    n: port for n, port in named if n.startswith(_PREFIXES)
+                }
+            known = self._rows[1] if self._rows else {}
+            rows = {
+                name: row
+                for name, port in self._members.items()
+                if (
+                    row := (name not in self._changed and known.get(name))
+                    or _describe(port)
+                )
+            }
             self._rows = api.idl.change_seqno, rows
+            self._changed.clear()
         return rows
+
+
+def _describe(port: Any) -> BridgePort | None:
+    if not (members := port.interfaces):
+        return None
+    interface = members[0]
+    labels = interface.external_ids
+    return BridgePort(
+        name=port.name,
+        port_id=labels.get("iface-id", ""),
+        mac=labels.get("attached-mac", "").lower(),
+        owner=labels.get(ROUTER_KEY, ""),
+        wired=port.tag != [_DEAD_VLAN] and interface.ofport != [-1],
+    )
