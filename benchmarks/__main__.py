@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import report, work
 
 _STARTED = time.monotonic()
 # A new process for each sample, in turns, so that a busy moment falls on no one alone.
@@ -16,15 +16,22 @@ _IN_TURNS = {
         ("updates", "ours"),
         ("updates", "stock"),
         ("updates", "stock defaults"),
+        ("building", "ours", work.FEW_ROUTERS),
+        ("building", "stock", work.FEW_ROUTERS),
         ("ovn",),
         ("floor",),
     ),
     "kinds": (("kinds", "ours"), ("kinds", "stock")),
+    "scale": (
+        ("building", "ours", 50, "restart"),
+        ("building", "ours", 500, "restart"),
+        ("allocation",),
+    ),
 }
 # These take long to set up, and run their contenders in turns themselves.
 _WHOLE = ("traffic", "fleet", "rpc", "vrrp")
 _OURS_ALONE = ("failover", "watching", "gateway")
-_COMPARISON = (*_IN_TURNS, *_WHOLE)
+_DEFAULT = ("updates", "rpc", "fleet", "kinds", "traffic", "scale")
 
 
 def measure(module, *arguments):
@@ -52,12 +59,12 @@ def run_suite(suite, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    every = (*_COMPARISON, *_OURS_ALONE)
+    every = (*_IN_TURNS, *_WHOLE, *_OURS_ALONE)
     parser.add_argument(
         "suites",
         nargs="*",
         metavar="suite",
-        help=f"any of {', '.join(every)} (default: {', '.join(_COMPARISON)})",
+        help=f"any of {', '.join(every)} (default: {', '.join(_DEFAULT)})",
     )
     parser.add_argument("--runs", type=int, default=3, help="default: 3")
     parser.add_argument(
@@ -73,7 +80,7 @@ def main():
     if unknown := set(options.suites).difference(every):
         parser.error(f"no suite is named {min(unknown)}")
     rows = {}
-    for suite in options.suites or _COMPARISON:
+    for suite in options.suites or _DEFAULT:
         for row, contender, value in run_suite(suite, options):
             rows.setdefault(row, {}).setdefault(contender, []).append(value)
         # After each, so that a later failure loses nothing.

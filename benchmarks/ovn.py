@@ -73,56 +73,79 @@ class Ovn:
 
     def new_router(self):
         name = uuid.uuid4().hex[:8]
-        commands = [
-            f"lr-add {name}",
-            f"set Logical_Router {name} options:chassis={_CHASSIS}",
-        ]
-        for number, address in enumerate(("10.1.0.1/16", "198.18.0.2/16")):
-            switch, port = f"s{number}{name}", f"p{number}{name}"
-            commands += [
-                f"ls-add {switch}",
-                f"lrp-add {name} {port} fa:16:3e:00:00:0{number} {address}",
-                f"lsp-add {switch} l{port}",
-                f"lsp-set-type l{port} router",
-                f"lsp-set-addresses l{port} router",
-                f"lsp-set-options l{port} router-port={port}",
-            ]
-        commands += [
-            f"lr-route-add {name} 0.0.0.0/0 198.18.0.1",
-            f"lr-nat-add {name} snat 198.18.0.2 10.1.0.0/16",
-        ]
-        return name, self.commit(commands, "198.18.0.2")
+        return name, self.commit(router_commands(name), "198.18.0.2")
 
     def remove(self, name):
         self.commit([f"lr-del {name}", f"ls-del s0{name}", f"ls-del s1{name}"])
 
     def add_floating_ips(self, name, floating_ips):
-        pairs = [
-            (each["floating_ip_address"], each["fixed_ip_address"])
-            for each in floating_ips
-        ]
-        # As rows: lr-nat-add would look through all the others each time.
-        commands = [
-            f"--id=@n{n} create NAT type=dnat_and_snat "
-            f"external_ip={outside} logical_ip={inside}"
-            for n, (outside, inside) in enumerate(pairs)
-        ]
-        added = " ".join(f"@n{n}" for n in range(len(pairs)))
+        last = floating_ips[-1]
         return self.commit(
-            [*commands, f"add Logical_Router {name} nat {added}"], *pairs[-1]
+            floating_ip_commands(name, floating_ips),
+            last["floating_ip_address"],
+            last["fixed_ip_address"],
         )
 
     def add_routes(self, name, routes):
-        commands = [
-            f"--id=@r{n} create Logical_Router_Static_Route "
-            f"ip_prefix={each['destination']} nexthop={each['nexthop']}"
-            for n, each in enumerate(routes)
+        return self.commit(route_commands(name, routes), routes[-1]["destination"])
+
+    def add_usual_routers(self, count):
+        commands = []
+        for router in map(work.usual_router, range(count)):
+            name = router["id"][:8]
+            commands += router_commands(name)
+            commands += floating_ip_commands(name, router["_floatingips"])
+            commands += route_commands(name, router["routes"])
+        return self.commit(commands, router["routes"][-1]["destination"])
+
+
+def router_commands(name):
+    commands = [
+        f"lr-add {name}",
+        f"set Logical_Router {name} options:chassis={_CHASSIS}",
+    ]
+    for number, address in enumerate(("10.1.0.1/16", "198.18.0.2/16")):
+        switch, port = f"s{number}{name}", f"p{number}{name}"
+        commands += [
+            f"ls-add {switch}",
+            f"lrp-add {name} {port} fa:16:3e:00:00:0{number} {address}",
+            f"lsp-add {switch} l{port}",
+            f"lsp-set-type l{port} router",
+            f"lsp-set-addresses l{port} router",
+            f"lsp-set-options l{port} router-port={port}",
         ]
-        added = " ".join(f"@r{n}" for n in range(len(routes)))
-        return self.commit(
-            [*commands, f"add Logical_Router {name} static_routes {added}"],
-            routes[-1]["destination"],
-        )
+    commands += [
+        f"lr-route-add {name} 0.0.0.0/0 198.18.0.1",
+        f"lr-nat-add {name} snat 198.18.0.2 10.1.0.0/16",
+    ]
+    return commands
+
+
+def floating_ip_commands(name, floating_ips):
+    # As rows: lr-nat-add would look through all the others each time.
+    rows = [
+        f"NAT type=dnat_and_snat external_ip={each['floating_ip_address']} "
+        f"logical_ip={each['fixed_ip_address']}"
+        for each in floating_ips
+    ]
+    return added(name, "nat", rows)
+
+
+def route_commands(name, routes):
+    rows = [
+        "Logical_Router_Static_Route "
+        f"ip_prefix={each['destination']} nexthop={each['nexthop']}"
+        for each in routes
+    ]
+    return added(name, "static_routes", rows)
+
+
+def added(name, column, rows):
+    ids = [f"@{column}{name}-{number}" for number in range(len(rows))]
+    return [
+        *(f"--id={i} create {row}" for i, row in zip(ids, rows, strict=True)),
+        f"add Logical_Router {name} {column} {' '.join(ids)}",
+    ]
 
 
 def rows():
@@ -147,6 +170,8 @@ def rows():
         work.ONE_MORE,
         statistics.median(ovn.add_floating_ips(name, [f]) for f in more),
     )
+    ovn.remove(name)
+    yield work.routers_row(work.FEW_ROUTERS), ovn.add_usual_routers(work.FEW_ROUTERS)
 
 
 if __name__ == "__main__":

@@ -5,19 +5,22 @@ import time
 
 import psutil
 
-from benchmarks import glances, work
+from benchmarks import glances, switch, work
 from functional.sandbox.cloud import PROJECT, Cloud
 from functional.sandbox.stack import EXTENSION, Stack, router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.stack import agent_process
 
-_ROUTERS = 30
+_ROUTERS = work.FEW_ROUTERS
 _ROUTES = 1000
 _FLEET = f"{_ROUTERS} routers from nothing over RPC, ms"
 _MANY_ROUTES = f"{_ROUTES:,} routes over RPC, ms"
 _CONTENDERS = {"ours": (EXTENSION,), "stock": ()}
-# So that a full sync starts when it is asked for.
-_PROMPT = {"DEFAULT": {"periodic_interval": 1, "periodic_fuzzy_delay": 0}}
+_OPTIONS = {
+    # So that a full sync starts when it is asked for.
+    "DEFAULT": {"periodic_interval": 1},
+    "l3_route_agent": {"gateway_uplinks": switch.UPLINKS},
+}
 
 
 def wait_for_quiet():
@@ -98,8 +101,9 @@ def many_routes(stack, cloud, router):
 
 
 def samples(runs):
+    switch.add_uplink()
     stack = Stack()
-    stack.configure_l3_agent(overrides=_PROMPT)
+    stack.configure_l3_agent(overrides=_OPTIONS)
     stack.start()
     cloud = Cloud(stack)
     public = cloud.network("public", "198.18.0.0/24", external=True)
@@ -113,8 +117,10 @@ def samples(runs):
                 "the routers to go",
                 600,
             )
-            stack.restart_l3_agent(extensions, _PROMPT)
+            stack.restart_l3_agent(extensions, _OPTIONS)
             yield _FLEET, contender, from_nothing(cloud, fleet)
+            if extensions:
+                switch.wait_for_flow(fleet[-1][1][-1])
             wait_for_quiet()
             spent, fetch = many_routes(stack, cloud, fleet[0][0])
             yield _MANY_ROUTES, contender, spent

@@ -1,4 +1,4 @@
-"""What forwarding costs behind 1 and 5,000 floating IPs. Runs inside a sandbox.
+"""What forwarding costs on small and large routers. Runs inside a sandbox.
 
 Hosts sit straight on the router's veth ports: userspace OVS would hide the difference.
 The kernel then forwards a packet within the call that sends it.
@@ -18,8 +18,14 @@ from functional.node import agent, base
 from functional.sandbox import hosts, probes
 from functional.sandbox.processes import run
 from l3_route_agent.dataplane import handback
+from tests import payloads
 
-_THROUGH = {1: "one floating IP", 5000: "the last of 5,000 floating IPs"}
+# Floating IPs, and ports.
+_THROUGH = {
+    (1, 2): "one floating IP",
+    (5000, 2): "the last of 5,000 floating IPs",
+    (1, 20): "a router with 20 ports",
+}
 _DATAGRAMS = 3000
 _STREAM_BYTES = 200 << 20
 # A run is the median of this many short turns, so that all meet the same noise.
@@ -32,9 +38,12 @@ _COUNTER = """table ip sink { chain arriving {
 class Site:
     """A router whose last floating IP has a VM behind it."""
 
-    def __init__(self, running, count, number):
+    def __init__(self, running, count, ports, number):
         floating_ips = work.floating_ips(count)
         self.router = work.two_port_router(number) | {"_floatingips": floating_ips}
+        self.router["_interfaces"] += (
+            payloads.port(100 + n, f"10.{n}.0.1/24") for n in range(2, ports)
+        )
         self.namespace = base.namespace_of(self.router)
         # Last among stock's rules, too.
         self._address = floating_ips[-1]["floating_ip_address"]
@@ -110,12 +119,12 @@ def build_sites():
     server = agent.Server()
     running = agent.Agent(server)
     kinds = itertools.product(("ours", "stock"), _THROUGH)
-    sites = {kind: Site(running, kind[1], number) for number, kind in enumerate(kinds)}
+    sites = {kind: Site(running, *kind[1], number) for number, kind in enumerate(kinds)}
     running.halt()
     # Stock would take many minutes to add the addresses itself.
     stock = agent.Agent(server, agent.STOCK)
-    for count in _THROUGH:
-        site = sites["stock", count]
+    for size in _THROUGH:
+        site = sites["stock", size]
         stock.process(server.fetch(site.router["id"]))
         handback.release(site.namespace.namespace, True, lambda: None, False)
     stock.halt()
@@ -129,11 +138,11 @@ def samples(runs):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for _ in range(runs):
         turns = {}
-        for _, ((contender, count), site) in itertools.product(
+        for _, ((contender, size), site) in itertools.product(
             range(_TURNS), sites.items()
         ):
             for row, measure in site.measures().items():
-                key = row.format(_THROUGH[count]), contender
+                key = row.format(_THROUGH[size]), contender
                 turns.setdefault(key, []).append(measure())
         for key, values in turns.items():
             yield *key, statistics.median(values)

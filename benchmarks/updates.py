@@ -1,13 +1,14 @@
 """Times the agent, from a payload to the kernel. Runs inside a sandbox."""
 
 import copy
+import itertools
 import os
 import statistics
 import sys
 import threading
 import time
 
-from benchmarks import glances, work
+from benchmarks import glances, switch, work
 from functional.node import agent, base
 from functional.sandbox import config
 from functional.sandbox.waiting import wait_until
@@ -21,9 +22,14 @@ _PATIENCE_SECONDS = 30
 class Bench:
     def __init__(self, contender):
         self.is_ours = contender == "ours"
+        switch.prepare(agent.open_vswitch())
+        agent.cfg.CONF.set_override(
+            "gateway_uplinks", [switch.UPLINKS], "l3_route_agent"
+        )
         self.agent = agent.Agent(
             agent.Server(), agent.OURS if self.is_ours else agent.STOCK
         )
+        self._numbers = itertools.count()
         assert (self.agent.node is not None) == self.is_ours
 
     def warm_up(self, router):
@@ -51,11 +57,11 @@ class Bench:
                 return
 
     def new_router(self):
-        router = work.two_port_router()
+        router = work.two_port_router(next(self._numbers))
         namespace = base.namespace_of(router)
         spent = self.timed(router, lambda: glances.holds(namespace, "198.18.0.2"))
         assert "10.1.0.1/16" in namespace.run("ip", "address")
-        self.agent.wire(router)
+        switch.wire(self.agent.ovs, [router])
         return router, spent
 
     def add_routes(self, count):
@@ -81,6 +87,8 @@ class Bench:
         rules = namespace.run("nft", "list", "ruleset") + namespace.run("iptables-save")
         words = set(rules.replace(",", " ").split())
         assert all(each["fixed_ip_address"] in words for each in floating_ips)
+        if self.is_ours:
+            switch.wait_for_flow(last)
         return spent
 
     def rows(self):

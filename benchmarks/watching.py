@@ -13,6 +13,7 @@ import urllib.request
 
 import psutil
 
+from benchmarks import work
 from functional.node import agent, base
 from functional.sandbox import command
 from functional.sandbox.iptables import LegacyBackend
@@ -33,15 +34,6 @@ EDITS = {
 }
 
 
-def idle_router(number):
-    return payloads.router(
-        payloads.port(1000 + number, "10.1.0.1/24"),
-        gateway=payloads.port(2000 + number, "198.18.0.2/24"),
-        floating_ips=payloads.many_floating_ips(3, "198.18.0.50", "10.1.0.10"),
-        routes=payloads.many_routes(10, "10.1.0.9"),
-    )
-
-
 def processor_seconds(processes):
     """Less the threads that poll the in-memory broker, which no real agent has."""
     pollers = {t.native_id for t in threading.enumerate() if "(_runner)" in t.name}
@@ -55,7 +47,7 @@ def processor_seconds(processes):
 
 def seconds_to_repair(node, router, edit):
     command = edit.format(
-        address="198.18.0.50", gateway=base.device_of(router["gw_port"], "qg-")
+        address="198.18.1.0", gateway=base.device_of(router["gw_port"], "qg-")
     )
     repairs = node.repairs
     # Or each edit would fall at the same point between two polls.
@@ -75,7 +67,7 @@ def command_seconds(router):
         ["show", router["id"]],
         ["routes", router["id"]],
         ["check", router["id"]],
-        ["trace", router["id"], "10.1.0.10", "198.18.0.1"],
+        ["trace", router["id"], "10.1.1.0", "198.18.0.1"],
     ):
         seconds = timeit.repeat(
             functools.partial(command.run, *words), number=1, repeat=5
@@ -122,7 +114,7 @@ def main(count, backend):
     agent.cfg.CONF.set_override("metrics_port", METRICS_PORT, "l3_route_agent")
     running = agent.Agent(server)
     processes = [psutil.Process(), privileged_daemon()]
-    routers = [idle_router(number) for number in range(count)]
+    routers = [work.usual_router(number) for number in range(count)]
     for router in routers:
         running.update(router)
     wait_until(lambda: set(server.statuses.values()) == {"ACTIVE"}, "the statuses")

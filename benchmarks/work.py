@@ -6,9 +6,14 @@ import time
 from tests import payloads
 
 NEXTHOP = "10.1.0.9"
+FEW_ROUTERS = 30
 NEW_ROUTER = "A new router with two ports, ms"
 NO_CHANGE = "An update that changes nothing, ms"
 ONE_MORE = "Add one floating IP to 1,000, ms"
+
+
+def routers_row(count):
+    return f"{count} routers from nothing, ms"
 
 
 def routes_row(count):
@@ -24,6 +29,16 @@ def two_port_router(number=0):
         payloads.port(1 + number, "10.1.0.1/16"),
         gateway=payloads.port(2000 + number, "198.18.0.2/16"),
     )
+
+
+def usual_router(number):
+    return two_port_router(number) | {
+        "_floatingips": [
+            each | {"id": payloads.new_id(), "status": "ACTIVE"}
+            for each in floating_ips(3)
+        ],
+        "routes": routes(10),
+    }
 
 
 def routes(count):

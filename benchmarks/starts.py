@@ -1,0 +1,82 @@
+"""Starts an agent on many routers, in a process of its own, and ends it again."""
+
+import concurrent.futures
+import json
+import os
+import subprocess
+import sys
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks import glances, switch, work
+from functional.node import agent, base
+from functional.sandbox import seal
+
+_ROUTERS = seal.STATE / "routers.json"
+# As many as the agent has.
+_THREADS = 32
+
+
+class Cost(NamedTuple):
+    """Of the agent, its privileged daemons and the programs that they run."""
+
+    milliseconds: float
+    processor_milliseconds: float
+    megabytes: float
+
+
+def start(contender, routers):
+    _ROUTERS.write_text(json.dumps({each["id"]: each for each in routers}))
+    command = [sys.executable, "-m", "benchmarks.starts", contender]
+    result = subprocess.run(command, check=True, stdout=subprocess.PIPE)
+    return Cost(*json.loads(result.stdout))
+
+
+def _first_sync(server, contender, routers):
+    extensions = agent.OURS if contender == "ours" else agent.STOCK
+    running = agent.Agent(server, extensions, ovs=False)
+    assert (running.node is not None) == (contender == "ours")
+    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(running._process_router_if_compatible, routers))
+    for router in routers:
+        namespace = base.namespace_of(router)
+        assert glances.holds(
+            namespace, router["_floatingips"][-1]["floating_ip_address"]
+        )
+        assert glances.routes_via(
+            namespace, router["routes"][-1]["destination"], work.NEXTHOP
+        )
+
+
+def _processor_milliseconds(processes):
+    return 1e3 * sum(sum(each.cpu_times()[:4]) for each in processes)
+
+
+def main(contender):
+    server = agent.Server()
+    server.routers = json.loads(_ROUTERS.read_text())
+    agent.configure()
+    agent.cfg.CONF.set_override("gateway_uplinks", [switch.UPLINKS], "l3_route_agent")
+    routers = list(map(server.fetch, server.routers))
+    for_imports = _processor_milliseconds([psutil.Process()])
+    spent = work.milliseconds(lambda: _first_sync(server, contender, routers))
+    # The privileged daemons have left this process's family.
+    daemons = [
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if "--privsep_context" in (each.info["cmdline"] or ())
+        and each.status() != psutil.STATUS_ZOMBIE
+        and each.ppid() == 1
+    ]
+    processes = psutil.Process(), *daemons
+    used = _processor_milliseconds(processes) - for_imports
+    megabytes = sum(each.memory_full_info().pss for each in processes) / 1e6
+    print(json.dumps(Cost(spent, used, megabytes)), flush=True)
+    for each in daemons:
+        each.kill()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
