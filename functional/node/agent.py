@@ -142,6 +142,8 @@ class Agent(stock_agent.L3NATAgent):
         cfg.CONF.set_override("extensions", list(extensions), "agent")
         with (
             mock.patch.object(stock_agent, "L3PluginApi", return_value=server),
+            # Neutron never closes that listener, whose thread would poll for ever.
+            mock.patch.object(stock_agent.agent_rpc, "create_consumers"),
             mock.patch.object(node, "get_ports", server.get_ports),
             mock.patch.object(node, "get_subnets", server.get_subnets),
         ):
