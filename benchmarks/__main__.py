@@ -28,7 +28,7 @@ _IN_TURNS = {
         ("allocation",),
     ),
 }
-# These take long to set up, and run their contenders in turns themselves.
+# These take long to set up, and run all their contenders in one sandbox.
 _WHOLE = ("traffic", "fleet", "rpc", "vrrp")
 _OURS_ALONE = ("failover", "watching", "gateway")
 _DEFAULT = ("updates", "rpc", "fleet", "kinds", "traffic", "scale")
@@ -86,6 +86,7 @@ def main():
         # After each, so that a later failure loses nothing.
         report.save(rows, options.output)
     print(report.table(rows))
+    print(report.caveats(rows))
     print(f"The samples and the plot are in {options.output}", file=sys.stderr)
 
 

@@ -5,6 +5,7 @@ import tracemalloc
 
 from benchmarks import work
 from benchmarks.updates import Bench
+from functional import convergence
 
 
 def samples():
@@ -17,12 +18,14 @@ def samples():
         for count in (1000, 10_000):
             router, _ = bench.new_router()
             payload = router | {key: make(count)}
+            bench.settle()
             tracemalloc.start()
-            bench.timed(payload)
+            bench.agent.process(payload)
             # Recording, announcing and flows follow the update.
             bench.settle()
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
+            convergence.assert_converged(payload)
             yield f"Peak allocation for {count:,} {what}, MB", "ours", peak / 1e6
             bench.agent.remove(router["id"])
 

@@ -1,6 +1,7 @@
 """Restarts the agent with many routers in place. Runs inside a sandbox."""
 
 import contextlib
+import resource
 import sys
 
 from benchmarks import starts, switch, work
@@ -9,19 +10,27 @@ from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
 
 _COUNT = 250
-_WATCHED = 50
+
+
+def _transactions():
+    return agent.open_vswitch().vsctl("get", "Open_vSwitch", ".", "next_cfg")
 
 
 def restart(contender, routers):
-    watched = [base.namespace_of(r) for r in routers[-_WATCHED:] if contender == "ours"]
+    watched = [base.namespace_of(r) for r in routers if contender == "ours"]
     wait_until(
         lambda: not any(n.run("ip", "address", "show", "tentative") for n in watched),
         "the kernel to finish its link-local addresses",
     )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (20_000, 20_000))
+    before = _transactions()
     with contextlib.ExitStack() as watching:
         writes = [watching.enter_context(Writes(each)) for each in watched]
         cost = starts.start(contender, routers)
     assert not any(each.seen for each in writes), [each.seen for each in writes]
+    if contender == "ours":
+        assert _transactions() == before
+        switch.wait_for_flow(routers[-1]["_floatingips"][-1]["floating_ip_address"])
     yield (
         f"Restart with {len(routers)} routers in place, ms",
         contender,

@@ -1,4 +1,4 @@
-"""The least that the kernel and nft take for the same objects. Runs in a sandbox."""
+"""The least that the kernel takes for the same objects. Runs in a sandbox."""
 
 import statistics
 
@@ -7,26 +7,30 @@ from pyroute2.netlink import rtnl
 from benchmarks import glances, work
 from functional.sandbox import hosts
 from functional.sandbox.processes import run
-from l3_route_agent.dataplane import codec, netlink
+from l3_route_agent.dataplane import codec, netlink, nftables
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import Address, Leg, Route
+from l3_route_agent.model.nat import Set
+from l3_route_agent.plan.nat import TableChange
 
 _TABLE = """
-table ip floor {
-    map inward { type ipv4_addr : ipv4_addr; }
-    map outward { type ipv4_addr : ipv4_addr; }
+table inet l3_route_agent {
+    map floating_to_fixed { type ipv4_addr : ipv4_addr; }
+    map fixed_to_floating { type ipv4_addr : ipv4_addr; }
     chain arriving {
-        type nat hook prerouting priority -90; dnat to ip daddr map @inward
+        type nat hook prerouting priority -90;
+        dnat ip to ip daddr map @floating_to_fixed
     }
     chain leaving {
-        type nat hook postrouting priority 110; snat to ip saddr map @outward
+        type nat hook postrouting priority 110;
+        snat ip to ip saddr map @fixed_to_floating
     }
 }
 """
 
 
 class Floor(hosts.Namespace):
-    """Every message and every line of text is made before the clock starts."""
+    """Every message is made before the clock starts."""
 
     def __init__(self, name):
         super().__init__(name)
@@ -50,35 +54,40 @@ class Floor(hosts.Namespace):
         ]
         last = routes[-1]["destination"]
         return self._timed(
-            "", rtnl.RTM_NEWROUTE, bodies, lambda: glances.routes_via(self, last)
+            [], rtnl.RTM_NEWROUTE, bodies, lambda: glances.routes_via(self, last)
         )
 
     def add_floating_ips(self, floating_ips):
         pairs = [
-            (each["floating_ip_address"], each["fixed_ip_address"])
-            for each in floating_ips
-        ]
-        inward = ", ".join(f"{outside} : {inside}" for outside, inside in pairs)
-        outward = ", ".join(f"{inside} : {outside}" for outside, inside in pairs)
-        text = f"add element ip floor inward {{ {inward} }}\n"
-        text += f"add element ip floor outward {{ {outward} }}\n"
-        bodies = [
-            codec.encode_address(
-                Address("port", ip.parse_address(outside), 32), self._indexes
+            (
+                ip.parse_address(f["floating_ip_address"]),
+                ip.parse_address(f["fixed_ip_address"]),
             )
+            for f in floating_ips
+        ]
+        added = {
+            Set.FLOATING_TO_FIXED: dict(pairs),
+            Set.FIXED_TO_FLOATING: {inside: outside for outside, inside in pairs},
+        }
+        elements = nftables.element_changes(TableChange(False, [], {}, added))
+        bodies = [
+            codec.encode_address(Address("port", outside, 32), self._indexes)
             for outside, _ in pairs
         ]
-        return self._timed(
-            text, rtnl.RTM_NEWADDR, bodies, lambda: glances.holds(self, pairs[-1][0])
+        last = floating_ips[-1]["floating_ip_address"]
+        spent = self._timed(
+            elements, rtnl.RTM_NEWADDR, bodies, lambda: glances.holds(self, last)
         )
+        glances.assert_translated(self, floating_ips)
+        return spent
 
-    def _timed(self, text, kind, bodies, is_done):
+    def _timed(self, elements, kind, bodies, is_done):
         messages = [netlink.Message(kind, netlink.CREATE, body) for body in bodies]
 
         def apply():
             with hosts.entered(self.namespace), netlink.Netlink() as connection:
-                if text:
-                    run("nft", "-f", "-", stdin=text)
+                if elements:
+                    nftables.transact(elements)
                 connection.write(*messages)
 
         return work.milliseconds(apply, is_done)

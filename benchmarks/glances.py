@@ -1,6 +1,8 @@
-"""Looks at the kernel that are quick enough to take while the clock runs."""
+"""Checks of a result, nearly all quick enough to make while the clock runs."""
 
+import collections
 import errno
+import re
 import socket
 
 from pyroute2.netlink import rtnl
@@ -8,6 +10,7 @@ from pyroute2.netlink import rtnl
 from functional.sandbox import hosts
 from l3_route_agent.dataplane import codec, lookups, netlink
 from l3_route_agent.model import ip
+from l3_route_agent.model.status import Sync
 
 
 def _asking(namespace, question):
@@ -43,3 +46,19 @@ def routes_via(namespace, prefix, nexthop=None):
         return bool(gateway) and nexthop in (None, ip.show(gateway))
 
     return _asking(namespace, question)
+
+
+def in_sync(running):
+    """Our passes never raise, so one that failed would otherwise look fast."""
+    return running.node is None or all(
+        standing.sync is Sync.IN_SYNC
+        for router in running.router_info.values()
+        for standing in router._bulletin.standings.values()
+    )
+
+
+def assert_translated(namespace, floating_ips):
+    """Too slow for the clock. Each VM is named once for each direction."""
+    rules = namespace.run("iptables-save") + namespace.run("nft", "list", "maps")
+    named = collections.Counter(re.findall(r"[\d.]{7,}", rules))
+    assert all(named[each["fixed_ip_address"]] >= 2 for each in floating_ips)

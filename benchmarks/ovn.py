@@ -59,8 +59,8 @@ class Ovn:
             f"ovn-nbctl --detach --no-chdir -u {self._socket} >/dev/null 2>&1",
         )
 
-    def commit(self, commands, *expected):
-        """Returns its milliseconds. The flows must then name `expected`."""
+    def commit(self, commands, *expected, times=1):
+        """Returns its milliseconds. The flows must name `expected` so many times."""
         words = [word for command in commands for word in ("--", *command.split())]
         spent = work.milliseconds(
             lambda: run(
@@ -68,7 +68,7 @@ class Ovn:
             )
         )
         flows = run("ovs-ofctl", "-O", "OpenFlow15", "dump-flows", "br-int")
-        assert all(text in flows for text in expected), expected
+        assert all(flows.count(text) >= times for text in expected), expected
         return spent
 
     def new_router(self):
@@ -96,7 +96,7 @@ class Ovn:
             commands += router_commands(name)
             commands += floating_ip_commands(name, router["_floatingips"])
             commands += route_commands(name, router["routes"])
-        return self.commit(commands, router["routes"][-1]["destination"])
+        return self.commit(commands, router["routes"][-1]["destination"], times=count)
 
 
 def router_commands(name):

@@ -1,16 +1,30 @@
 """Turns samples into a table, JSON and a plot. Rows map contenders to their samples."""
 
+import importlib.metadata
 import json
+import math
 import os
 import platform
+import re
 import statistics
+import subprocess
+import textwrap
+from pathlib import Path
 
 import matplotlib.figure
 import matplotlib.ticker
 
+from benchmarks.work import PATIENCE_SECONDS
+
 _PEERS = {"stock": "#4477aa", "OVN": "#ee7733"}
 _CONTENDERS = ("ours", "stock", "stock defaults", "OVN", "floor")
 _RATES = ("/s", "Gbit/s")
+_CAVEATS = {
+    "OVN": "OVN is not like for like. Its time is one transaction, without Neutron, "
+    "until the switch has its flows. It makes no namespace or device, and is already "
+    "running when we start an agent. Our flows follow an update, off the clock.",
+    "floor": "The floor is ready-made netlink messages; over RPC, the server's fetch.",
+}
 
 
 def medians(samples):
@@ -31,32 +45,62 @@ def advantage(row, found, peer):
 
 def table(rows):
     width = max(map(len, rows))
-    heads = (*_CONTENDERS, *(f"vs {peer}" for peer in _PEERS))
+    heads = (*_CONTENDERS, *(f"vs {peer}" for peer in _PEERS), "ours / floor")
     lines = [f"{'Median':<{width}}" + "".join(f"{head:>15}" for head in heads)]
     for row, samples in rows.items():
         found = medians(samples)
         cells = [_number(found.get(each)) for each in _CONTENDERS]
         cells += (_number(advantage(row, found, peer), "x") for peer in _PEERS)
+        cells.append(
+            _number(advantage(row, found, "floor") and found["ours"] / found["floor"])
+        )
         lines.append(
             f"{row:<{width}}" + "".join(f"{cell:>15}" for cell in cells).rstrip()
         )
     return "\n".join(lines)
 
 
+def caveats(rows):
+    present = {contender for samples in rows.values() for contender in samples}
+    return "\n".join(
+        textwrap.fill(_CAVEATS[each], 88) for each in _CAVEATS if each in present
+    )
+
+
 def save(rows, folder):
     folder.mkdir(parents=True, exist_ok=True)
-    machine = {"kernel": platform.release(), "cores": os.cpu_count()}
-    (folder / "results.json").write_text(
-        json.dumps({"machine": machine, "samples": rows}, indent=1)
-    )
+    # JSON has no infinity.
+    middles = {
+        row: {c: v if math.isfinite(v) else None for c, v in medians(samples).items()}
+        for row, samples in rows.items()
+    }
+    results = {"machine": _machine(), "medians": middles, "samples": rows}
+    (folder / "results.json").write_text(json.dumps(results, indent=1))
     _plot(rows, folder / "ratios.svg")
+
+
+def _machine():
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {
+        program: subprocess.check_output(
+            [program, "--version"], text=True
+        ).splitlines()[0]
+        for program in ("ovs-vsctl", "ovn-nbctl", "/usr/sbin/nft")
+    }
+    return {
+        "processor": next(iter(models), platform.machine()),
+        "cores": os.cpu_count(),
+        "kernel": platform.release(),
+        "neutron": importlib.metadata.version("neutron"),
+        "programs": list(versions.values()),
+    }
 
 
 def _number(value, unit=""):
     if value is None:
         return ""
     if value == float("inf"):
-        return "did not finish"
+        return f"over {PATIENCE_SECONDS} s"
     return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + unit
 
 

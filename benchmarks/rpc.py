@@ -36,14 +36,12 @@ def build(cloud, public, number):
         project_id=PROJECT,
         fixed_ips=[{"subnet_id": network.subnet().id}] * 3,
     )
-    addresses = [
-        cloud.floating_ip(
-            public, port_id=port.id, fixed_ip_address=each["ip_address"]
-        ).floating_ip_address
+    floating_ips = [
+        cloud.floating_ip(public, port_id=port.id, fixed_ip_address=each["ip_address"])
         for each in port.fixed_ips
     ]
     set_routes(cloud, router, 10)
-    return router, addresses
+    return router, floating_ips
 
 
 def set_routes(cloud, router, count):
@@ -72,7 +70,8 @@ def set_agent(cloud, up):
 def from_nothing(cloud, fleet):
     """From when the agent is enabled, which starts a full sync."""
     checks = []
-    for router, addresses in fleet:
+    for router, floating_ips in fleet:
+        addresses = [each.floating_ip_address for each in floating_ips]
         namespace = router_namespace(router.id)
         checks += (lambda n=namespace, a=a: glances.holds(n, a) for a in addresses)
         checks.append(has_routes(router, 10))
@@ -84,7 +83,10 @@ def from_nothing(cloud, fleet):
         return not checks
 
     wait_for_quiet()
-    return work.milliseconds(lambda: set_agent(cloud, up=True), is_done)
+    spent = work.milliseconds(lambda: set_agent(cloud, up=True), is_done)
+    for router, floating_ips in fleet:
+        glances.assert_translated(router_namespace(router.id), floating_ips)
+    return spent
 
 
 def many_routes(stack, cloud, router):
@@ -120,7 +122,7 @@ def samples(runs):
             stack.restart_l3_agent(extensions, _OPTIONS)
             yield _FLEET, contender, from_nothing(cloud, fleet)
             if extensions:
-                switch.wait_for_flow(fleet[-1][1][-1])
+                switch.wait_for_flow(fleet[-1][1][-1].floating_ip_address)
             wait_for_quiet()
             spent, fetch = many_routes(stack, cloud, fleet[0][0])
             yield _MANY_ROUTES, contender, spent

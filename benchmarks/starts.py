@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +17,8 @@ from functional.sandbox import seal
 _ROUTERS = seal.STATE / "routers.json"
 # As many as the agent has.
 _THREADS = 32
+# For what follows the updates: records, flows, announcements, a look for drift.
+_AFTERMATH_SECONDS = 8
 
 
 class Cost(NamedTuple):
@@ -39,6 +42,7 @@ def _first_sync(server, contender, routers):
     assert (running.node is not None) == (contender == "ours")
     with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(running._process_router_if_compatible, routers))
+    assert len(running.router_info) == len(routers) and glances.in_sync(running)
     for router in routers:
         namespace = base.namespace_of(router)
         assert glances.holds(
@@ -61,6 +65,10 @@ def main(contender):
     routers = list(map(server.fetch, server.routers))
     for_imports = _processor_milliseconds([psutil.Process()])
     spent = work.milliseconds(lambda: _first_sync(server, contender, routers))
+    time.sleep(_AFTERMATH_SECONDS)
+    glances.assert_translated(
+        base.namespace_of(routers[-1]), routers[-1]["_floatingips"]
+    )
     # The privileged daemons have left this process's family.
     daemons = [
         each
@@ -69,6 +77,7 @@ def main(contender):
         and each.status() != psutil.STATUS_ZOMBIE
         and each.ppid() == 1
     ]
+    assert daemons
     processes = psutil.Process(), *daemons
     used = _processor_milliseconds(processes) - for_imports
     megabytes = sum(each.memory_full_info().pss for each in processes) / 1e6

@@ -1,5 +1,6 @@
 """Times the agent, from a payload to the kernel. Runs inside a sandbox."""
 
+import concurrent.futures
 import copy
 import itertools
 import os
@@ -15,8 +16,6 @@ from functional.sandbox.waiting import wait_until
 
 # Short rows are the median of this many, within one run.
 _REPEATS = 7
-# At its defaults, the stock agent's sleeping arpings fill its privileged daemon.
-_PATIENCE_SECONDS = 30
 
 
 class Bench:
@@ -41,7 +40,9 @@ class Bench:
         self.settle()
         self.agent.server.routers[payload["id"]] = copy.deepcopy(payload)
         fetched = self.agent.server.fetch(payload["id"])
-        return work.milliseconds(lambda: self.agent.process(fetched), is_done)
+        spent = work.milliseconds(lambda: self.agent.process(fetched), is_done)
+        assert glances.in_sync(self.agent)
+        return spent
 
     def settle(self):
         """Until what the last update left running has ended."""
@@ -84,54 +85,47 @@ class Bench:
             lambda: glances.holds(namespace, last),
         )
         assert namespace.run("ip", "-4", "address").count("/32") == count
-        rules = namespace.run("nft", "list", "ruleset") + namespace.run("iptables-save")
-        words = set(rules.replace(",", " ").split())
-        assert all(each["fixed_ip_address"] in words for each in floating_ips)
+        glances.assert_translated(namespace, floating_ips)
         if self.is_ours:
             switch.wait_for_flow(last)
         return spent
 
-    def rows(self):
+    def quick_rows(self):
+        """Those that stock finishes even at its defaults."""
         self.warm_up(work.two_port_router() | {"_floatingips": work.floating_ips(2)})
         built = [self.new_router() for _ in range(3)]
         yield work.NEW_ROUTER, statistics.median(spent for _, spent in built)
-        router = built[0][0]
-        yield (
-            work.NO_CHANGE,
-            statistics.median(self.timed(router) for _ in range(_REPEATS)),
-        )
+        again = [self.timed(built[0][0]) for _ in range(_REPEATS)]
+        yield work.NO_CHANGE, statistics.median(again)
         yield work.routes_row(1000), self.add_routes(1000)
+
+    def rows(self):
+        yield from self.quick_rows()
+        router, _ = self.new_router()
         yield work.floating_ips_row(250), self.set_floating_ips(router, 250)
         if self.is_ours:
-            router = built[1][0]
+            router, _ = self.new_router()
             yield work.floating_ips_row(1000), self.set_floating_ips(router, 1000)
             more = [self.set_floating_ips(router, 1001 + n) for n in range(_REPEATS)]
             yield work.ONE_MORE, statistics.median(more)
             yield work.routes_row(10_000), self.add_routes(10_000)
             yield (
                 work.floating_ips_row(10_000),
-                self.set_floating_ips(built[2][0], 10_000),
+                self.set_floating_ips(self.new_router()[0], 10_000),
             )
 
 
 def at_defaults():
-    """Only the rows that its few privileged threads bear on."""
+    """Its sleeping arpings fill its few privileged threads."""
     config.STOCK_TUNING.clear()
-    bench, samples = Bench("stock"), {}
-
-    def run():
-        bench.warm_up(work.two_port_router())
-        router, samples[work.NEW_ROUTER] = bench.new_router()
-        started.set()
-        samples[work.floating_ips_row(250)] = bench.set_floating_ips(router, 250)
-
-    started = threading.Event()
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    assert started.wait(120)
-    thread.join(_PATIENCE_SECONDS)
-    assert thread.is_alive() or len(samples) == 2
-    return ({work.floating_ips_row(250): None} | samples).items()
+    bench = Bench("stock")
+    yield from bench.quick_rows()
+    router, _ = bench.new_router()
+    bench.settle()
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    adding = pool.submit(bench.set_floating_ips, router, 250)
+    finished, _ = concurrent.futures.wait([adding], work.PATIENCE_SECONDS)
+    yield work.floating_ips_row(250), adding.result() if finished else None
 
 
 def main(contender):

@@ -7,6 +7,8 @@ from tests import payloads
 
 NEXTHOP = "10.1.0.9"
 FEW_ROUTERS = 30
+# For stock at its defaults.
+PATIENCE_SECONDS = 60
 NEW_ROUTER = "A new router with two ports, ms"
 NO_CHANGE = "An update that changes nothing, ms"
 ONE_MORE = "Add one floating IP to 1,000, ms"

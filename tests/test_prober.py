@@ -77,7 +77,7 @@ class ProberTest(testtools.TestCase):
                 self.run_rounds(9)
                 self.assertEqual([A], self.members)
 
-    def test_an_outage_that_silences_all_legs_moves_none(self):
+    def assertOutagesMoveNothing(self, members):
         for offset in range(5):
             for rounds in (3, 5, 8, 12, 23, 40):
                 self.start(offset)
@@ -85,7 +85,10 @@ class ProberTest(testtools.TestCase):
                     self.silent = silent
                     for _ in range(count):
                         self.run_rounds(1)
-                        self.assertEqual(set(LEGS), set(self.members), (offset, rounds))
+                        self.assertEqual(members, set(self.members), (offset, rounds))
+
+    def test_an_outage_that_silences_all_legs_moves_none(self):
+        self.assertOutagesMoveNothing(set(LEGS))
 
     def test_a_backup_takes_over_in_two_seconds_and_yields_after_the_hold(self):
         self.candidates = in_tiers([(1, A, 1), (2, B, 1)])
@@ -103,14 +106,7 @@ class ProberTest(testtools.TestCase):
 
     def test_an_outage_that_silences_the_backup_too_moves_nothing(self):
         self.candidates = in_tiers([(1, A, 1), (2, B, 1)])
-        for offset in range(5):
-            for rounds in (3, 5, 8, 12, 23, 40):
-                self.start(offset)
-                for silent, count in (({A.gateway, B.gateway}, rounds), (set(), 40)):
-                    self.silent = silent
-                    for _ in range(count):
-                        self.run_rounds(1)
-                        self.assertEqual([A], self.members, (offset, rounds))
+        self.assertOutagesMoveNothing({A})
 
     def test_a_starved_node_declares_nothing_dead(self):
         self.start(0)

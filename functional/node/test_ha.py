@@ -6,10 +6,12 @@ import psutil
 from functional import convergence
 from functional.node import base, kernel_state
 from functional.node.base import FLOATING_IP, OUTSIDE, A, B
-from functional.sandbox import command, config, crashes, probes
+from functional.sandbox import command, config, crashes, hosts, probes
 from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
+from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent import plumbing
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
@@ -117,6 +119,20 @@ class HaTest(base.NodeTest):
         convergence.assert_converged(self.server.routers[self.router["id"]])
         self.build(self.router | {"routes": []})
         self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
+
+    def test_a_leftover_that_resists_removal_does_not_stop_keepalived(self):
+        leftover = hosts.Namespace("snat-" + self.router["id"])
+        run("ip", "netns", "add", leftover.namespace)
+        failing = fixtures.MockPatchObject(
+            plumbing, "remove_namespace", side_effect=OSError
+        )
+        with failing:
+            self.activate()
+            keepalived = self.agent.router_info[self.router["id"]].keepalived_manager
+            pid = keepalived.get_process().pid
+        self.build(self.router)
+        self.assertFalse(leftover.exists())
+        self.assertEqual(pid, keepalived.get_process().pid)
 
     def test_a_port_that_cannot_be_plugged_does_not_stop_keepalived(self):
         self.activate()

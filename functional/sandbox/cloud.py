@@ -94,6 +94,10 @@ class Cloud:
         network.subnets.append(subnet)
         return subnet
 
+    def slaac_network(self, cidr):
+        modes = dict.fromkeys(("ipv6_ra_mode", "ipv6_address_mode"), "slaac")
+        return self.network("slaac", cidr, is_dhcp_enabled=True, **modes)
+
     def router(self, name, *networks, gateway=None, kind=None, **gateway_attributes):
         """`kind` may have is_ha and is_distributed."""
         attributes = {"name": name, "project_id": PROJECT, **(kind or {})}

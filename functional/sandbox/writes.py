@@ -1,7 +1,7 @@
 """Hears from the kernel of every change to a namespace's network and netfilter."""
 
 import collections
-import select
+import contextlib
 import socket
 import struct
 
@@ -35,6 +35,7 @@ class Writes:
                 socket.AF_NETLINK, socket.SOCK_RAW, protocol
             )
             self._listeners[listener] = kind
+            listener.setblocking(False)
             listener.bind((0, 0))
             listener.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, group)
         self._iptables = self._iptables_rules()
@@ -42,9 +43,9 @@ class Writes:
 
     def __exit__(self, *_exception):
         for listener, kind in self._listeners.items():
-            with listener:
-                while select.select([listener], [], [], 0)[0]:
-                    (message,) = struct.unpack_from("=4xH", listener.recv(65536))
+            with listener, contextlib.suppress(BlockingIOError):
+                while event := listener.recv(65536):
+                    (message,) = struct.unpack_from("=4xH", event)
                     self.seen[kind, message] += 1
         # The legacy backend tells of nothing.
         if self._iptables != self._iptables_rules():

@@ -87,6 +87,10 @@ class OperationsTest(tenant_base.TenantTestCase):
         with self.assertLossless(self.tenant.own_paths, isolating=False):
             self.follow("Hand one router back")
             self.assertOurs(self.other)
+            # Or stock would restart on a router that is its own, and lose what it does.
+            self.settings.remove_option(EXTENSION, "exclude_routers")
+            self.run_command("systemctl", "restart", "neutron-l3-agent")
+            self.assertOurs(self.router, self.other)
             self.follow("Roll back")
             self.assertOurs()
         self.assertEqual({}, self.steps)

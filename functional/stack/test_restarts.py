@@ -125,13 +125,7 @@ class RestartTest(tenant_base.TenantTestCase):
     def test_what_is_removed_while_the_agent_is_stopped_leaves_nothing(self):
         cidr4, cidr6 = self.deployment.tenant_cidrs()
         plain = self.cloud.network("plain", cidr4)
-        slaac = self.cloud.network(
-            "slaac",
-            cidr6,
-            is_dhcp_enabled=True,
-            ipv6_ra_mode="slaac",
-            ipv6_address_mode="slaac",
-        )
+        slaac = self.cloud.slaac_network(cidr6)
         stripped = self.own_router(plain, gateway=self.public)
         doomed = self.cloud.router("doomed", gateway=self.public)
         self.api.add_interface_to_router(doomed, subnet=slaac.subnet(6).id)

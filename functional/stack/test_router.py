@@ -62,13 +62,7 @@ class MetadataTest(base.SharedSiteTestCase):
 class LifeTest(base.StackTestCase):
     def attach_slaac_network(self, router):
         _, cidr = self.deployment.tenant_cidrs()
-        network = self.cloud.network(
-            "slaac",
-            cidr,
-            is_dhcp_enabled=True,
-            ipv6_ra_mode="slaac",
-            ipv6_address_mode="slaac",
-        )
+        network = self.cloud.slaac_network(cidr)
         self.api.add_interface_to_router(router, subnet=network.subnet(6).id)
         return network
 

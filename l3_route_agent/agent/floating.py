@@ -123,7 +123,7 @@ class FloatingNamespace(Owner):
     def hear(self, desired: Desired, standing: Standing) -> None:
         if self._merged and self._merged[0] is desired:
             self._standing = dataclasses.replace(
-                standing, was_reset=False, new_error=None
+                standing, was_reset=False, new_errors=()
             )
             part_for = _apart(standing)
             for router, share, _ in self._merged[1].values():
@@ -171,17 +171,17 @@ def _apart(standing: Standing) -> Callable[[Desired], Standing]:
     """Returns what picks one router's part, which others' changes leave alone."""
     tabled = {p for table in standing.tables.values() for p in table.selection.problems}
     common = tuple(each for each in standing.problems if each not in tabled)
-    error_is_common = standing.new_error not in {": ".join(each) for each in tabled}
+    errors, tabled_errors = set(standing.new_errors), set(map(str, tabled))
+    common_errors = [e for e in standing.new_errors if e not in tabled_errors]
 
     def part_for(share: Desired) -> Standing:
         (number,) = share.policy.tables
         table, statuses = standing.tables.get(number), standing.statuses
         own = table.selection.problems if table else []
-        error_is_own = standing.new_error in {": ".join(each) for each in own}
         devices, ids = frozenset(share.devices), share.router.reported_statuses
         return dataclasses.replace(
             standing,
-            new_error=standing.new_error if error_is_common or error_is_own else None,
+            new_errors=(*common_errors, *(e for e in map(str, own) if e in errors)),
             installed=table
             and dataclasses.replace(
                 table,

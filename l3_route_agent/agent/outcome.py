@@ -62,7 +62,7 @@ class Standing:
 
     sync: Sync = Sync.WAITING
     setback: Setback | None = None
-    new_error: str | None = None
+    new_errors: tuple[str, ...] = ()
     installed: Installed | None = None
     tables: Mapping[int, Installed] = field(default_factory=dict)
     # The legs that each group has now, by its id.

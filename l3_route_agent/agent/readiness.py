@@ -6,7 +6,7 @@ from typing import Any
 
 from oslo_log import log
 
-from l3_route_agent.agent.timers import Timers
+from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
@@ -32,6 +32,7 @@ class Readiness:
         self._waiting: set[str] | None = None
         self._done: set[str] = set()
         self._published: list[str] | None = None
+        self._backoff = Backoff()
         self.ready = False
         # How many full syncs have begun.
         self.syncs = 0
@@ -69,16 +70,20 @@ class Readiness:
     def _publish(self) -> None:
         with self._lock:
             waiting = None if self._waiting is None else sorted(self._waiting)
-        try:
-            if waiting != self._published:
-                self.ready = waiting == []
+        delay = _PUBLISH_SECONDS
+        if waiting != self._published:
+            self.ready = waiting == []
+            try:
                 self._state.write_waiting(waiting)
                 self._published = waiting
-        finally:
-            if self._published != []:
-                self._timers.call_later(_PUBLISH_SECONDS, self._publish)
-        if self.ready:
+                self._backoff.reset()
+            except OSError as error:
+                LOG.error("Cannot tell the ready command how far we are: %s", error)
+                delay = self._backoff.fail()
+        if self._published == []:
             LOG.info("The first full sync is in the kernel")
+        else:
+            self._timers.call_later(delay, self._publish)
 
     def _chase(self) -> None:
         if not self.ready:

@@ -208,7 +208,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def _remove_leftover(self, namespace: str) -> None:
         """Of the kind of router, or of the host, that it was before."""
         if plumbing.namespace_exists(namespace):
-            daemons.stop_vrrp(self.agent_conf, self.router_id, None)
+            # Once a pass has run, the daemons under this router's id are its own.
+            if self._upkeeps[self.ns_name].desired is None:
+                daemons.stop_vrrp(self.agent_conf, self.router_id, None)
             self._remove_namespace(namespace)
 
     @contextlib.contextmanager

@@ -186,7 +186,7 @@ class Upkeep:
             )
             self._node.metrics.errors.labels("pass").inc()
             self._owner.hear(
-                desired, Standing(Sync.FAILING, Setback.PASS_FAILED, repr(error))
+                desired, Standing(Sync.FAILING, Setback.PASS_FAILED, (repr(error),))
             )
             self._resting = True
             self._retry(ask_server=False)
@@ -229,7 +229,7 @@ class Upkeep:
         return Standing(
             sync=sync,
             setback=None if outcome.installed else Setback.PASS_FAILED,
-            new_error=": ".join(new[0]) if new else None,
+            new_errors=tuple(map(str, new)),
             installed=outcome.installed,
             tables=outcome.tables,
             members=self.reconciler.routing.steering.members,

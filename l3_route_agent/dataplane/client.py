@@ -19,8 +19,8 @@ from l3_route_agent.model.kernel import (
 )
 
 NETFILTER_REMEDY = (
-    "Install the nftables (1.0.6 or later) and iptables packages, on a kernel with "
-    "nftables NAT (5.2 or later)."
+    "Install the nftables (1.0.6 or later) and iptables packages, on Linux 5.5 or "
+    "later with nftables NAT."
 )
 DAEMON_REMEDY = (
     "Check [agent] root_helper and sudoers. In rootwrap.conf, exec_dirs must lead to "

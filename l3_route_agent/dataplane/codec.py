@@ -14,12 +14,12 @@ from l3_route_agent.model.kernel import MAIN_TABLE, UNICAST, Address, Leg, Route
 
 ROUTE_HEADER = struct.Struct("=BBBBBBBBI")
 ADDRESS_HEADER = struct.Struct("=BBBBI")
-_NEXTHOP = struct.Struct("=HBBI")
+LEG_HEADER = struct.Struct("=HBBI")
 
-RTA_DST, RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
-_RTA_MULTIPATH, _RTA_VIA, _RTA_NH_ID = 9, 18, 30
-_IFA_ADDRESS, _IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
-_ADDRESS_THEN_LOCAL_V4 = struct.pack("=4H", 8, _IFA_ADDRESS, 8, _IFA_LOCAL)
+RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
+RTA_MULTIPATH, RTA_VIA, RTA_NH_ID = 9, 18, 30
+IFA_ADDRESS, IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
+_ADDRESS_THEN_LOCAL_V4 = struct.pack("=4H", 8, IFA_ADDRESS, 8, IFA_LOCAL)
 _IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
 _RTA_TABLE = 15
 # Default, main and local.
@@ -39,11 +39,11 @@ def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
         # It overrides the header's, which has only a byte.
         body += attribute(_RTA_TABLE, u32(table))
     if metric:
-        body += attribute(_RTA_PRIORITY, u32(metric))
+        body += attribute(RTA_PRIORITY, u32(metric))
     if source:
         body += attribute(_RTA_PREFSRC, source)
     if group:
-        body += attribute(_RTA_NH_ID, u32(group))
+        body += attribute(RTA_NH_ID, u32(group))
     return body + _encode_legs(legs, family, indexes)
 
 
@@ -55,8 +55,8 @@ def _encode_legs(legs: Sequence[Leg], family: int, indexes: Mapping[str, int]) -
     nexthops = b""
     for device, gateway, weight in legs:
         via = _encode_gateway(gateway, family)
-        nexthops += _NEXTHOP.pack(8 + len(via), 0, weight - 1, indexes[device]) + via
-    return attribute(_RTA_MULTIPATH, nexthops) if legs else b""
+        nexthops += LEG_HEADER.pack(8 + len(via), 0, weight - 1, indexes[device]) + via
+    return attribute(RTA_MULTIPATH, nexthops) if legs else b""
 
 
 def _encode_gateway(gateway: bytes, family: int) -> bytes:
@@ -64,8 +64,8 @@ def _encode_gateway(gateway: bytes, family: int) -> bytes:
         return b""
     gateway_family = ip.family(gateway)
     if gateway_family == family:
-        return attribute(_RTA_GATEWAY, gateway)
-    return attribute(_RTA_VIA, struct.pack("=H", gateway_family) + gateway)
+        return attribute(RTA_GATEWAY, gateway)
+    return attribute(RTA_VIA, struct.pack("=H", gateway_family) + gateway)
 
 
 def decode_route(
@@ -84,17 +84,17 @@ def decode_route(
     found = attributes(body, ROUTE_HEADER.size)
     legs: tuple[Leg, ...] = ()
     group = 0
-    if _RTA_NH_ID in found:
-        group = number(found[_RTA_NH_ID])
-    elif kind == UNICAST and _RTA_MULTIPATH in found:
-        legs = _decode_nexthops(found[_RTA_MULTIPATH], names)
+    if RTA_NH_ID in found:
+        group = number(found[RTA_NH_ID])
+    elif kind == UNICAST and RTA_MULTIPATH in found:
+        legs = _decode_nexthops(found[RTA_MULTIPATH], names)
     elif kind == UNICAST:
         index = number(found[RTA_OIF]) if RTA_OIF in found else 0
         legs = (Leg(names.get(index, ""), decode_gateway(found)),)
     return Route(
         found.get(RTA_DST) or bytes(4 if family == socket.AF_INET else 16),
         length,
-        number(found[_RTA_PRIORITY]) if _RTA_PRIORITY in found else 0,
+        number(found[RTA_PRIORITY]) if RTA_PRIORITY in found else 0,
         legs,
         kind,
         protocol,
@@ -108,15 +108,15 @@ def _decode_nexthops(data: bytes, names: Mapping[int, str]) -> tuple[Leg, ...]:
     legs = []
     offset = 0
     while offset < len(data):
-        length, _, extra_weight, index = _NEXTHOP.unpack_from(data, offset)
-        found = attributes(data[offset + _NEXTHOP.size : offset + length])
+        length, _, extra_weight, index = LEG_HEADER.unpack_from(data, offset)
+        found = attributes(data[offset + LEG_HEADER.size : offset + length])
         legs.append(Leg(names.get(index, ""), decode_gateway(found), extra_weight + 1))
         offset += (length + 3) & ~3
     return tuple(sorted(legs))
 
 
 def decode_gateway(found: Mapping[int, bytes]) -> bytes:
-    return found.get(_RTA_GATEWAY) or found.get(_RTA_VIA, b"")[2:]
+    return found.get(RTA_GATEWAY) or found.get(RTA_VIA, b"")[2:]
 
 
 def encode_address(entry: Address, indexes: Mapping[str, int]) -> bytes:
@@ -125,7 +125,7 @@ def encode_address(entry: Address, indexes: Mapping[str, int]) -> bytes:
     # Neutron has made the address unique; detection would only delay it.
     flags = _IFA_F_NODAD if family == socket.AF_INET6 else 0
     body = ADDRESS_HEADER.pack(family, length, flags, _SCOPE_UNIVERSE, indexes[device])
-    body += attribute(_IFA_LOCAL, address) + attribute(_IFA_ADDRESS, address)
+    body += attribute(IFA_LOCAL, address) + attribute(IFA_ADDRESS, address)
     if family == socket.AF_INET and length < 31:
         broadcast = int.from_bytes(address) | (0xFFFF_FFFF >> length)
         body += attribute(_IFA_BROADCAST, broadcast.to_bytes(4))
@@ -145,5 +145,5 @@ def decode_address(
     address = body[20:24]
     if body[8:12] + body[16:20] != _ADDRESS_THEN_LOCAL_V4:
         found = attributes(body, ADDRESS_HEADER.size)
-        address = found.get(_IFA_LOCAL) or found[_IFA_ADDRESS]
+        address = found.get(IFA_LOCAL) or found[IFA_ADDRESS]
     return Address(names[index], address, length), not flags & _IFA_F_DADFAILED

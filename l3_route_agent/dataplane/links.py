@@ -18,9 +18,9 @@ from l3_route_agent.model.kernel import Link
 from l3_route_agent.model.policy import Joint
 from l3_route_agent.plan.ports import LinkSetting
 
-_HEADER = struct.Struct("=BxHiII")
-_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_LINKINFO = 1, 3, 4, 5, 18
-_IFLA_STATS64, _IFLA_LINK_NETNSID, _IFLA_TARGET_NETNSID, _IFLA_INFO_KIND = 23, 37, 46, 1
+LINK_HEADER = struct.Struct("=BxHiII")
+IFLA_ADDRESS, IFLA_IFNAME, IFLA_MTU, IFLA_LINK, IFLA_LINKINFO = 1, 3, 4, 5, 18
+_IFLA_STATS64, IFLA_LINK_NETNSID, _IFLA_TARGET_NETNSID, IFLA_INFO_KIND = 23, 37, 46, 1
 _SIOCETHTOOL, _ETHTOOL_SRXCSUM, _ETHTOOL_STXCSUM = 0x8946, 0x15, 0x17
 _LOOPBACK_INDEX = 1
 
@@ -66,7 +66,7 @@ def exists(name: str) -> bool:
 
 def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str]]:
     """The router's links, and the name of every device by index."""
-    devices = list(map(_decode, inside.dump(rtnl.RTM_GETLINK, bytes(_HEADER.size))))
+    devices = list(map(_decode, inside.dump(rtnl.RTM_GETLINK, bytes(LINK_HEADER.size))))
     links = {}
     for device in devices:
         if names.is_router_device(device.name):
@@ -84,9 +84,9 @@ def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str
 def read_traffic(inside: Netlink) -> dict[str, tuple[int, int, int, int]]:
     """For each router device: packets received and sent, then bytes likewise."""
     traffic = {}
-    for body in inside.dump(rtnl.RTM_GETLINK, bytes(_HEADER.size)):
-        found = netlink.attributes(body, _HEADER.size)
-        if names.is_router_device(name := netlink.text(found[_IFLA_IFNAME])):
+    for body in inside.dump(rtnl.RTM_GETLINK, bytes(LINK_HEADER.size)):
+        found = netlink.attributes(body, LINK_HEADER.size)
+        if names.is_router_device(name := netlink.text(found[IFLA_IFNAME])):
             traffic[name] = struct.unpack_from("=4Q", found[_IFLA_STATS64])
     return traffic
 
@@ -178,26 +178,26 @@ class Editor:
 
 
 def _decode(body: bytes) -> _Device:
-    _, _, index, flags, _ = _HEADER.unpack_from(body)
-    found = netlink.attributes(body, _HEADER.size)
-    kind = netlink.attributes(found.get(_IFLA_LINKINFO, b"")).get(_IFLA_INFO_KIND)
-    has_peer = kind == b"veth\0" and _IFLA_LINK_NETNSID in found
+    _, _, index, flags, _ = LINK_HEADER.unpack_from(body)
+    found = netlink.attributes(body, LINK_HEADER.size)
+    kind = netlink.attributes(found.get(IFLA_LINKINFO, b"")).get(IFLA_INFO_KIND)
+    has_peer = kind == b"veth\0" and IFLA_LINK_NETNSID in found
     return _Device(
         number=index,
-        name=netlink.text(found[_IFLA_IFNAME]),
-        mac=found.get(_IFLA_ADDRESS, b""),
-        mtu=netlink.number(found[_IFLA_MTU]),
+        name=netlink.text(found[IFLA_IFNAME]),
+        mac=found.get(IFLA_ADDRESS, b""),
+        mtu=netlink.number(found[IFLA_MTU]),
         up=bool(flags & IFF_UP),
-        peer=netlink.number(found[_IFLA_LINK]) if has_peer else None,
-        peer_namespace=found.get(_IFLA_LINK_NETNSID, b""),
+        peer=netlink.number(found[IFLA_LINK]) if has_peer else None,
+        peer_namespace=found.get(IFLA_LINK_NETNSID, b""),
     )
 
 
 def _get(connection: Netlink, name: str, elsewhere: bytes = b"") -> _Device:
-    query = netlink.attribute(_IFLA_IFNAME, name.encode() + b"\0")
+    query = netlink.attribute(IFLA_IFNAME, name.encode() + b"\0")
     if elsewhere:
         query += netlink.attribute(_IFLA_TARGET_NETNSID, elsewhere)
-    return _decode(connection.get(rtnl.RTM_GETLINK, bytes(_HEADER.size) + query))
+    return _decode(connection.get(rtnl.RTM_GETLINK, bytes(LINK_HEADER.size) + query))
 
 
 def _find(connection: Netlink, name: str, elsewhere: bytes = b"") -> _Device | None:

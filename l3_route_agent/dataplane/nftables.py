@@ -56,8 +56,13 @@ def write(change: TableChange, options: RuleOptions) -> None:
     touched = change.add.keys() | change.delete.keys()
     if change.rebuild or change.flush or not touched or not touched <= _ADDRESS_MAPS:
         programs.run("nft", "-f", "-", text=ruleset.render(change, options))
-        return
-    messages = [
+    else:
+        transact(element_changes(change))
+
+
+def element_changes(change: TableChange) -> list[Message]:
+    """For a change of the floating IP maps alone."""
+    return [
         message
         for kind, flags, changed in (
             (
@@ -70,6 +75,9 @@ def write(change: TableChange, options: RuleOptions) -> None:
         for name, pairs in changed.items()
         for message in _element_messages(kind, flags, name, list(pairs.items()))
     ]
+
+
+def transact(messages: Sequence[Message]) -> None:
     try:
         with Netlink(netlink.NETFILTER) as connection:
             connection.transact(_BEGIN, messages, _END)

@@ -20,7 +20,7 @@ from l3_route_agent.model.kernel import Neighbours, Rule
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 
 _RULE_HEADER = struct.Struct("=BBBBBxxBI")
-_NEIGHBOUR_HEADER = struct.Struct("=BxxxiHBB")
+NEIGHBOUR_HEADER = struct.Struct("=BxxxiHBB")
 _FRA_SRC, _FRA_IIFNAME, _FRA_PRIORITY, _FRA_TABLE = 2, 3, 6, 15
 # The kernel adds these to every rule.
 _FRA_SUPPRESS_PREFIXLEN, _FRA_PROTOCOL = 14, 21
@@ -73,7 +73,7 @@ def decode_rule(body: bytes) -> Rule | None:
 
 
 def encode_neighbour(index: int, address: bytes, mac: bytes) -> bytes:
-    body = _NEIGHBOUR_HEADER.pack(ip.family(address), index, _PERMANENT, 0, 0)
+    body = NEIGHBOUR_HEADER.pack(ip.family(address), index, _PERMANENT, 0, 0)
     return body + attribute(_NDA_DST, address) + attribute(_NDA_LLADDR, mac)
 
 
@@ -84,10 +84,10 @@ def read_rules(connection: Netlink) -> list[Rule]:
 
 def read_neighbours(connection: Netlink, names: Mapping[int, str]) -> Neighbours:
     neighbours = {}
-    for body in connection.dump(rtnl.RTM_GETNEIGH, bytes(_NEIGHBOUR_HEADER.size)):
-        family, index, state, _, _ = _NEIGHBOUR_HEADER.unpack_from(body)
+    for body in connection.dump(rtnl.RTM_GETNEIGH, bytes(NEIGHBOUR_HEADER.size)):
+        family, index, state, _, _ = NEIGHBOUR_HEADER.unpack_from(body)
         if state & _PERMANENT and index in names and family in _SIZES:
-            found = attributes(body, _NEIGHBOUR_HEADER.size)
+            found = attributes(body, NEIGHBOUR_HEADER.size)
             neighbours[names[index], found[_NDA_DST]] = found.get(_NDA_LLADDR, b"")
     return neighbours
 

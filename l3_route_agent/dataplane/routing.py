@@ -32,7 +32,8 @@ def read_addresses(
 def read_routes(
     connection: Netlink, names: Mapping[int, str], all_tables: bool = False
 ) -> list[Route]:
-    # The local table has a route for each floating IP.
+    # The local table has a route for each floating IP. Before Linux 5.5, a route to
+    # 255.255.255.255 would make a dump of one table endless.
     table = 0 if all_tables else MAIN_TABLE
     query = codec.ROUTE_HEADER.pack(socket.AF_UNSPEC, 0, 0, 0, table, 0, 0, 0, 0)
     bodies = connection.dump_matching(rtnl.RTM_GETROUTE, query)

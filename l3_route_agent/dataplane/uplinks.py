@@ -2,25 +2,18 @@
 
 import contextlib
 import socket
-import struct
 from collections.abc import Mapping
 from pathlib import Path
 
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP
 
-from l3_route_agent.dataplane import netlink
+from l3_route_agent.dataplane import codec, links, netlink
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import ip
 from l3_route_agent.model.gateway import Device, is_device_name
 
-LINK_HEADER = struct.Struct("=BxHiII")
-ADDRESS_HEADER = struct.Struct("=BBBBI")
-IFA_ADDRESS, IFA_LOCAL = 1, 2
-IFLA_MTU = 4
-_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_LINK, _IFLA_MASTER = 1, 3, 5, 10
-_IFLA_LINKINFO, _IFLA_LINK_NETNSID = 18, 37
-_IFLA_INFO_KIND = 1
+_IFLA_MASTER = 10
 _NIC_KINDS = ("", "bond", "team", "vlan")
 _ETHERNET = 1
 _OVS_MASTER = "ovs-system"
@@ -32,29 +25,31 @@ _DEAF = {"ipv4/rp_filter": 1, "ipv6/disable_ipv6": 1}
 
 def read_devices() -> dict[str, Device]:
     with Netlink() as host:
-        links = host.dump(rtnl.RTM_GETLINK, bytes(LINK_HEADER.size))
-        raw_addresses = host.dump(rtnl.RTM_GETADDR, bytes(ADDRESS_HEADER.size))
+        raw_links = host.dump(rtnl.RTM_GETLINK, bytes(links.LINK_HEADER.size))
+        raw_addresses = host.dump(rtnl.RTM_GETADDR, bytes(codec.ADDRESS_HEADER.size))
     addresses: dict[int, list[str]] = {}
     for body in raw_addresses:
-        family, length, _, _, index = ADDRESS_HEADER.unpack_from(body)
-        found = netlink.attributes(body, ADDRESS_HEADER.size)
+        family, length, _, _, index = codec.ADDRESS_HEADER.unpack_from(body)
+        found = netlink.attributes(body, codec.ADDRESS_HEADER.size)
         if family in (socket.AF_INET, socket.AF_INET6):
-            address = found.get(IFA_LOCAL) or found[IFA_ADDRESS]
+            address = found.get(codec.IFA_LOCAL) or found[codec.IFA_ADDRESS]
             if not ip.is_link_local_v6(address):
                 addresses.setdefault(index, []).append(f"{ip.show(address)}/{length}")
 
     details = {
-        LINK_HEADER.unpack_from(body): netlink.attributes(body, LINK_HEADER.size)
-        for body in links
+        links.LINK_HEADER.unpack_from(body): netlink.attributes(
+            body, links.LINK_HEADER.size
+        )
+        for body in raw_links
     }
     name_of = {
-        header[2]: netlink.text(found[_IFLA_IFNAME])
+        header[2]: netlink.text(found[links.IFLA_IFNAME])
         for header, found in details.items()
     }
     lower_of = {
-        header[2]: netlink.number(found[_IFLA_LINK])
+        header[2]: netlink.number(found[links.IFLA_LINK])
         for header, found in details.items()
-        if _IFLA_LINK in found and _IFLA_LINK_NETNSID not in found
+        if links.IFLA_LINK in found and links.IFLA_LINK_NETNSID not in found
     }
     uppers: dict[int, list[str]] = {}
     for upper, lower in lower_of.items():
@@ -65,15 +60,15 @@ def read_devices() -> dict[str, Device]:
     devices = {}
     for (_, kind, index, flags, _), found in details.items():
         master = name_of.get(netlink.number(found.get(_IFLA_MASTER, bytes(4))), "")
-        info = netlink.attributes(found.get(_IFLA_LINKINFO, b""))
+        info = netlink.attributes(found.get(links.IFLA_LINKINFO, b""))
         devices[name_of[index]] = Device(
-            mac=found.get(_IFLA_ADDRESS, b"").hex(":"),
+            mac=found.get(links.IFLA_ADDRESS, b"").hex(":"),
             is_ethernet=kind == _ETHERNET,
             up=bool(flags & IFF_UP),
             master="" if master == _OVS_MASTER else master,
             uppers=tuple(uppers.get(index, ())),
             addresses=tuple(addresses.get(index, ())),
-            is_nic=netlink.text(info.get(_IFLA_INFO_KIND, b"")) in _NIC_KINDS,
+            is_nic=netlink.text(info.get(links.IFLA_INFO_KIND, b"")) in _NIC_KINDS,
         )
     return devices
 
@@ -96,7 +91,7 @@ def deafen(name: str) -> None:
 
 
 def bring_up(name: str, attributes: bytes = b"") -> None:
-    header = LINK_HEADER.pack(0, 0, socket.if_nametoindex(name), IFF_UP, IFF_UP)
+    header = links.LINK_HEADER.pack(0, 0, socket.if_nametoindex(name), IFF_UP, IFF_UP)
     with Netlink() as host:
         host.write(Message(rtnl.RTM_SETLINK, 0, header + attributes))
 

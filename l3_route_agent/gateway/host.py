@@ -12,9 +12,8 @@ from dataclasses import dataclass
 
 from pyroute2.netlink import NLM_F_APPEND, rtnl
 
-from l3_route_agent.dataplane import netlink, uplinks
+from l3_route_agent.dataplane import codec, links, netlink, uplinks
 from l3_route_agent.dataplane.netlink import Message, Netlink, attribute
-from l3_route_agent.dataplane.uplinks import ADDRESS_HEADER, IFA_ADDRESS, IFA_LOCAL
 from l3_route_agent.model import ip
 from l3_route_agent.model.gateway import GatewayError
 from l3_route_agent.model.kernel import UNICAST
@@ -31,10 +30,7 @@ _NO_DAD, _PERMANENT = 0x02, 0x80
 # Manage temporary addresses; no prefix route.
 _KEPT_FLAGS = 0x100 | 0x200
 
-_ROUTE_HEADER = struct.Struct("=BBBBBBBBI")
-_LEG_HEADER = struct.Struct("=HBBi")
-_RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_MULTIPATH = 1, 4, 5, 6, 9
-_RTA_CACHEINFO, _RTA_VIA, _RTA_EXPIRES, _RTA_NH_ID = 12, 18, 23, 30
+_RTA_CACHEINFO, _RTA_EXPIRES = 12, 23
 _ONLINK = 4
 _PROTOCOL_RA = 9
 _TICKS_PER_SECOND = 100
@@ -66,20 +62,21 @@ def read(device: str) -> Host:
     """Refuses what some other program keeps on this very device."""
     index = socket.if_nametoindex(device)
     with Netlink() as kernel:
-        link = kernel.get(rtnl.RTM_GETLINK, uplinks.LINK_HEADER.pack(0, 0, index, 0, 0))
-        addresses = kernel.dump(rtnl.RTM_GETADDR, bytes(ADDRESS_HEADER.size))
-        routes = kernel.dump(rtnl.RTM_GETROUTE, bytes(_ROUTE_HEADER.size))
+        link = kernel.get(rtnl.RTM_GETLINK, links.LINK_HEADER.pack(0, 0, index, 0, 0))
+        addresses = kernel.dump(rtnl.RTM_GETADDR, bytes(codec.ADDRESS_HEADER.size))
+        routes = kernel.dump(rtnl.RTM_GETROUTE, bytes(codec.ROUTE_HEADER.size))
     paths = {name: uplinks.setting_path(device, name) for name in _SETTINGS}
     host = Host(
         index=index,
-        mtu=netlink.attributes(link, uplinks.LINK_HEADER.size)[uplinks.IFLA_MTU],
+        mtu=netlink.attributes(link, links.LINK_HEADER.size)[links.IFLA_MTU],
         settings={
             n: int(path.read_text()) for n, path in paths.items() if path.exists()
         },
         addresses=[
             body
             for body in addresses
-            if body[0] in _FAMILIES and ADDRESS_HEADER.unpack_from(body)[4] == index
+            if body[0] in _FAMILIES
+            and codec.ADDRESS_HEADER.unpack_from(body)[4] == index
         ],
         routes=[body for body in routes if _is_movable_route(body, index)],
     )
@@ -93,7 +90,7 @@ def hold(device: str, host: Host) -> None:
     # An address put back on the uplink comes with the settings that deafen that.
     if not _has_static_address(index):
         uplinks.write_settings(device, host.settings)
-    uplinks.bring_up(device, attribute(uplinks.IFLA_MTU, host.mtu))
+    uplinks.bring_up(device, attribute(links.IFLA_MTU, host.mtu))
     flags = netlink.CREATE | netlink.EXCLUSIVE
     _write(
         [Message(rtnl.RTM_NEWADDR, flags, _address(a, index)) for a in host.addresses],
@@ -125,10 +122,12 @@ def route(device: str, host: Host) -> None:
 
 def _has_static_address(index: int) -> bool:
     with Netlink() as kernel:
-        addresses = kernel.dump(rtnl.RTM_GETADDR, bytes(ADDRESS_HEADER.size))
+        addresses = kernel.dump(rtnl.RTM_GETADDR, bytes(codec.ADDRESS_HEADER.size))
     return any(
         device == index and flags & _PERMANENT and scope == _GLOBAL_SCOPE
-        for _, _, flags, scope, device in map(ADDRESS_HEADER.unpack_from, addresses)
+        for _, _, flags, scope, device in map(
+            codec.ADDRESS_HEADER.unpack_from, addresses
+        )
     )
 
 
@@ -141,17 +140,17 @@ def _write(messages: Sequence[Message], *already_so: int) -> None:
 
 def _check(device: str, host: Host) -> None:
     for body in host.addresses:
-        family, length, flags, _, _ = ADDRESS_HEADER.unpack_from(body)
+        family, length, flags, _, _ = codec.ADDRESS_HEADER.unpack_from(body)
         # The kernel renews what it learned from advertisements, on any device.
         learned = family == socket.AF_INET6 and length < 128
         if not (flags & _PERMANENT or (learned and host.settings["ipv6/accept_ra"])):
-            found = netlink.attributes(body, ADDRESS_HEADER.size)
-            address = ip.show(found.get(IFA_LOCAL) or found[IFA_ADDRESS])
+            found = netlink.attributes(body, codec.ADDRESS_HEADER.size)
+            address = ip.show(found.get(codec.IFA_LOCAL) or found[codec.IFA_ADDRESS])
             raise GatewayError(
                 f"{address} on {device} is leased, and nothing would renew it once it "
                 "has moved; give the host a static address"
             )
-    if any(_RTA_NH_ID in _attributes(body) for body in host.routes):
+    if any(codec.RTA_NH_ID in _attributes(body) for body in host.routes):
         raise GatewayError(
             f"routes over {device} use nexthop objects, which cannot move; stop the "
             "program that made them, and add plain routes"
@@ -159,26 +158,26 @@ def _check(device: str, host: Host) -> None:
 
 
 def _address(body: bytes, index: int) -> bytes:
-    family, length, _, scope, _ = ADDRESS_HEADER.unpack_from(body)
-    found = netlink.attributes(body, ADDRESS_HEADER.size)
+    family, length, _, scope, _ = codec.ADDRESS_HEADER.unpack_from(body)
+    found = netlink.attributes(body, codec.ADDRESS_HEADER.size)
     flags = netlink.number(found[_IFA_FLAGS]) & _KEPT_FLAGS
     found[_IFA_FLAGS] = struct.pack("=I", flags | _NO_DAD * (family == socket.AF_INET6))
     found.pop(_IFA_LABEL, None)
-    header = ADDRESS_HEADER.pack(family, length, 0, scope, index)
+    header = codec.ADDRESS_HEADER.pack(family, length, 0, scope, index)
     return header + b"".join(attribute(*each) for each in found.items())
 
 
 def _attributes(body: bytes) -> dict[int, bytes]:
-    return netlink.attributes(body, _ROUTE_HEADER.size)
+    return netlink.attributes(body, codec.ROUTE_HEADER.size)
 
 
 def _is_movable_route(body: bytes, index: int) -> bool:
     """The kernel makes local, multicast and link-local ones for each device."""
-    family, *_, kind, _ = _ROUTE_HEADER.unpack_from(body)
+    family, *_, kind, _ = codec.ROUTE_HEADER.unpack_from(body)
     return (
         family in _FAMILIES
         and kind == UNICAST
-        and not ip.is_link_local_v6(_attributes(body).get(_RTA_DST, b""))
+        and not ip.is_link_local_v6(_attributes(body).get(codec.RTA_DST, b""))
         and any(device == index for device, _ in _legs(body))
     )
 
@@ -186,8 +185,8 @@ def _is_movable_route(body: bytes, index: int) -> bool:
 def _multipath(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
     """Each leg's flags, weight, device and attributes."""
     while data:
-        length, flags, hops, index = _LEG_HEADER.unpack_from(data)
-        yield flags, hops, index, data[_LEG_HEADER.size : length]
+        length, flags, hops, index = codec.LEG_HEADER.unpack_from(data)
+        yield flags, hops, index, data[codec.LEG_HEADER.size : length]
         data = data[length:]
 
 
@@ -195,39 +194,39 @@ def _legs(body: bytes) -> list[tuple[int, bytes]]:
     found = _attributes(body)
     legs = [
         (index, netlink.attributes(rest))
-        for _, _, index, rest in _multipath(found.get(_RTA_MULTIPATH, b""))
-    ] or [(netlink.number(found.get(_RTA_OIF, bytes(4))), found)]
+        for _, _, index, rest in _multipath(found.get(codec.RTA_MULTIPATH, b""))
+    ] or [(netlink.number(found.get(codec.RTA_OIF, bytes(4))), found)]
     return [
-        (index, leg.get(_RTA_GATEWAY) or leg.get(_RTA_VIA, b"")[2:])
+        (index, leg.get(codec.RTA_GATEWAY) or leg.get(codec.RTA_VIA, b"")[2:])
         for index, leg in legs
     ]
 
 
 def _route(body: bytes, host: Host, index: int) -> bytes:
-    family, length, *middle, protocol, scope, kind, flags = _ROUTE_HEADER.unpack_from(
-        body
+    family, length, *middle, protocol, scope, kind, flags = (
+        codec.ROUTE_HEADER.unpack_from(body)
     )
     found = _attributes(body)
-    if _RTA_OIF in found:
-        found[_RTA_OIF] = struct.pack("=I", index)
-    if _RTA_MULTIPATH in found:
-        found[_RTA_MULTIPATH] = b"".join(
-            _LEG_HEADER.pack(
-                _LEG_HEADER.size + len(rest),
+    if codec.RTA_OIF in found:
+        found[codec.RTA_OIF] = struct.pack("=I", index)
+    if codec.RTA_MULTIPATH in found:
+        found[codec.RTA_MULTIPATH] = b"".join(
+            codec.LEG_HEADER.pack(
+                codec.LEG_HEADER.size + len(rest),
                 leg_flags & _ONLINK,
                 hops,
                 index if device == host.index else device,
             )
             + rest
-            for leg_flags, hops, device, rest in _multipath(found[_RTA_MULTIPATH])
+            for leg_flags, hops, device, rest in _multipath(found[codec.RTA_MULTIPATH])
         )
     if ticks := struct.unpack_from("=8xi", found.pop(_RTA_CACHEINFO, bytes(12)))[0]:
         found[_RTA_EXPIRES] = struct.pack("=I", max(1, ticks // _TICKS_PER_SECOND))
     if protocol == _PROTOCOL_RA and length == 0 and family == socket.AF_INET6:
         # Left in its place, it would make the kernel discard the next advertisement.
-        metric = netlink.number(found[_RTA_PRIORITY]) + 1
-        found[_RTA_PRIORITY] = struct.pack("=I", metric)
-    header = _ROUTE_HEADER.pack(
+        metric = netlink.number(found[codec.RTA_PRIORITY]) + 1
+        found[codec.RTA_PRIORITY] = struct.pack("=I", metric)
+    header = codec.ROUTE_HEADER.pack(
         family, length, *middle, protocol, scope, kind, flags & _ONLINK
     )
     return header + b"".join(attribute(*each) for each in found.items())

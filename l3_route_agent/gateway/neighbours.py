@@ -4,7 +4,6 @@ ARP and ND show that frames pass both ways, and no gateway filters them as it ma
 """
 
 import socket
-import struct
 import time
 from collections.abc import Collection
 
@@ -12,9 +11,9 @@ from pyroute2.netlink import rtnl
 
 from l3_route_agent.dataplane import netlink
 from l3_route_agent.dataplane.netlink import Message, Netlink
+from l3_route_agent.dataplane.policy import NEIGHBOUR_HEADER
 from l3_route_agent.model import ip
 
-_HEADER = struct.Struct("=BxxxiHBB")
 _NDA_DST = 1
 _RESOLVE_NOW = 0x01
 _REACHABLE, _PERMANENT = 0x02, 0x80
@@ -29,7 +28,7 @@ def answering(device: str, gateways: Collection[bytes], seconds: float) -> set[b
             Message(
                 kind,
                 netlink.CREATE if flags else 0,
-                _HEADER.pack(ip.family(address), index, 0, flags, 0)
+                NEIGHBOUR_HEADER.pack(ip.family(address), index, 0, flags, 0)
                 + netlink.attribute(_NDA_DST, address),
             )
             for address in addresses
@@ -51,8 +50,8 @@ def answering(device: str, gateways: Collection[bytes], seconds: float) -> set[b
 
 def _in_state(kernel: Netlink, index: int, wanted: int) -> set[bytes]:
     found = set()
-    for body in kernel.dump(rtnl.RTM_GETNEIGH, bytes(_HEADER.size)):
-        _, device, state, _, _ = _HEADER.unpack_from(body)
+    for body in kernel.dump(rtnl.RTM_GETNEIGH, bytes(NEIGHBOUR_HEADER.size)):
+        _, device, state, _, _ = NEIGHBOUR_HEADER.unpack_from(body)
         if device == index and state & wanted:
-            found.add(netlink.attributes(body, _HEADER.size)[_NDA_DST])
+            found.add(netlink.attributes(body, NEIGHBOUR_HEADER.size)[_NDA_DST])
     return found

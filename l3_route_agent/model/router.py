@@ -42,6 +42,9 @@ class Problem(NamedTuple):
     subject: str
     cause: str
 
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause}"
+
 
 class FixedIp(NamedTuple):
     address: bytes

@@ -4,9 +4,8 @@ import ipaddress
 import re
 import reprlib
 
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, names
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.ASCII)
 _DIGITS = re.compile(r"[0-9]{1,18}")
 
 
@@ -35,7 +34,7 @@ def nexthop(value: object) -> str:
 
 
 def identifier(value: object) -> str:
-    if not isinstance(value, str) or not _UUID.fullmatch(value.lower()):
+    if not isinstance(value, str) or not names.is_uuid(value.lower()):
         raise ValueError("is not a UUID")
     return value.lower()
 

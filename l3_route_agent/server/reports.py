@@ -9,13 +9,13 @@ from neutron_lib.db import api as db_api
 from oslo_db import exception as db_exceptions
 
 from l3_route_agent.model import route_api
+from l3_route_agent.model.routes import State
 from l3_route_agent.server import fields, view
 from l3_route_agent.server.models import REASON_LENGTH
 
 Report = Mapping[str, Any]
 
-_STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", view.PENDING, "NEXTHOP_DOWN", "REFUSED")
-_USABLE = ("ACTIVE", "STANDBY", "NEXTHOP_DOWN")
+_USABLE = (State.ACTIVE.name, State.STANDBY.name, State.NEXTHOP_DOWN.name)
 _reports = view.reports
 _senders = view.bindings.alias("sender_bindings")
 
@@ -27,7 +27,7 @@ class StatusEndpoint:
         self, context: Any, router_id: str, host: str, statuses: Mapping[str, Report]
     ) -> None:
         for report in statuses.values():
-            if report["status"] not in _STATUSES:
+            if report["status"] not in State.__members__:
                 raise ValueError(f"{fields.quoted(report['status'])} is not a status")
         _store(context, router_id, host, statuses)
 
