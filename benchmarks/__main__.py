@@ -27,11 +27,12 @@ _IN_TURNS = {
         ("building", "ours", 500, "restart"),
         ("allocation",),
     ),
+    "breakdown": (("breakdown",),),
 }
 # These take long to set up, and run all their contenders in one sandbox.
 _WHOLE = ("traffic", "fleet", "rpc", "vrrp")
 _OURS_ALONE = ("failover", "watching", "gateway")
-_DEFAULT = ("updates", "rpc", "fleet", "kinds", "traffic", "scale")
+_DEFAULT = ("updates", "rpc", "fleet", "kinds", "traffic", "scale", "breakdown")
 
 
 def measure(module, *arguments):

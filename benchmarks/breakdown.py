@@ -1,0 +1,76 @@
+"""Where the time of a short update goes, by call. Runs inside a sandbox."""
+
+import collections
+import os
+import statistics
+import threading
+import time
+
+from oslo_privsep import daemon
+
+from benchmarks import work
+from benchmarks.updates import Bench
+from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.ovs.database import Database
+
+_REPEATS = 9
+
+
+class Stopwatch:
+    """Adds up the milliseconds that the updating thread spends in some methods."""
+
+    def __init__(self):
+        self.spent = collections.Counter()
+
+    def watch(self, owner, method, name_of):
+        original = getattr(owner, method)
+
+        def timed(*arguments):
+            began = time.perf_counter()
+            try:
+                return original(*arguments)
+            finally:
+                if threading.current_thread() is threading.main_thread():
+                    self.spent[name_of(*arguments)] += 1e3 * (
+                        time.perf_counter() - began
+                    )
+
+        setattr(owner, method, timed)
+
+    def rows(self, title, update):
+        rounds = []
+        for number in range(_REPEATS):
+            self.spent.clear()
+            whole = update(number)
+            rest = whole - self.spent.total()
+            rounds.append({"all": whole, **self.spent, "the rest": rest})
+        for part in rounds[0]:
+            middle = statistics.median(each.get(part, 0) for each in rounds)
+            yield f"{title}: {part}, ms", "ours", middle
+
+
+def privileged_call(_channel, name, arguments, *_):
+    if name.endswith("execute_process"):
+        return next(word for word in arguments[0] if "tables" in word)
+    return name.rpartition(".")[2]
+
+
+def samples():
+    bench, stopwatch = Bench("ours"), Stopwatch()
+    bench.warm_up(work.two_port_router() | {"_floatingips": work.floating_ips(2)})
+    stopwatch.watch(daemon.RootwrapClientChannel, "remote_call", privileged_call)
+    stopwatch.watch(Database, "commit", lambda *_: "OVSDB")
+    stopwatch.watch(
+        ReconciledRouter, "_accept_payload", lambda _: "reading the payload"
+    )
+    yield from stopwatch.rows("A new router", lambda _: bench.new_router()[1])
+    router, _ = bench.new_router()
+    bench.set_floating_ips(router, 1000)
+    yield from stopwatch.rows(
+        "One more floating IP", lambda n: bench.set_floating_ips(router, 1001 + n)
+    )
+
+
+if __name__ == "__main__":
+    work.publish(samples())
+    os._exit(0)
