@@ -23,8 +23,11 @@ _IN_TURNS = {
     ),
     "kinds": (("kinds", "ours"), ("kinds", "stock")),
     "scale": (
-        ("building", "ours", 50, "restart"),
-        ("building", "ours", 500, "restart"),
+        *(
+            ("building", "ours", count, kind, "restart")
+            for kind in ("legacy", "distributed")
+            for count in (50, 500)
+        ),
         ("allocation",),
     ),
     "breakdown": (("breakdown",),),

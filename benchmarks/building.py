@@ -5,15 +5,17 @@ import sys
 from benchmarks import fleet, starts, switch, work
 from functional.node import agent
 
+_KINDS = {"legacy": work.usual_router, "distributed": work.distributed_router}
 
-def samples(contender, count, *also):
+
+def samples(contender, count, kind="legacy", *also):
     ovs = agent.open_vswitch()
     switch.prepare(ovs)
-    routers = list(map(work.usual_router, range(int(count))))
+    routers = list(map(_KINDS[kind], range(int(count))))
     cost = starts.start(contender, routers)
-    yield work.routers_row(count), contender, cost.milliseconds
+    yield f"{work.counted(routers)} from nothing, ms", contender, cost.milliseconds
     if "restart" in also:
-        row = f"Processor time to build {count} routers, ms"
+        row = f"Processor time to build {work.counted(routers)}, ms"
         yield row, contender, cost.processor_milliseconds
         switch.wire(ovs, routers)
         yield from fleet.restart(contender, routers)

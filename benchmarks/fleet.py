@@ -4,7 +4,7 @@ import contextlib
 import resource
 import sys
 
-from benchmarks import starts, switch, work
+from benchmarks import glances, starts, switch, work
 from functional.node import agent, base
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
@@ -17,7 +17,9 @@ def _transactions():
 
 
 def restart(contender, routers):
-    watched = [base.namespace_of(r) for r in routers if contender == "ours"]
+    watched = [*map(base.namespace_of, routers), *glances.shared_namespaces(routers[0])]
+    if contender != "ours":
+        watched = []
     wait_until(
         lambda: not any(n.run("ip", "address", "show", "tentative") for n in watched),
         "the kernel to finish its link-local addresses",
@@ -32,11 +34,11 @@ def restart(contender, routers):
         assert _transactions() == before
         switch.wait_for_flow(routers[-1]["_floatingips"][-1]["floating_ip_address"])
     yield (
-        f"Restart with {len(routers)} routers in place, ms",
+        f"Restart with {work.counted(routers)} in place, ms",
         contender,
         cost.milliseconds,
     )
-    yield f"Memory at {len(routers)} routers, MB", contender, cost.megabytes
+    yield f"Memory at {work.counted(routers)}, MB", contender, cost.megabytes
 
 
 def samples(runs):

@@ -62,3 +62,8 @@ def assert_translated(namespace, floating_ips):
     rules = namespace.run("iptables-save") + namespace.run("nft", "list", "maps")
     named = collections.Counter(re.findall(r"[\d.]{7,}", rules))
     assert all(named[each["fixed_ip_address"]] >= 2 for each in floating_ips)
+
+
+def shared_namespaces(router):
+    ports = router.get("_floatingip_agent_interfaces", ())
+    return [hosts.Namespace(f"fip-{port['network_id']}") for port in ports]

@@ -171,7 +171,10 @@ def rows():
         statistics.median(ovn.add_floating_ips(name, [f]) for f in more),
     )
     ovn.remove(name)
-    yield work.routers_row(work.FEW_ROUTERS), ovn.add_usual_routers(work.FEW_ROUTERS)
+    yield (
+        f"{work.FEW_ROUTERS} routers from nothing, ms",
+        ovn.add_usual_routers(work.FEW_ROUTERS),
+    )
 
 
 if __name__ == "__main__":

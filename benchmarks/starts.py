@@ -45,9 +45,11 @@ def _first_sync(server, contender, routers):
     assert len(running.router_info) == len(routers) and glances.in_sync(running)
     for router in routers:
         namespace = base.namespace_of(router)
-        assert glances.holds(
-            namespace, router["_floatingips"][-1]["floating_ip_address"]
-        )
+        address = router["_floatingips"][-1]["floating_ip_address"]
+        if shared := glances.shared_namespaces(router):
+            assert glances.routes_via(*shared, address)
+        else:
+            assert glances.holds(namespace, address)
         assert glances.routes_via(
             namespace, router["routes"][-1]["destination"], work.NEXTHOP
         )
@@ -63,6 +65,8 @@ def main(contender):
     agent.configure()
     agent.cfg.CONF.set_override("gateway_uplinks", [switch.UPLINKS], "l3_route_agent")
     routers = list(map(server.fetch, server.routers))
+    if routers[0]["distributed"]:
+        agent.cfg.CONF.set_override("agent_mode", "dvr")
     for_imports = _processor_milliseconds([psutil.Process()])
     spent = work.milliseconds(lambda: _first_sync(server, contender, routers))
     time.sleep(_AFTERMATH_SECONDS)

@@ -26,16 +26,19 @@ def prepare(ovs):
 
 def wire(ovs, routers):
     """As the L2 agent would, but in one transaction."""
-    command = []
+    ports = {}
     for router in routers:
-        for port, prefix in (
-            (router["_interfaces"][0], "qr-"),
-            (router["gw_port"], "qg-"),
-        ):
-            name, tag = base.device_of(port, prefix), uuid.UUID(port["network_id"]).int
-            notes = physical.notes(port, _VLANS) if tag in _VLANS else ()
-            command += "--", "set", "Port", name, f"tag={tag}", *notes
-            command += "--", "clear", "Port", name, "vlan_mode", "trunks"
+        inner, outer = router["_interfaces"][0], router["gw_port"]
+        ports[base.device_of(inner)] = inner
+        if router["distributed"]:
+            (outer,) = router["_floatingip_agent_interfaces"]
+        ports[base.device_of(outer, "fg-" if router["distributed"] else "qg-")] = outer
+    command = []
+    for name, port in ports.items():
+        tag = uuid.UUID(port["network_id"]).int
+        notes = physical.notes(port, _VLANS) if tag in _VLANS else ()
+        command += "--", "set", "Port", name, f"tag={tag}", *notes
+        command += "--", "clear", "Port", name, "vlan_mode", "trunks"
     ovs.vsctl(*command)
 
 

@@ -1,8 +1,10 @@
 """The work that every contender is given, and the names of its rows."""
 
+import ipaddress
 import json
 import time
 
+from functional.sandbox import seal
 from tests import payloads
 
 NEXTHOP = "10.1.0.9"
@@ -12,10 +14,7 @@ PATIENCE_SECONDS = 60
 NEW_ROUTER = "A new router with two ports, ms"
 NO_CHANGE = "An update that changes nothing, ms"
 ONE_MORE = "Add one floating IP to 1,000, ms"
-
-
-def routers_row(count):
-    return f"{count} routers from nothing, ms"
+_AGENT_PORT = payloads.port(2000, "198.18.0.3/16")
 
 
 def routes_row(count):
@@ -41,6 +40,23 @@ def usual_router(number):
         ],
         "routes": routes(10),
     }
+
+
+def distributed_router(number):
+    """As a compute node has it. All share one external network, and so a namespace."""
+    first = ipaddress.ip_address("198.18.1.0") + 3 * number
+    return payloads.distributed(two_port_router(), "elsewhere") | {
+        "_floatingip_agent_interfaces": [_AGENT_PORT],
+        "_floatingips": [
+            each | {"host": seal.HOSTNAME, "status": "ACTIVE"}
+            for each in payloads.many_floating_ips(3, first, "10.1.1.0")
+        ],
+        "routes": routes(10),
+    }
+
+
+def counted(routers):
+    return f"{len(routers)}{' distributed' * routers[0]['distributed']} routers"
 
 
 def routes(count):
