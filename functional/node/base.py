@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import logging
+from unittest import mock
 
 import fixtures
 import testtools
@@ -10,11 +11,12 @@ import testtools
 from functional import convergence
 from functional.node import agent
 from functional.node.route_plugin import RoutePlugin
-from functional.sandbox import hosts
+from functional.sandbox import command, hosts
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
 from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.cli import main
 from tests import payloads
 
 A, B, OUTSIDE = 1, 2, 100
@@ -112,6 +114,14 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
             "2001:db8:100::1/64",
             gateways=[GATEWAY_IP, "2001:db8:100::2"],
         )
+
+    def release(self, payload):
+        """Its exit status and warnings. Its own process could not reach our server."""
+        with (
+            mock.patch("l3_route_agent.cli.server.fetch_router", return_value=payload),
+            mock.patch("l3_route_agent.cli.base.Command.warn") as warn,
+        ):
+            return main.main([*command.FILE_OPTIONS, "release"]), str(warn.mock_calls)
 
     def log_lines(self, *words):
         lines = self.logs.output.splitlines()

@@ -4,8 +4,9 @@ import fixtures
 import psutil
 
 from functional import convergence
-from functional.node import base, kernel_state
+from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, OUTSIDE, A, B
+from functional.node.route_plugin import RoutePlugin
 from functional.sandbox import command, config, crashes, hosts, probes
 from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
@@ -119,6 +120,29 @@ class HaTest(base.NodeTest):
         convergence.assert_converged(self.server.routers[self.router["id"]])
         self.build(self.router | {"routes": []})
         self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
+
+    def test_release_keeps_a_route_that_keepalived_does_not_know(self):
+        plugin = RoutePlugin(self.server)
+        self.addCleanup(plugin.stop)
+        only = self.appliances[0]
+        resource = payloads.resource(f"{FAR}/32", only.address())
+        self.router |= {"routes": [], "router_routes": [resource]}
+        self.activate()
+        self.restart(agent.STOCK)
+
+        status, said = self.release(self.router)
+        self.assertEqual(1, status)
+        self.assertIn(f"knows nothing of the route {resource['id']}", said)
+        self.assertReaches(self.client, only, at=FAR)
+
+        moved = [payloads.route(f"{FAR}/32", only.address())]
+        self.build(self.router | {"routes": moved, "router_routes": []})
+        wait_until(
+            lambda: self.release(self.server.fetch(self.router["id"]))[0] == 0,
+            "keepalived to add the route",
+        )
+        self.assertEqual([], self.namespace.ip("nexthop"))
+        self.assertReaches(self.client, only, at=FAR)
 
     def test_a_leftover_that_resists_removal_does_not_stop_keepalived(self):
         leftover = hosts.Namespace("snat-" + self.router["id"])

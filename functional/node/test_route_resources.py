@@ -9,7 +9,6 @@ from functional.node import agent, appliances, kernel_state
 from functional.sandbox import command
 from functional.sandbox.crashes import kill, revive
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.cli import main, server
 from l3_route_agent.dataplane import entrypoints
 from tests import payloads
 
@@ -244,16 +243,10 @@ class OwnersTest(ResourcesTest):
         self.set_resources(*routes)
         self.restart(agent.STOCK)
 
-        # The command's own process could not reach this test's server.
-        with (
-            mock.patch.object(server, "fetch_router", return_value=self.router),
-            mock.patch("l3_route_agent.cli.base.Command.warn") as warn,
-        ):
-            self.assertEqual(0, main.main([*command.FILE_OPTIONS, "release"]))
+        status, said = self.release(self.router)
+        self.assertEqual(0, status)
         for route in routes:
-            self.assertIn(
-                f"nobody maintains the route {route['id']}", str(warn.mock_calls)
-            )
+            self.assertIn(f"nobody maintains the route {route['id']}", said)
         self.assertEqual([], self.namespace.ip("nexthop"))
         self.assertReaches(self.client, second, at=self.service)
         self.assertIn("unreachable", self.kernel_routes(self.other_prefix)[0])

@@ -56,7 +56,6 @@ class Release(base.Command):
 
     def _release(self, router_id: str) -> bool:
         resources: list[Resource] = []
-
         conf = self.app.configuration
 
         @functools.cache
@@ -88,8 +87,7 @@ class Release(base.Command):
         for each in resources:
             self.warn(
                 f"Router {router_id}: nobody maintains the route {each.id} to "
-                f"{each.destination} now, and an HA router has lost it. "
-                "Move it to the router's routes attribute"
+                f"{each.destination} now. Move it to the router's routes attribute"
             )
         return True
 

@@ -27,6 +27,11 @@ def beside_keepalived(
     desired: Desired, live: list[Route], addresses: Iterable[Address]
 ) -> Selection:
     """On the stock classes, extra routes are keepalived's, so none is wanted of us."""
+    for resource in desired.router.resources.valid:
+        raise Refused(
+            f"keepalived knows nothing of the route {resource.id} to "
+            f"{resource.destination}. Move it to the router's routes attribute first"
+        )
     is_active = not set(
         desired.virtual.addresses if desired.virtual else ()
     ).isdisjoint(addresses)
