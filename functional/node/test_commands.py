@@ -1,4 +1,6 @@
 import json
+import signal
+import subprocess
 
 import yaml
 
@@ -8,6 +10,7 @@ from functional.node.commands_base import STATE, CommandsTestCase
 from functional.sandbox import command, config, seal
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import watcher
+from l3_route_agent.agent.locks import namespace_lock
 from tests import payloads
 
 HOSTILE_NAME = "web\x1b[2J\nforged"
@@ -193,3 +196,25 @@ class ReadingTest(CommandsTestCase):
             2,
             "one IP version",
         )
+
+
+class RequestsTest(CommandsTestCase):
+    def test_pausing_a_router_that_is_not_ours_says_so(self):
+        self.configure("l3_route_agent", include_routers=[self.router_id])
+        self.restart()
+        stock = self.build(payloads.router())
+        self.addCleanup(STATE.paused.discard, stock["id"])
+        self.assertOneLineError(command.attempt("pause", stock["id"]), 0, "not ours")
+        self.assertIn(stock["id"], STATE.paused)
+        self.assertEqual("", command.attempt("pause", self.router_id).stderr)
+
+    def test_an_interrupted_conversion_is_withdrawn(self):
+        words = ["l3-route-agent", *command.FILE_OPTIONS, "convert", self.router_id]
+        with (
+            namespace_lock(self.namespace.namespace),
+            subprocess.Popen(words, stderr=subprocess.DEVNULL) as waiting,
+        ):
+            wait_until(lambda: self.router_id in STATE.to_convert, "the request")
+            waiting.send_signal(signal.SIGTERM)
+            self.assertNotEqual(0, waiting.wait(30))
+            self.assertNotIn(self.router_id, STATE.to_convert)

@@ -1,6 +1,7 @@
 """The commands that leave the agent a request."""
 
 import argparse
+import signal
 import time
 
 from l3_route_agent.cli.base import CommandError, RouterCommand
@@ -41,9 +42,11 @@ class Convert(RouterCommand):
             raise CommandError("the agent does the conversion; start it first")
         if router_id in state.paused:
             raise CommandError("the router is paused; resume it first")
-        state.to_convert.add(router_id)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
         deadline = time.monotonic() + _CONVERSION_SECONDS
         try:
+            state.to_convert.add(router_id)
             while router_id in state.to_convert:
                 if time.monotonic() > deadline:
                     raise CommandError("the agent did not finish in time; see its log")
