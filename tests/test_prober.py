@@ -2,6 +2,7 @@
 
 import types
 
+import fixtures
 import testtools
 
 from l3_route_agent.agent import prober
@@ -115,6 +116,17 @@ class ProberTest(testtools.TestCase):
         self.assertEqual(Health.UP, self.prober.health("ns")[B])
         self.run_rounds(9)
         self.assertEqual(Health.DOWN, self.prober.health("ns")[B])
+
+    def test_a_round_that_fails_is_logged_and_declares_nothing_dead(self):
+        log = self.useFixture(fixtures.FakeLogger("l3_route_agent"))
+        self.start(0)
+        with fixtures.MockPatchObject(self, "send_probes", side_effect=OSError("gone")):
+            self.run_rounds(50)
+        self.assertRegex(log.output, "Cannot probe nexthops.*gone")
+        self.assertEqual({Health.UP}, set(self.prober.health("ns").values()))
+        self.silent = {B.gateway}
+        self.run_rounds(9)
+        self.assertEqual([A], self.members)
 
     def test_a_port_that_is_not_wired_yet_is_not_probed(self):
         self.watch(A)

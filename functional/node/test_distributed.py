@@ -222,7 +222,7 @@ class DistributedTest(base.NodeTest):
             for each in (self.router, faulty)
         ]
         self.assertEqual([0, 1], [len(each.problems) for each in standings])
-        self.assertEqual([0, 1], [len(each.new_errors) for each in standings])
+        self.assertEqual([0, 1], [len(each.new_problems) for each in standings])
 
     def test_routers_that_arrive_at_once_all_get_their_part(self):
         routers = [self.second_router(number) for number in range(3, 11)]

@@ -3,6 +3,7 @@
 import threading
 
 from functional.node import agent, appliances, base, kernel_state
+from functional.node.commands_base import STATE
 from functional.sandbox import command
 from functional.sandbox.crashes import kill, revive
 from functional.sandbox.stream import Stream
@@ -25,11 +26,14 @@ class ChangesTest(appliances.AppliancesTest):
         wait_until(holds, lambda: f"the change to complete: {self.rows()}")
 
     def share(self, host, prefix=None):
+        """From the record: a command may take so long to start that flows go idle."""
+        if not STATE.records.stamp(self.router["id"]):
+            return 0
         wanted = prefix or self.prefix, self.address_of(host)
         return sum(
-            r["Share"]
-            for r in self.rows()
-            if (r["Destination"], r["Nexthop"]) == wanted
+            route["share"]
+            for route in STATE.records.read(self.router["id"])["routes"]
+            if (route["destination"], route["nexthop"]) == wanted
         )
 
     def test_legs_are_added_and_removed_under_traffic(self):
@@ -84,6 +88,9 @@ class ChangesTest(appliances.AppliancesTest):
         self.assertEqual(other_owners, others.survey())
 
     def test_every_state_has_its_reason_and_order_does_not_matter(self):
+        # A joining leg is on standby only for this long.
+        self.configure("l3_route_agent", ecmp_idle_timer=300)
+        self.restart()
         first = self.appliances[0]
         connected, late, absent, refused = {
             4: ("10.1.0.0/24", "10.3.0.11", "10.2.0.14", "10.2.0.255"),
