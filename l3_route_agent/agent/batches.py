@@ -33,7 +33,11 @@ def accepted(changes: Sequence[T], refused: Container[T]) -> Sequence[T]:
 
 
 def problems(refused: Mapping[Any, str]) -> list[Problem]:
-    return [Problem(str(each), f"refused: {why}") for each, why in refused.items()]
+    return [refusal(str(each), cause) for each, cause in refused.items()]
+
+
+def refusal(subject: str, cause: str) -> Problem:
+    return Problem(subject, f"refused: {cause}")
 
 
 class LastRoutes:

@@ -116,7 +116,7 @@ class Bulletin:
                     before,
                     sync=standing.sync,
                     setback=standing.setback,
-                    new_errors=standing.new_errors,
+                    new_problems=standing.new_problems,
                     installed=kept,
                     was_reset=False,
                 )
@@ -129,8 +129,8 @@ class Bulletin:
                 self._routes.distrust()
             self._routes.conclude(name, standing, speaks=self._speaks())
             self._recorder.note(standings=self.standings)
-            if standing.new_errors:
-                self._recorder.note_error(standing.new_errors[0])
+            if standing.new_problems:
+                self._recorder.note_error(str(standing.new_problems[0]))
             self._check_readiness()
 
     def note_update(self, seconds: float) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 
 from neutron.agent.l3 import dvr_edge_ha_router, dvr_edge_router, dvr_local_router
 from neutron_lib import constants
-from oslo_log import log
 
 from l3_route_agent.agent import plumbing
 from l3_route_agent.agent.floating import FloatingNamespace
@@ -20,8 +19,6 @@ from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.placement import AGENT_PORTS_KEY, NODE_KEY, parse_placement
 from l3_route_agent.model.router import Router
-
-LOG = log.getLogger(__name__)
 
 
 class Distributed(ReconciledRouter):
@@ -97,10 +94,8 @@ class Distributed(ReconciledRouter):
     def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
         where = parse_placement(payload, router, self._settings)
         interfaces = payload.get(constants.INTERFACE_KEY) or ()
-        self._ask_server(
-            "list its neighbours",
-            lambda: self._neighbours.refresh(interfaces, self._node.readiness.syncs),
-        )
+        with self._retried("list its neighbours"):
+            self._neighbours.refresh(interfaces, self._node.readiness.syncs)
         facts = self._neighbours.facts(interfaces)
         addresses = {f.address for f in router.floating_ips if f.id in where.local}
         network_id = (
@@ -135,18 +130,12 @@ class Distributed(ReconciledRouter):
 
     def _agent_port(self, network_id: str) -> dict[str, Any] | None:
         """The fip namespace's gateway port, which the server makes on first request."""
-        server, context = self.agent.plugin_rpc, self.agent.context
-        port: dict[str, Any] | None = next(
-            (
-                p
-                for p in self.router.get(AGENT_PORTS_KEY) or ()
-                if p.get("network_id") == network_id
-            ),
-            None,
-        ) or self._ask_server(
-            "get this node's gateway port",
-            lambda: server.get_agent_gateway_port(context, network_id),
-        )
+        listed = self.router.get(AGENT_PORTS_KEY) or ()
+        port = next((p for p in listed if p.get("network_id") == network_id), None)
+        if not port:
+            with self._retried("get this node's gateway port"):
+                server, context = self.agent.plugin_rpc, self.agent.context
+                port = server.get_agent_gateway_port(context, network_id)
         return port and self._within_segment(port)
 
     def _within_segment(self, port: dict[str, Any]) -> dict[str, Any]:
@@ -166,24 +155,9 @@ class Distributed(ReconciledRouter):
             return port
         key = port["network_id"], listed
         if key not in self._subnets:
-            found = self._ask_server(
-                "look segments up", lambda: self._node.get_subnets(port["network_id"])
-            )
-            self._subnets = {} if found is None else {key: found}
+            with self._retried("look segments up"):
+                self._subnets = {key: self._node.get_subnets(port["network_id"])}
         return segments.within_segment(port, self._subnets.get(key, ()))
-
-    def _ask_server(self, what: str, call: Any) -> Any:
-        try:
-            return call()
-        except Exception as error:
-            LOG.warning(
-                "Router %s: cannot %s, and will try again: %r",
-                self.router_id,
-                what,
-                error,
-            )
-            self._node.recovery.fetch_again([self.router_id])
-            return None
 
     def _update(self, parts: Parts) -> set[str]:
         if self._floating and parts.namespaces[-1].is_shared:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from l3_route_agent.agent import plumbing
@@ -23,6 +23,40 @@ class _Member(NamedTuple):
     withheld: frozenset[bytes]
 
 
+class _Shared:
+    """Where a pass left the namespace, of which each router hears only its part."""
+
+    def __init__(self, standing: Standing) -> None:
+        self._whole = standing
+        tabled = {p for t in standing.tables.values() for p in t.selection.problems}
+        self._common = [each for each in standing.problems if each not in tabled]
+        self._new = set(standing.new_problems)
+
+    def part_for(self, share: Desired) -> Standing:
+        (number,) = share.policy.tables
+        whole = self._whole
+        table, statuses = whole.tables.get(number), whole.statuses
+        problems = (*self._common, *(table.selection.problems if table else ()))
+        devices, ids = frozenset(share.devices), share.router.reported_statuses
+        return dataclasses.replace(
+            whole,
+            new_problems=tuple(each for each in problems if each in self._new),
+            installed=table
+            and dataclasses.replace(
+                table,
+                router=share.router,
+                working_devices=devices.intersection(table.working_devices),
+            ),
+            tables={},
+            statuses=None
+            if statuses is None
+            else {i: statuses[i] for i in ids if i in statuses},
+            problems=problems,
+            lost=devices & whole.lost,
+            wired=devices & whole.wired,
+        )
+
+
 class FloatingNamespace(Owner):
     """Routers on the stock classes may use it too, and their objects are left alone.
 
@@ -41,7 +75,7 @@ class FloatingNamespace(Owner):
         self._enrolling = threading.Lock()
         self._members: dict[str, _Member] = {}
         self._merged: tuple[Desired, dict[str, _Member]] | None = None
-        self._standing: Standing | None = None
+        self._last: _Shared | None = None
 
     @classmethod
     def of(cls, node: Node, agent: Any, network_id: str) -> "FloatingNamespace":
@@ -78,10 +112,10 @@ class FloatingNamespace(Owner):
                 included.get(router_id) == member
                 and (unchanged or merged.router.gateway == share.router.gateway)
                 and self._upkeep.settled
-                and self._standing
+                and self._last
             ):
                 self._merged = merged, included | {router_id: member}
-                router.hear(share, _apart(self._standing)(share))
+                router.hear(share, self._last.part_for(share))
             else:
                 self._update(share, confirmed)
 
@@ -122,12 +156,12 @@ class FloatingNamespace(Owner):
 
     def hear(self, desired: Desired, standing: Standing) -> None:
         if self._merged and self._merged[0] is desired:
-            self._standing = dataclasses.replace(
-                standing, was_reset=False, new_errors=()
+            self._last = _Shared(
+                dataclasses.replace(standing, was_reset=False, new_problems=())
             )
-            part_for = _apart(standing)
+            fresh = _Shared(standing)
             for router, share, _ in self._merged[1].values():
-                router.hear(share, part_for(share))
+                router.hear(share, fresh.part_for(share))
 
     def on_news(self) -> None:
         for member in self._members.values():
@@ -165,36 +199,3 @@ class FloatingNamespace(Owner):
     def _device(share: Desired) -> str:
         assert share.way_out
         return share.way_out.device
-
-
-def _apart(standing: Standing) -> Callable[[Desired], Standing]:
-    """Returns what picks one router's part, which others' changes leave alone."""
-    tabled = {p for table in standing.tables.values() for p in table.selection.problems}
-    common = tuple(each for each in standing.problems if each not in tabled)
-    errors, tabled_errors = set(standing.new_errors), set(map(str, tabled))
-    common_errors = [e for e in standing.new_errors if e not in tabled_errors]
-
-    def part_for(share: Desired) -> Standing:
-        (number,) = share.policy.tables
-        table, statuses = standing.tables.get(number), standing.statuses
-        own = table.selection.problems if table else []
-        devices, ids = frozenset(share.devices), share.router.reported_statuses
-        return dataclasses.replace(
-            standing,
-            new_errors=(*common_errors, *(e for e in map(str, own) if e in errors)),
-            installed=table
-            and dataclasses.replace(
-                table,
-                router=share.router,
-                working_devices=devices.intersection(table.working_devices),
-            ),
-            tables={},
-            statuses=None
-            if statuses is None
-            else {i: statuses[i] for i in ids if i in statuses},
-            problems=(*common, *own),
-            lost=devices & standing.lost,
-            wired=devices & standing.wired,
-        )
-
-    return part_for

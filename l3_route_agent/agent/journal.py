@@ -29,7 +29,7 @@ class Journal:
         """Returns those that are new."""
         new = [each for each in dict.fromkeys(problems) if each not in self._known]
         for problem in new:
-            LOG.warning("%s: %s: %s", self.subject, *problem)
+            LOG.warning("%s: %s", self.subject, problem)
         self._known = set(problems)
         return new
 

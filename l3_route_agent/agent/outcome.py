@@ -62,7 +62,7 @@ class Standing:
 
     sync: Sync = Sync.WAITING
     setback: Setback | None = None
-    new_errors: tuple[str, ...] = ()
+    new_problems: tuple[Problem, ...] = ()
     installed: Installed | None = None
     tables: Mapping[int, Installed] = field(default_factory=dict)
     # The legs that each group has now, by its id.

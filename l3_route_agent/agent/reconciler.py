@@ -298,7 +298,7 @@ class Reconciler:
             if entry.address in holders:
                 outcome.refused_floating.add(entry.address)
                 subject = floating_ip_subject(holders[entry.address])
-            outcome.problems.append(Problem(subject, f"refused: {cause}"))
+            outcome.problems.append(batches.refusal(subject, cause))
 
     def _change_addresses(
         self, install: bool, entries: list[Address]

@@ -219,7 +219,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         try:
             yield
         except Exception:
-            LOG.exception("Router %s: cannot %s", self.router_id, what)
+            LOG.exception(
+                "Router %s: cannot %s, and will try again", self.router_id, what
+            )
             self._node.recovery.fetch_again([self.router_id])
 
     def _remove_namespace(self, namespace: str) -> None:

@@ -15,6 +15,7 @@ from l3_route_agent.agent.timers import Backoff
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.route_reports import Setback
+from l3_route_agent.model.router import Problem
 from l3_route_agent.model.status import Sync
 
 LOG = log.getLogger(__name__)
@@ -185,8 +186,9 @@ class Upkeep:
                 "%s: a pass failed, and will be retried", self._journal.subject
             )
             self._node.metrics.errors.labels("pass").inc()
+            failure = Problem("a pass failed", repr(error))
             self._owner.hear(
-                desired, Standing(Sync.FAILING, Setback.PASS_FAILED, (repr(error),))
+                desired, Standing(Sync.FAILING, Setback.PASS_FAILED, (failure,))
             )
             self._resting = True
             self._retry(ask_server=False)
@@ -229,7 +231,7 @@ class Upkeep:
         return Standing(
             sync=sync,
             setback=None if outcome.installed else Setback.PASS_FAILED,
-            new_errors=tuple(map(str, new)),
+            new_problems=tuple(new),
             installed=outcome.installed,
             tables=outcome.tables,
             members=self.reconciler.routing.steering.members,

@@ -2,7 +2,7 @@
 
 import errno
 import socket
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from l3_route_agent.dataplane import frames, links, lookups, routing
 from l3_route_agent.dataplane.netlink import Netlink
@@ -13,22 +13,14 @@ from l3_route_agent.model.kernel import Address
 _LOST_FRAME = (errno.ENETDOWN, errno.ENXIO, errno.ENODEV, errno.ENOBUFS, errno.EAGAIN)
 
 
-def announce(addresses: Iterable[Address]) -> None:
+def announce(addresses: Sequence[Address]) -> None:
     """Skips what the current namespace no longer holds: it may have moved on."""
     with Netlink() as connection:
-        indexes = links.router_indexes()
-        # IPv4 addresses come by the thousand, and are asked about one by one.
-        held_v6 = routing.read_addresses(
-            connection, links.router_names(), socket.AF_INET6
-        )
+        held = _held(connection, addresses)
         present = [
             (device, address)
             for device, address, length in addresses
-            if held_v6.get(Address(device, address, length))
-            or (
-                len(address) == 4
-                and lookups.is_held(connection, address, indexes.get(device))
-            )
+            if (device, address, length) in held
             or _is_proxied(connection, device, address)
         ]
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as sender:
@@ -41,6 +33,19 @@ def announce(addresses: Iterable[Address]) -> None:
             except OSError as error:
                 if error.errno not in _LOST_FRAME:
                     raise
+
+
+def _held(connection: Netlink, addresses: Sequence[Address]) -> set[Address]:
+    """IPv4 addresses come by the thousand, so they are asked about one by one."""
+    devices, held = links.router_names(), set()
+    for device, address, length in addresses:
+        index = len(address) == 4 and lookups.holder_index(connection, address)
+        if index and devices.get(index) == device:
+            held.add(Address(device, address, length))
+    if any(len(address) == 16 for _, address, _ in addresses):
+        live = routing.read_addresses(connection, devices, socket.AF_INET6)
+        held.update(each for each, is_permanent in live.items() if is_permanent)
+    return held
 
 
 def _is_proxied(connection: Netlink, device: str, address: bytes) -> bool:

@@ -33,16 +33,16 @@ def egress_index(connection: Netlink, destination: bytes) -> int | None:
 
 
 def is_local(connection: Netlink, address: bytes) -> bool:
-    reply = _route_to(connection, address)
-    return bool(reply and codec.ROUTE_HEADER.unpack_from(reply)[7] == _LOCAL)
+    return holder_index(connection, address) is not None
 
 
-def is_held(connection: Netlink, address: bytes, device_index: int | None) -> bool:
+def holder_index(connection: Netlink, address: bytes) -> int | None:
+    """The device that has an address, if any."""
     reply = _route_to(connection, address, _RTM_F_FIB_MATCH)
     if not reply or codec.ROUTE_HEADER.unpack_from(reply)[7] != _LOCAL:
-        return False
+        return None
     found = netlink.attributes(reply, codec.ROUTE_HEADER.size)
-    return netlink.number(found[codec.RTA_OIF]) == device_index
+    return netlink.number(found[codec.RTA_OIF])
 
 
 def _route_to(connection: Netlink, destination: bytes, flags: int = 0) -> bytes | None:

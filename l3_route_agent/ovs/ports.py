@@ -118,14 +118,11 @@ class IntegrationBridge:
                     n: port for n, port in named if n.startswith(_PREFIXES)
                 }
             known = self._rows[1] if self._rows else {}
-            rows = {
-                name: row
-                for name, port in self._members.items()
-                if (
-                    row := (name not in self._changed and known.get(name))
-                    or _describe(port)
-                )
-            }
+            rows = {}
+            for name, port in self._members.items():
+                unchanged = name in known and name not in self._changed
+                if row := known[name] if unchanged else _describe(port):
+                    rows[name] = row
             self._rows = api.idl.change_seqno, rows
             self._changed.clear()
         return rows
