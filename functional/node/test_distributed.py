@@ -11,6 +11,7 @@ from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import map_at_once, wait_until
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
+from l3_route_agent.plan import owners
 from tests import payloads
 
 HERE = seal.HOSTNAME
@@ -223,6 +224,18 @@ class DistributedTest(base.NodeTest):
         ]
         self.assertEqual([0, 1], [len(each.problems) for each in standings])
         self.assertEqual([0, 1], [len(each.new_problems) for each in standings])
+
+    def test_a_failed_pass_in_the_fip_namespace_is_the_last_error(self):
+        self.build(self.router)
+        failure = OSError("no reading")
+        with fixtures.MockPatchObject(
+            owners, "_beside_other_routers", side_effect=failure
+        ):
+            self.build(self.router | {"_floatingips": []})
+            wait_until(
+                lambda: "no reading" in str(command.table("list")[1][0]["Last Error"]),
+                "the error to be listed",
+            )
 
     def test_routers_that_arrive_at_once_all_get_their_part(self):
         routers = [self.second_router(number) for number in range(3, 11)]

@@ -186,9 +186,15 @@ class Upkeep:
                 "%s: a pass failed, and will be retried", self._journal.subject
             )
             self._node.metrics.errors.labels("pass").inc()
-            failure = Problem("a pass failed", repr(error))
+            failure = (Problem("a pass failed", repr(error)),)
             self._owner.hear(
-                desired, Standing(Sync.FAILING, Setback.PASS_FAILED, (failure,))
+                desired,
+                Standing(
+                    Sync.FAILING,
+                    Setback.PASS_FAILED,
+                    new_problems=failure,
+                    problems=failure,
+                ),
             )
             self._resting = True
             self._retry(ask_server=False)

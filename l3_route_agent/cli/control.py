@@ -43,7 +43,8 @@ class Convert(RouterCommand):
         if router_id in state.paused:
             raise CommandError("the router is paused; resume it first")
         for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.default_int_handler)
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, signal.default_int_handler)
         deadline = time.monotonic() + _CONVERSION_SECONDS
         try:
             state.to_convert.add(router_id)

@@ -71,7 +71,8 @@ class Release(base.Command):
         first, snat = names.own_namespaces(router_id)
         done = []
         try:
-            for name in (first, snat) if namespaces.identity(snat) else (first,):
+            # Only the snat namespace can refuse for keepalived's sake.
+            for name in (snat, first) if namespaces.identity(snat) else (first,):
                 done += handback.release(
                     name,
                     netutils.is_ipv6_enabled(),
