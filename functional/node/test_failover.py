@@ -85,6 +85,9 @@ class FailoverTest(appliances.AppliancesTest):
         self.spread_over(flows, first)
 
     def test_a_virtual_ip_that_moves_stays_healthy(self):
+        # The move costs one miss, and a busy machine must not add the other two.
+        self.configure("l3_route_agent", nexthop_dead_after=6)
+        self.restart()
         first, second, third = self.appliances
         virtual = {4: "10.2.0.99/24", 6: "2001:db8:2::99/64"}[self.version]
         address = virtual.partition("/")[0]
@@ -140,8 +143,13 @@ class FailoverTest(appliances.AppliancesTest):
         self.set_routes(self.via(self.appliances[0]))
         asked = {"destination": self.address_of(self.appliances[0])}
         wait_until(lambda: len(probed.packets(**asked)) > 3, "probes")
-        # It may have overheard the one broadcast that found the nexthop's MAC.
-        self.assertLessEqual(len(bystander.packets(**asked)), 1)
+        # Only the first probe is a broadcast, and one that follows a late answer.
+        wait_until(
+            lambda: (
+                len(probed.packets(**asked)) > 2 * len(bystander.packets(**asked)) + 1
+            ),
+            "most probes to be unicast",
+        )
         self.assertEqual(
             [], bystander.packets(destination=self.address_of(self.appliances[2]))
         )

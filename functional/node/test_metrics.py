@@ -52,10 +52,9 @@ class MetricsTest(base.NodeTest):
     def test_states_errors_and_repairs_are_counted(self):
         self.serve()
         wait_until(lambda: value("routes", state="nexthop_down") == 1, "the dead leg")
+        wait_until(lambda: value("nexthops", health="up") == 1, "the live leg")
+        self.assertEqual(1, value("nexthops", health="down"))
         self.assertEqual(1, value("routes", state="active"))
-        self.assertEqual(
-            [1, 1], [value("nexthops", health=each) for each in ("up", "down")]
-        )
         self.assertGreater(value("reconcile_duration_seconds_sum", phase="nat"), 0)
 
         base.namespace_of(self.router).run("ip", "route", "delete", "default")

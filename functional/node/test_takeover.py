@@ -68,12 +68,14 @@ class TakeoverTest(base.NodeTest):
             port["address_scopes"]["4"] = random_routers.SCOPE
         self.build(router)
         a, plain, b, outside = self.vm(A), self.vm(A, 11), self.vm(B), self.upstream()
+        # A host of its own, so that its flood fills no queue that the others use.
+        intruder = self.vm(A, 12)
         with self.assertLossless(
             (outside, a, FLOATING_IP),
             (plain, outside, outside.address()),
             (b, outside, outside.address()),
         ):
-            with Stream(plain, b, b.address(), interval=0.001) as forbidden:
+            with Stream(intruder, b, b.address(), interval=0.001) as forbidden:
                 self.restart(agent.OURS)
                 self.restart(agent.OURS)
             self.assertEqual([], forbidden.arrivals)

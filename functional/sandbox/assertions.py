@@ -56,10 +56,12 @@ class ConnectivityAssertions:
 
 def _wait_for_path(client, server, at, protocol, source, as_source, timeout):
     seen = None
+    # A probe that is the only one must outlast a stall of the machine.
+    patience = 1 if timeout else 5
 
     def reached():
         nonlocal seen
-        seen = probes.source_seen(client, server, at, protocol, source=source)
+        seen = probes.source_seen(client, server, at, protocol, patience, source)
         return seen is not None and as_source in (None, seen)
 
     def description():

@@ -12,6 +12,8 @@ from functional.sandbox.processes import Daemon, run
 _RUN = Path("/run/openvswitch")
 _DATABASE_SOCKET = _RUN / "db.sock"
 _SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema"
+# As ovs-ctl starts them. The switch forwards every packet, and must not wait its turn.
+_PRIORITY = ("nice", "--adjustment=-10")
 
 
 class OpenVSwitch:
@@ -30,6 +32,7 @@ class OpenVSwitch:
         self.ovsdb = Daemon(
             "ovsdb-server",
             [
+                *_PRIORITY,
                 "ovsdb-server",
                 self._database,
                 f"--remote=p{self.connection}",
@@ -41,7 +44,7 @@ class OpenVSwitch:
         )
         self.vswitchd = Daemon(
             "ovs-vswitchd",
-            ["ovs-vswitchd", self.connection, "--disable-system", *common],
+            [*_PRIORITY, "ovs-vswitchd", self.connection, "--disable-system", *common],
             ready=self._configuration_applied,
             node=node,
         )

@@ -1,5 +1,7 @@
 """A whole Neutron deployment on one sealed node."""
 
+import re
+
 from functional.sandbox import config, rpc, seal, services
 from functional.sandbox.hosts import Namespace
 from functional.sandbox.ovs import OpenVSwitch
@@ -82,6 +84,22 @@ class Stack:
         self.l3_agent.stop()
         self.configure_l3_agent(extensions, overrides)
         self.start_l3_agent()
+
+    def restart_and_sync(self, extensions=(EXTENSION,), overrides=None):
+        self.restart_l3_agent(extensions, overrides)
+        self.wait_for_sync()
+
+    def wait_for_sync(self):
+        """Until the agent, since it started, has been through every router."""
+        routers = {payload["id"] for payload in self.rpc.sync_routers(None)}
+
+        def synced():
+            log = self.l3_agent.log()
+            return routers.issubset(
+                re.findall(r"Finished a router update for ([\w-]+)", log)
+            )
+
+        self.l3_agent.wait_for(synced, "a pass over every router", timeout=120)
 
     def payload(self, router_id):
         """The router as `sync_routers` gives it to the agent."""

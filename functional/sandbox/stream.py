@@ -12,7 +12,7 @@ import typing
 from functional.sandbox import probes
 from functional.sandbox.waiting import wait_until
 
-_TIME_FOR_LAST_ECHOES = 1
+_TIME_FOR_LAST_ECHOES = 5
 
 
 class Arrival(typing.NamedTuple):

@@ -27,7 +27,7 @@ class StackTestCase(ConnectivityAssertions, testtools.TestCase):
         self.agent_settings = {}
         # Only now, which spares a restart between two classes that both customise it.
         if not self.customises_agent and self.deployment.agent_is_customised:
-            self.stack.restart_l3_agent()
+            self.stack.restart_and_sync()
             self.deployment.agent_is_customised = False
         self._log_start = self.stack.l3_agent.log_size()
         self.addOnException(self._attach_agent_log)
@@ -75,14 +75,20 @@ class StackTestCase(ConnectivityAssertions, testtools.TestCase):
 
     def restart_agent(self, overrides, **settings):
         """`settings` says the same as the ini `overrides`, in the model's terms."""
-        self.addCleanup(self.stack.restart_l3_agent)
+        self.addCleanup(self.stack.restart_and_sync)
         self.addCleanup(self.agent_settings.clear)
         self.agent_settings.update(settings)
-        self.stack.restart_l3_agent(overrides=overrides)
+        self.stack.restart_and_sync(overrides=overrides)
 
     def kernel_routes(self, router, prefix, version=4):
         namespace = router_namespace(router.id)
         return namespace.ip(f"-{version}", "route", "show", "exact", prefix)
+
+    def assertNoRoute(self, router, prefix, version=4):
+        wait_until(
+            lambda: not self.kernel_routes(router, prefix, version),
+            f"the route to {prefix} to go",
+        )
 
     def agent_log(self):
         return self.stack.l3_agent.log(since=self._log_start)
@@ -99,6 +105,7 @@ class StackTestCase(ConnectivityAssertions, testtools.TestCase):
     def _ensure_agent_runs(self):
         if not self.stack.l3_agent.running:
             self.stack.start_l3_agent()
+            self.stack.wait_for_sync()
 
     def _attach_agent_log(self, _exception):
         self.addDetail("l3-agent-log", content.text_content(self.agent_log()))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 
 from functional.sandbox import seal
@@ -25,21 +24,7 @@ def wrap_program(name, script):
 def restart_and_sync(extensions=(EXTENSION,), overrides=None):
     shared = deployment.deployment()
     shared.agent_is_customised = True
-    shared.stack.restart_l3_agent(extensions, overrides)
-    wait_for_sync()
-
-
-def wait_for_sync():
-    """Until the agent, since it started, has been through every router."""
-    stack = deployment.deployment().stack
-    agent = stack.l3_agent
-    routers = {payload["id"] for payload in stack.rpc.sync_routers(None)}
-
-    def synced():
-        done = re.findall(r"Finished a router update for ([\w-]+)", agent.log())
-        return routers.issubset(done)
-
-    agent.wait_for(synced, "a pass over every router", timeout=120)
+    shared.stack.restart_and_sync(extensions, overrides)
 
 
 class TenantTestCase(base.StackTestCase):

@@ -95,9 +95,8 @@ class ExternalSubnetTest(base.StackTestCase):
         for subnet in added:
             self.api.delete_subnet(subnet.id)
         for subnet in added:
+            self.assertNoRoute(router, subnet.cidr, subnet.ip_version)
             self.assertNothingArrives(vm, newcomer, version=subnet.ip_version)
-            routes = self.kernel_routes(router, subnet.cidr, subnet.ip_version)
-            self.assertEqual([], routes)
 
     def test_subnets_without_a_gateway_ip(self):
         external, upstream = self.deployment.external_network("bare", gateway_ip=None)

@@ -43,7 +43,7 @@ class LeastPrivilegeTest(base.StackTestCase):
         install_sudoers(rootwrap)
 
         agent.stop()
-        self.addCleanup(self.stack.restart_l3_agent)
+        self.addCleanup(self.stack.restart_and_sync)
         # What a distribution's packages give the agent's user.
         owned = (config.NEUTRON_STATE, self.stack.ovs.connection.removeprefix("unix:"))
         self.addCleanup(run, "chown", "--recursive", "root", *owned)

@@ -103,7 +103,7 @@ class NexthopsTest(base.SharedSiteTestCase):
                 self.assertNotIn("nhid", route)
                 self.assertEqual([], self.kernel_routes(self.router, gone, version))
         finally:
-            self.stack.restart_l3_agent()
+            self.stack.restart_and_sync()
             self.cloud.set_routes(self.router)
 
     def released(self):

@@ -44,7 +44,7 @@ class RestartTest(tenant_base.TenantTestCase):
 
     def start_agent(self):
         self.stack.start_l3_agent()
-        tenant_base.wait_for_sync()
+        self.stack.wait_for_sync()
 
     def add_route(self):
         route = (f"{NEW_DESTINATION}/32", self.tenant.in_b.address())

@@ -4,7 +4,7 @@ import json
 
 from functional.sandbox import client
 from functional.sandbox.processes import CommandFailed
-from functional.sandbox.waiting import side_by_side
+from functional.sandbox.waiting import side_by_side, wait_until
 from functional.stack import deployment, route_api
 from functional.stack.route_api import NOBODY, OWNER, unused_prefix
 
@@ -38,7 +38,10 @@ class ClientTest(route_api.RouteApiTestCase):
 
         def listed():
             filters = ("--router", self.router.id.upper(), "--status", "active")
-            rows = json.loads(client.static_route("list", *filters, "-f", "json"))
+            rows = wait_until(
+                lambda: json.loads(client.static_route("list", *filters, "-f", "json")),
+                "an active route",
+            )
             self.assertEqual([route["id"]], [row["ID"] for row in rows])
 
         def shown():

@@ -27,7 +27,7 @@ class HandBackTest(route_api.RouteApiTestCase):
             self.stack.restart_l3_agent(extensions=())
             self.assertStatus(route, "PENDING", "lacks the l3_route_agent extension")
         finally:
-            self.stack.restart_l3_agent()
+            self.stack.restart_and_sync()
         self.assertStatus(route, "ACTIVE")
 
         # The namespace, and all that the agent knew of it, go with the move.

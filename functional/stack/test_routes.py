@@ -110,10 +110,10 @@ class RecoveryTest(RoutesTestCase):
         self.assertServedBy(self.appliance)
 
         self.stack.start_l3_agent()
+        self.stack.wait_for_sync()
         for version in VERSIONS:
+            self.assertNoRoute(self.router, PREFIX[version], version)
             self.assertCutOff(self.client, self.appliance, at=SERVICE[version])
-            routes = self.kernel_routes(self.router, PREFIX[version], version)
-            self.assertEqual([], routes)
 
     def test_route_deleted_by_hand_is_repaired(self):
         self.route_service_to_appliance()
@@ -151,7 +151,13 @@ class MultipathTest(RoutesTestCase):
         for version in VERSIONS:
             routes = self.kernel_routes(self.router, PREFIX[version], version)
             self.assertEqual(1, sum("nhid" in route for route in routes))
-        self.assertLegs(self.left, self.right)
+        # A leg whose port has just been plugged may still be rejoining.
+        for version in VERSIONS:
+            wait_until(
+                lambda v=version: self.legs_in_use(v) == {self.left, self.right},
+                "flows on both legs",
+                timeout=90,
+            )
 
     def test_other_leg_works_after_a_nexthop_is_removed(self):
         self.cloud.remove_routes(self.router, *self.through(self.right))

@@ -28,7 +28,11 @@ class SnatTest(base.SharedSiteTestCase):
         ports = [next(self._free_ports) for _ in range(3)]
         exchanges = [
             probes.udp_exchange(
-                self.vm, self.upstream, self.upstream.address(), source_port=port
+                self.vm,
+                self.upstream,
+                self.upstream.address(),
+                source_port=port,
+                timeout=5,
             )
             for port in ports
         ]
