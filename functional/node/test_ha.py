@@ -12,7 +12,7 @@ from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent import plumbing
+from l3_route_agent.agent import plumbing, watcher
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
@@ -86,6 +86,16 @@ class HaTest(base.NodeTest):
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
         self.assertEqual((0, []), command.table("check"))
         self.assertEqual([], self.log_lines("drift"))
+
+    def test_the_monitors_word_alone_turns_ipv6_forwarding_on(self):
+        self.patch(watcher, "_POLL_SECONDS", 3600)
+        self.restart()
+        self.patch(self.agent, "_enqueue_state_change", lambda *_: None)
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(self.router)
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
+        self.agent.enqueue_state_change(self.router["id"], "primary")
+        self.assertReaches(self.client, self.appliances[0], version=6)
 
     def test_an_active_router_has_what_a_legacy_one_has(self):
         self.activate()

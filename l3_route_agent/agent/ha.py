@@ -39,6 +39,7 @@ class WithVrrp(ReconciledRouter):
         self._withdrawn: set[bytes] = set()
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
+        _overhear_monitors(self.agent)
 
     def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
         super().attend(desired, outcome, confirmed)
@@ -62,14 +63,12 @@ class WithVrrp(ReconciledRouter):
             self.agent_conf, self.router_id, self.agent.process_monitor
         )
 
-    def enable_radvd(self, internal_ports: Any = None) -> None:
-        """The agent calls these three on a change of role, which a pass follows."""
+    def notice_role(self, *_args: Any, **_kwargs: Any) -> None:
+        """A pass reads the new role from the kernel."""
         self._node.watcher.revisit_at_once(self.ha_namespace)
 
-    disable_radvd = enable_radvd
-
-    def _configure_ipv6_params_on_gw(self, *args: Any) -> None:
-        self._node.watcher.revisit_at_once(self.ha_namespace)
+    # What the agent calls on a change of role.
+    enable_radvd = disable_radvd = _configure_ipv6_params_on_gw = notice_role
 
     def get_router_cidrs(self, device: Any) -> set[str]:
         """Port forwarding calls this and the next four, with the namespace's lock."""
@@ -168,6 +167,20 @@ class WithVrrp(ReconciledRouter):
         self._upkeeps[desired.namespace].reconciler.put_back(desired, lost, outcome)
         if len(lost) < len(outcome.awaited) and keepalived.active:
             outcome.revisit_after = _SETTLING_SECONDS
+
+
+def _overhear_monitors(agent: Any) -> None:
+    """IPv6 forwarding waits for a pass, and the agent holds the news back a while."""
+    if "enqueue_state_change" in vars(agent):
+        return
+    enqueue = agent.enqueue_state_change
+
+    def overhear(router_id: str, state: str) -> None:
+        if isinstance(router := agent.router_info.get(router_id), WithVrrp):
+            router.notice_role()
+        enqueue(router_id, state)
+
+    agent.enqueue_state_change = overhear
 
 
 class HaRouter(WithVrrp, ha_router.HaRouter):
