@@ -34,15 +34,18 @@ EDITS = {
 }
 
 
+def thread_seconds(is_wanted):
+    ids = {each.native_id for each in threading.enumerate() if is_wanted(each)}
+    threads = psutil.Process().threads()
+    return sum(t.user_time + t.system_time for t in threads if t.id in ids)
+
+
 def processor_seconds(processes):
-    """Less the threads that poll the in-memory broker, which no real agent has."""
-    pollers = {t.native_id for t in threading.enumerate() if "(_runner)" in t.name}
-    polling = sum(
-        thread.user_time + thread.system_time
-        for thread in psutil.Process().threads()
-        if thread.id in pollers
-    )
-    return sum(sum(process.cpu_times()[:4]) for process in processes) - polling
+    """In all, and in oslo.messaging's workers, which wake each second in any agent."""
+    # No real agent polls an in-memory broker.
+    polling = thread_seconds(lambda thread: "(_runner)" in thread.name)
+    workers = thread_seconds(lambda thread: "futurist" in type(thread).__module__)
+    return sum(sum(each.cpu_times()[:4]) for each in processes) - polling, workers
 
 
 def seconds_to_repair(node, router, edit):
@@ -129,10 +132,13 @@ def main(count, backend):
             base.namespace_of(router).namespace, random.uniform(0, IDLE_SECONDS / 3)
         )
     time.sleep(IDLE_SECONDS)
+    whole, workers = (
+        (now - then) / IDLE_SECONDS * 100
+        for now, then in zip(processor_seconds(processes), before, strict=True)
+    )
     figures = {
-        "Idle cost, % of a core": (processor_seconds(processes) - before)
-        / IDLE_SECONDS
-        * 100,
+        "Idle cost, % of a core": whole,
+        "Of that, oslo.messaging's idle workers": workers,
         "Threads in the agent and its daemon": sum(p.num_threads() for p in processes),
     }
     assert running.node.repairs == 0
