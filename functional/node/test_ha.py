@@ -1,5 +1,7 @@
 """One node of an HA router. functional/cluster has those that need two."""
 
+import contextlib
+
 import fixtures
 import psutil
 
@@ -13,7 +15,7 @@ from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import plumbing, watcher
-from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.locks import Busy, namespace_lock
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
 
@@ -49,6 +51,11 @@ class HaTest(base.NodeTest):
 
     def listed(self):
         return command.table("list")[1][0]
+
+    def visited(self):
+        with contextlib.suppress(Busy):
+            self.agent.node.watcher.find(self.namespace.namespace).maintain(urgent=True)
+            return True
 
     def test_a_standby_is_silent_and_then_takes_over(self):
         hosts = (self.client, self.outside, *self.appliances)
@@ -96,6 +103,26 @@ class HaTest(base.NodeTest):
         self.assertReaches(self.outside, self.client, at=FLOATING_IP)
         self.agent.enqueue_state_change(self.router["id"], "primary")
         self.assertReaches(self.client, self.appliances[0], version=6)
+
+    def test_a_paused_standby_takes_over_and_stays_paused(self):
+        self.build(self.router)
+        command.run("pause", self.router["id"])
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(self.router)
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
+        self.agent.enqueue_state_change(self.router["id"], "primary")
+        wait_until(
+            lambda: "radvd" in {each.name() for each in daemons_of(self.router)},
+            "radvd",
+        )
+        self.assertReaches(self.client, self.appliances[0], version=6)
+        wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
+
+        self.namespace.run("ip", "route", "delete", f"{FAR}/32")
+        self.agent.enqueue_state_change(self.router["id"], "primary")
+        wait_until(self.visited, "a visit of the watcher")
+        self.assertNotEqual([], convergence.differences(self.router))
+        command.run("resume", self.router["id"])
 
     def test_an_active_router_has_what_a_legacy_one_has(self):
         self.activate()

@@ -70,6 +70,11 @@ class WithVrrp(ReconciledRouter):
     # What the agent calls on a change of role.
     enable_radvd = disable_radvd = _configure_ipv6_params_on_gw = notice_role
 
+    def hear_monitor(self, state: str) -> None:
+        if state == "primary" and (upkeep := self._upkeeps.get(self.ha_namespace)):
+            upkeep.expect_promotion()
+        self.notice_role()
+
     def get_router_cidrs(self, device: Any) -> set[str]:
         """Port forwarding calls this and the next four, with the namespace's lock."""
         lent = self._upkeeps[self.ha_namespace].reconciler.loans.addresses
@@ -177,7 +182,7 @@ def _overhear_monitors(agent: Any) -> None:
 
     def overhear(router_id: str, state: str) -> None:
         if isinstance(router := agent.router_info.get(router_id), WithVrrp):
-            router.notice_role()
+            router.hear_monitor(state)
         enqueue(router_id, state)
 
     agent.enqueue_state_change = overhear

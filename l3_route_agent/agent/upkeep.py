@@ -82,6 +82,7 @@ class Upkeep:
         self._repairs_in_a_row = 0
         self._at_rest_until = 0.0
         self._ended = False
+        self._pause_waived = False
 
     def update(self, desired: Desired, confirmed: bool = True) -> set[str]:
         """Returns the devices that were reset since the extensions were last told."""
@@ -125,6 +126,10 @@ class Upkeep:
     def refetch(self) -> None:
         self._owner.refetch()
 
+    def expect_promotion(self) -> None:
+        """A standby needs a pass to serve IPv6, so it gets one even if paused."""
+        self._pause_waived = self._nexthops.standby
+
     def is_at_rest(self) -> bool:
         """Only reads, so it needs no lock."""
         self._owner.on_news()
@@ -136,10 +141,11 @@ class Upkeep:
             if self._ended:
                 # Deleting it has failed, and the agent stops at five tries.
                 self._retry(ask_server=True)
-            elif self._owner.is_paused():
+            elif self._owner.is_paused() and not self._pause_waived:
                 self._owner.on_news()
                 self._node.watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
             else:
+                self._pause_waived = False
                 self._repair(urgent)
 
     @property
