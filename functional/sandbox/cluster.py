@@ -31,6 +31,7 @@ class Cluster(Stack):
             agent.wait_for(
                 lambda: ACTIVE_LINE in agent.log(), "the extension to take over"
             )
+        agent.wait_for(lambda: self.rpc.knows_l3_agent(node.name), "its first report")
         for router in self.rpc.sync_routers(None, node.name):
             done = f"Finished a router update for {router['id']}"
             agent.wait_for(lambda done=done: done in agent.log(), done, timeout=120)

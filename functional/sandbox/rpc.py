@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import uuid
 
 import oslo_messaging
 from oslo_config import cfg
@@ -26,6 +27,16 @@ class ServerRpc:
 
     def sync_routers(self, router_ids, host=seal.HOSTNAME):
         return self._call(_L3_TOPIC, "sync_routers", host=host, router_ids=router_ids)
+
+    def knows_l3_agent(self, host=seal.HOSTNAME):
+        """An agent starts work before its first report has registered it."""
+        try:
+            self.sync_routers([str(uuid.uuid4())], host)
+        except oslo_messaging.RemoteError as error:
+            if error.exc_type != "AgentNotFoundByTypeHost":
+                raise
+            return False
+        return True
 
     def router_ids(self):
         return self._call(_L3_TOPIC, "get_router_ids", host=seal.HOSTNAME)

@@ -143,5 +143,6 @@ class Stack:
 
     def _start_first_l3_agent(self):
         self.start_l3_agent()
+        self.l3_agent.wait_for(self.rpc.knows_l3_agent, "its first report")
         loaded = ", ".join(self._extensions) or "no extension"
         self._progress(f"the L3 agent is up, with {loaded}")
