@@ -13,7 +13,7 @@ from functional.sandbox.cloud import PROJECT, Cloud
 from functional.sandbox.cluster import Cluster
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.stream import Stream
-from functional.sandbox.waiting import wait_until
+from functional.sandbox.waiting import side_by_side, wait_until
 
 _COUNT = 250
 _CONTENDERS = {"ours": (EXTENSION,), "stock": ()}
@@ -59,6 +59,18 @@ def build(cluster, cloud):
     return router, vm, outside, last.floating_ip_address
 
 
+def ride_out_the_burst(namespace):
+    """keepalived's announcements overflow the userspace datapath's queues.
+
+    An ARP request that is lost among them would add a second, by chance.
+    """
+    for link in namespace.ip("link"):
+        if (name := link["ifname"]).startswith(("qg-", "qr-")):
+            namespace.run("ip", "link", "set", name, "txqueuelen", "10000")
+            namespace.run("sysctl", f"net.ipv4.neigh.{name}.retrans_time_ms=50")
+            namespace.run("sysctl", f"net.ipv6.neigh.{name}.retrans_time_ms=50")
+
+
 def stop_keepalived(node):
     """As at a shutdown: its last advertisement spares three missed ones."""
     for process in psutil.Process(node.pid).children():
@@ -89,6 +101,8 @@ def samples(runs):
                 120,
             )
             active = cluster.active_node(router, address)
+            for node in nodes:
+                ride_out_the_burst(node.namespace("qrouter-" + router.id))
             wait_for_quiet()
             with (
                 Stream(outside, vm, address, interval=0.005) as ipv4,
@@ -103,6 +117,8 @@ def samples(runs):
                 )
                 for stream in (ipv4, ipv6):
                     stream.wait_for_echoes(50)
+                # Each waits seconds for its lost echoes, while the other would run on.
+                side_by_side(ipv4.stop, ipv6.stop)
             for name, stream in (("IPv4", ipv4), ("IPv6", ipv6)):
                 yield (
                     f"{name} gap at an HA failover with {_COUNT} floating IPs, ms",
