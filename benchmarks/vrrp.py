@@ -67,8 +67,9 @@ def ride_out_the_burst(namespace):
     for link in namespace.ip("link"):
         if (name := link["ifname"]).startswith(("qg-", "qr-")):
             namespace.run("ip", "link", "set", name, "txqueuelen", "10000")
-            namespace.run("sysctl", f"net.ipv4.neigh.{name}.retrans_time_ms=50")
-            namespace.run("sysctl", f"net.ipv6.neigh.{name}.retrans_time_ms=50")
+            namespace.set_sysctls(
+                {f"net/ipv{v}/neigh/{name}/retrans_time_ms": 50 for v in (4, 6)}
+            )
 
 
 def stop_keepalived(node):
