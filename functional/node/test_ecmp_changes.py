@@ -75,6 +75,8 @@ class ChangesTest(appliances.AppliancesTest):
         # A leg that leaves and returns under traffic leaves the buckets out of order.
         kill(first)
         owners = self.spread_over(flows, second, third)
+        # The record lags the kernel, and its old share must not pass for the new one.
+        self.keep_until(flows, owners, lambda: self.share(first) == 0)
         revive(first)
         self.keep_until(flows, owners, lambda: self.share(first) > 0.15)
 
