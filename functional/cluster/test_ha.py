@@ -177,7 +177,7 @@ class HaTest(base.ClusterTestCase):
         states = {row["State"] for row in self.standby.table("routes", self.router.id)}
         self.assertEqual({"standby"}, states)
 
-    def test_ipv4_fails_over_and_back_with_both_agents_stopped(self):
+    def test_it_fails_over_and_back_with_both_agents_stopped(self):
         wait_for_paths(self.paths(4, 6))
         for node in (self.net1, self.net2):
             self.settle(node)
@@ -185,10 +185,10 @@ class HaTest(base.ClusterTestCase):
             node.l3_agent.stop()
         for _ in range(2):
             self.fail_over()
-            wait_for_paths(self.paths(4))
+            wait_for_paths(self.paths(4, 6))
         for node in (self.net1, self.net2):
             self.cluster.restart_agent(node)
-        wait_for_paths(self.paths(6))
+        wait_for_paths(self.paths(4, 6))
 
     def test_restarts_and_a_reboot_of_the_standby_disturb_nothing(self):
         with self.assertUndisturbed(4, 6, trunk_lasts=False):

@@ -7,6 +7,7 @@ from functional.node.agent import BRIDGE
 
 _SYSCTLS = (
     r"forwarding$|accept_ra$|arp_|promote_secondaries|hash_policy|liberal|compat_mode"
+    r"|send_redirects|nonlocal_bind|addr_gen_mode|tcp_loose"
 )
 
 
@@ -22,6 +23,10 @@ def snapshot(namespace, ovs):
             for link in namespace.ip("address")
         },
         "routes": routes(namespace),
+        "rules": namespace.run("ip", "rule") + namespace.run("ip", "-6", "rule"),
+        "neighbours": sorted(
+            namespace.run("ip", "neigh", "show", "nud", "permanent").splitlines()
+        ),
         "nexthop objects": len(namespace.ip("nexthop")),
         "sysctls": sorted(sysctls.splitlines()),
         "nftables": _sorted(_our_table(namespace)),

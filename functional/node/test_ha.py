@@ -1,6 +1,8 @@
 """One node of an HA router. functional/cluster has those that need two."""
 
+import collections
 import contextlib
+from unittest import mock
 
 import fixtures
 import psutil
@@ -10,22 +12,28 @@ from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, OUTSIDE, A, B
 from functional.node.route_plugin import RoutePlugin
 from functional.sandbox import command, config, crashes, hosts, probes
+from functional.sandbox.advertisements import (
+    ROUTER_SOLICITATION,
+    advertise_default_route,
+)
 from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import plumbing, watcher
 from l3_route_agent.agent.locks import Busy, namespace_lock
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
 
-FAR = "172.16.0.1"
+FAR, FAR_V6 = "172.16.0.1", "2001:db8:f::1"
 
 
 def daemons_of(router):
     return [
         process
-        for process in psutil.process_iter(["cmdline", "status"])
+        for process in psutil.process_iter(["name", "cmdline", "status"])
         if router["id"] in " ".join(process.info["cmdline"] or ())
         and process.info["status"] != psutil.STATUS_ZOMBIE
     ]
@@ -49,6 +57,23 @@ class HaTest(base.NodeTest):
         self.assertReaches(self.outside, self.client, at=FLOATING_IP)
         convergence.assert_converged(self.router)
 
+    def activate_with_no_pass(self):
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.patch(watcher, "_POLL_SECONDS", 3600)
+        self.restart()
+        self.patch(self.agent, "_enqueue_state_change", lambda *_: None)
+        self.build(self.router)
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
+
+    def demote(self):
+        wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
+        for each in daemons_of(self.router):
+            if each.info["name"] == "keepalived":
+                # Its child may have ended with it.
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    each.terminate()
+        wait_until(lambda: self.listed()["Role"] == "standby", "the role to be listed")
+
     def listed(self):
         return command.table("list")[1][0]
 
@@ -57,26 +82,50 @@ class HaTest(base.NodeTest):
             self.agent.node.watcher.find(self.namespace.namespace).maintain(urgent=True)
             return True
 
+    @contextlib.contextmanager
+    def assertSilent(self):
+        ports = (*self.router["_interfaces"], self.router["gw_port"])
+        macs = {each["mac_address"] for each in ports}
+        with contextlib.ExitStack() as stack:
+            captures = [
+                stack.enter_context(Capture(host))
+                for host in (self.client, self.outside, *self.appliances)
+            ]
+            yield
+            heard = [packet for each in captures for packet in each.packets()]
+        self.assertEqual([], [each for each in heard if each.source_mac in macs])
+
+    @contextlib.contextmanager
+    def assertSolicitsRouters(self):
+        mac = self.router["gw_port"]["mac_address"]
+        with Capture(self.outside) as capture:
+            yield
+            wait_until(
+                lambda: any(
+                    each.payload[0] == ROUTER_SOLICITATION
+                    for each in capture.packets(protocol="icmpv6", source_mac=mac)
+                ),
+                "a router solicitation",
+            )
+
+    def assertForwardsNothing(self, holder):
+        """As if a switch had flooded a packet that was meant for the active node."""
+        mac = self.router["_interfaces"][0]["mac_address"]
+        self.client.run(*f"ip neigh replace fe80::1 lladdr {mac} dev eth0".split())
+        self.client.run(*f"ip route replace {FAR_V6} via fe80::1 dev eth0".split())
+        with self.assertSilent():
+            self.assertIsNone(probes.source_seen(self.client, holder, FAR_V6))
+
     def test_a_standby_is_silent_and_then_takes_over(self):
-        hosts = (self.client, self.outside, *self.appliances)
-        captures = [Capture(host) for host in hosts]
-        self.build(self.router)
-        convergence.assert_converged(self.router)
-        # As if a switch had flooded a packet that was meant for the active node.
         mac = self.router["_interfaces"][0]["mac_address"]
         self.client.run("ip", "neigh", "add", "10.1.0.1", "lladdr", mac, "dev", "eth0")
-        self.assertIsNone(
-            probes.source_seen(self.client, self.appliances[0], FAR, timeout=3)
-        )
-        macs = {
-            p["mac_address"]
-            for p in (*self.router["_interfaces"], self.router["gw_port"])
-        }
-        for capture in captures:
-            with capture:
-                self.assertEqual(
-                    [], [p for p in capture.packets() if p.source_mac in macs]
-                )
+        with self.assertSilent():
+            self.build(self.router)
+            convergence.assert_converged(self.router)
+            # As if a switch had flooded a packet that was meant for the active node.
+            self.assertIsNone(
+                probes.source_seen(self.client, self.appliances[0], FAR, timeout=3)
+            )
         self.assertEqual({}, self.server.statuses)
         self.assertEqual(
             ("ha", "standby"), (self.listed()["Kind"], self.listed()["Role"])
@@ -94,15 +143,79 @@ class HaTest(base.NodeTest):
         self.assertEqual((0, []), command.table("check"))
         self.assertEqual([], self.log_lines("drift"))
 
-    def test_the_monitors_word_alone_turns_ipv6_forwarding_on(self):
-        self.patch(watcher, "_POLL_SECONDS", 3600)
-        self.restart()
-        self.patch(self.agent, "_enqueue_state_change", lambda *_: None)
-        self.router["_ha_interface"]["status"] = "ACTIVE"
-        self.build(self.router)
-        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
-        self.agent.enqueue_state_change(self.router["id"], "primary")
-        self.assertReaches(self.client, self.appliances[0], version=6)
+    def test_a_standby_that_was_active_forwards_no_flooded_packet(self):
+        appliance = self.appliances[0]
+        appliance.add_address(FAR_V6, "lo")
+        self.router["routes"] = [payloads.route(f"{FAR_V6}/128", appliance.address(6))]
+        self.activate()
+        self.assertReaches(self.client, appliance, at=FAR_V6)
+        self.demote()
+        self.assertForwardsNothing(appliance)
+
+    def test_a_learned_default_goes_with_the_role_and_is_asked_for_again(self):
+        self.router["gw_port"] = payloads.port(OUTSIDE, f"{base.GATEWAY_IP}/24")
+        gateway = base.device_of(self.router["gw_port"], "qg-")
+        self.outside.add_address(FAR_V6, "lo")
+
+        def has_learned():
+            advertise_default_route(self.outside, network="2001:db8:100::")
+            return self.namespace.ip("-6", "route", "show", "default")
+
+        for _ in range(2):
+            with self.assertSolicitsRouters():
+                self.activate()
+            wait_until(has_learned, "a default route")
+            self.assertIn("2001:db8:100:", self.namespace.run("ip", "a", "s", gateway))
+            self.demote()
+            self.assertEqual([], has_learned())
+            self.assertNotIn("inet6", self.namespace.run("ip", "a", "s", gateway))
+            self.assertForwardsNothing(self.outside)
+
+    def test_a_standby_whose_table_is_refused_is_silent(self):
+        refusal = ProgramError("nft has failed")
+        with (
+            fixtures.MockPatchObject(entrypoints, "change_table", side_effect=refusal),
+            self.assertSilent(),
+        ):
+            self.build(self.router)
+            self.assertIsNone(
+                probes.source_seen(
+                    self.client, self.outside, "2001:db8:100::1", timeout=2
+                )
+            )
+
+    def test_a_default_is_asked_for_after_a_failover_that_the_agent_missed(self):
+        self.router["gw_port"] = payloads.port(OUTSIDE, f"{base.GATEWAY_IP}/24")
+        self.activate_with_no_pass()
+        with self.assertSolicitsRouters():
+            self.restart()
+
+    def test_both_families_fail_over_with_no_pass(self):
+        self.activate_with_no_pass()
+        for version in (4, 6):
+            self.assertReaches(self.client, self.outside, version=version)
+        self.assertEqual("standby", self.listed()["Role"])
+        wait_until(self.visited, "a visit of the watcher")
+
+    def test_many_addresses_are_announced_in_short_bursts(self):
+        self.router["_floatingips"] += [
+            payloads.floating_ip(f"198.18.0.{n}", f"10.1.0.{n}") for n in range(60, 250)
+        ]
+
+        def announced():
+            asked = capture.packets(protocol="arp", source=FLOATING_IP)
+            # keepalived sends only requests, and we follow each with a reply.
+            return collections.Counter(
+                each.payload[7] for each in asked if each.destination == FLOATING_IP
+            )
+
+        with Capture(self.outside) as capture:
+            self.activate()
+            wait_until(lambda: announced()[2] >= 3, "our three announcements")
+            wait_until(
+                lambda: announced()[1] - announced()[2] == 1,
+                lambda: f"one announcement by keepalived: {announced()}",
+            )
 
     def test_a_paused_standby_takes_over_and_stays_paused(self):
         self.build(self.router)
@@ -112,17 +225,51 @@ class HaTest(base.NodeTest):
         self.assertReaches(self.outside, self.client, at=FLOATING_IP)
         self.agent.enqueue_state_change(self.router["id"], "primary")
         wait_until(
-            lambda: "radvd" in {each.name() for each in daemons_of(self.router)},
+            lambda: "radvd" in {each.info["name"] for each in daemons_of(self.router)},
             "radvd",
         )
         self.assertReaches(self.client, self.appliances[0], version=6)
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
 
         self.namespace.run("ip", "route", "delete", f"{FAR}/32")
-        self.agent.enqueue_state_change(self.router["id"], "primary")
+        self.agent.router_info[self.router["id"]].enable_radvd()
         wait_until(self.visited, "a visit of the watcher")
         self.assertNotEqual([], convergence.differences(self.router))
         command.run("resume", self.router["id"])
+
+    def test_a_failover_forced_while_paused_leaves_a_standby(self):
+        self.activate()
+        wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
+        command.run("pause", self.router["id"])
+        wait_until(self.visited, "a visit of the watcher")
+        upkeep = self.agent.node.watcher.find(self.namespace.namespace)
+        port = base.device_of(self.router["_ha_interface"], "ha-")
+
+        forget = entrypoints.forget_learned
+
+        def fail_once(_namespace):
+            self.patch(entrypoints, "forget_learned", forget)
+            raise ProgramError("the first pass fails")
+
+        self.patch(entrypoints, "forget_learned", fail_once)
+        # The server's answer would bring the port up again.
+        with mock.patch.object(upkeep, "refetch") as refetch:
+            self.namespace.run("ip", "link", "set", port, "down")
+            wait_until(
+                lambda: "169.254.0.7/" not in self.namespace.run("ip", "a"),
+                "keepalived to yield",
+            )
+            self.agent.enqueue_state_change(self.router["id"], "backup")
+            wait_until(
+                lambda: self.listed()["Role"] == "standby", "the role to be listed"
+            )
+            self.assertForwardsNothing(self.outside)
+        self.assertNotEqual([], self.log_lines("a pass failed"))
+        refetch.assert_not_called()
+        self.assertNotIn("UP", self.namespace.ip("link", "show", port)[0]["flags"])
+
+        command.run("resume", self.router["id"])
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
 
     def test_an_active_router_has_what_a_legacy_one_has(self):
         self.activate()
@@ -214,7 +361,7 @@ class HaTest(base.NodeTest):
     def test_a_restart_writes_nothing_and_deletion_leaves_nothing(self):
         self.configure(ha_conntrackd_enabled=True)
         self.activate()
-        before = {each.name(): each.pid for each in daemons_of(self.router)}
+        before = {each.info["name"]: each.pid for each in daemons_of(self.router)}
         self.assertLessEqual({"keepalived", "conntrackd"}, before.keys())
         with self.assertWritesNothing(self.router):
             self.restart()
@@ -238,7 +385,9 @@ class HaTest(base.NodeTest):
         self.restart()
         self.agent.wire(legacy)
         self.assertReaches(self.client, self.outside, version=6)
-        self.assertEqual([], [d for d in daemons_of(legacy) if d.name() != "radvd"])
+        self.assertEqual(
+            [], [d for d in daemons_of(legacy) if d.info["name"] != "radvd"]
+        )
         converted = kernel_state.snapshot(self.namespace, self.ovs)
         self.agent.remove(legacy["id"])
         self.build(legacy)

@@ -21,6 +21,7 @@ CALLS = {
     entrypoints.join_namespaces: (Joint("rfp-00000000-0", bytes(4)), False),
     entrypoints.change_rules: ([],),
     entrypoints.change_neighbours: ([],),
+    entrypoints.forget_learned: (),
     entrypoints.create_namespace: (),
     entrypoints.delete_namespace: (),
     entrypoints.sysctls_hold: ({},),

@@ -1,28 +1,12 @@
 """Changes to a router's gateway and to the external network behind it."""
 
-import socket
-import struct
-
 from functional.sandbox import hosts
+from functional.sandbox.advertisements import advertise_default_route
 from functional.sandbox.capture import Capture
 from functional.sandbox.processes import Daemon
 from functional.sandbox.waiting import wait_until
 from functional.stack import base
 from functional.stack.deployment import INTERNET, nth_address, nth_cidr
-
-ROUTER_ADVERTISEMENT = 134
-
-
-def advertise_default_route(host, lifetime=1800):
-    message = struct.pack(
-        "!BBHBBHII", ROUTER_ADVERTISEMENT, 0, 0, 64, 0, lifetime, 0, 0
-    )
-    (link,) = host.ip("link", "show", hosts.DEVICE)
-    # Or its next neighbour advertisement would say that it is a router no longer.
-    host.run("sysctl", "-q", f"net.ipv6.conf.{hosts.DEVICE}.forwarding=1")
-    with host.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as raw:
-        raw.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
-        raw.sendto(message, ("ff02::1", 0, 0, link["ifindex"]))
 
 
 class ReplacementTest(base.StackTestCase):

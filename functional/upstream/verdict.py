@@ -11,6 +11,9 @@ EXCEPTIONS = {
     "ha.test_ha_router_update_ecmp_routes": _ROUTES,
     "ha.test_keepalived_configuration": _ROUTES,
     "ha.test_ha_router_update_floatingip_statuses": "it expects ACTIVE from a standby",
+    "ha.test_ha_router_without_gw_ipv6_forwarding_state": (
+        "it expects IPv6 forwarding off on a standby, where we keep it ready"
+    ),
     "dvr.test_dvr_process_fips_with_no_gw_port_in_namespace": _RAISES,
     "dvr.test_dvr_update_gateway_port_with_no_gw_port_in_namespace": _RAISES,
     "dvr.test_dvr_update_gateway_port_no_fip_fg_port_recovers_itself_with_fpr": _RAISES,

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 from oslo_log import log
@@ -132,6 +133,10 @@ class Bulletin:
             if standing.new_problems:
                 self._recorder.note_error(str(standing.new_problems[0]))
             self._check_readiness()
+
+    def distrust(self, floating_ip_ids: Iterable[str]) -> None:
+        with self._lock:
+            self._statuses.distrust(floating_ip_ids)
 
     def note_update(self, seconds: float) -> None:
         with self._lock:

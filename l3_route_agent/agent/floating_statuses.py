@@ -24,8 +24,10 @@ class FloatingIpStatuses:
         for floating_ip_id, _ in self._told.items() - believed.items():
             self._told[floating_ip_id] = None
 
-    def distrust(self) -> None:
-        self._told = dict.fromkeys(self._told or ())
+    def distrust(self, ids: Iterable[str] | None = None) -> None:
+        """Of all, by default."""
+        told = self._told or {}
+        self._told = told | dict.fromkeys(told if ids is None else told.keys() & ids)
 
     def vouch(self, ids: Iterable[str]) -> dict[str, str]:
         """After a pass that broke off, only what worked before can be vouched for."""

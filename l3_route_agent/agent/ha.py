@@ -1,12 +1,14 @@
 """HA routers: keepalived keeps addresses and the gateway's routes, we the rest."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from neutron.agent.l3 import ha_router
 from neutron_lib import constants
 
 from l3_route_agent.agent import daemons
+from l3_route_agent.agent.forwards import Forwards, take_over_reports
 from l3_route_agent.agent.keepalived import Keepalived
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.router import ReconciledRouter
@@ -36,14 +38,16 @@ class WithVrrp(ReconciledRouter):
         self._served: Desired | None = None
         self._present: frozenset[str] = frozenset()
         self._identity: tuple[str, int] | None = None
-        self._withdrawn: set[bytes] = set()
+        self._forwards = Forwards(self._report_again)
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
-        _overhear_monitors(self.agent)
+        take_over_reports(self.agent, _forwards_of)
 
     def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
         super().attend(desired, outcome, confirmed)
         vrrp = desired.router.vrrp
+        if vrrp:
+            self._judge_forwards(desired, outcome)
         if vrrp is None or vrrp.port.device in outcome.lost:
             return
         try:
@@ -68,11 +72,17 @@ class WithVrrp(ReconciledRouter):
         self._node.watcher.revisit_at_once(self.ha_namespace)
 
     # What the agent calls on a change of role.
-    enable_radvd = disable_radvd = _configure_ipv6_params_on_gw = notice_role
+    _configure_ipv6_params_on_gw = notice_role
 
-    def hear_monitor(self, state: str) -> None:
-        if state == "primary" and (upkeep := self._upkeeps.get(self.ha_namespace)):
-            upkeep.expect_promotion()
+    def enable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
+        self._expect_role(standby=False)
+
+    def disable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
+        self._expect_role(standby=True)
+
+    def _expect_role(self, standby: bool) -> None:
+        if upkeep := self._upkeeps.get(self.ha_namespace):
+            upkeep.expect_role(standby)
         self.notice_role()
 
     def get_router_cidrs(self, device: Any) -> set[str]:
@@ -88,12 +98,12 @@ class WithVrrp(ReconciledRouter):
 
     def _add_vip(self, ip_cidr: str, interface: str, scope: Any = None) -> None:
         address = ip.parse_prefix(ip_cidr).network
-        self._withdrawn.discard(address)
+        self._forwards.withdrawn.discard(address)
         self._upkeeps[self.ha_namespace].reconciler.loans.lend(address)
 
     def _remove_vip(self, ip_cidr: str) -> None:
         address = ip.parse_prefix(ip_cidr).network
-        self._withdrawn.add(address)
+        self._forwards.withdrawn.add(address)
         self._upkeeps[self.ha_namespace].reconciler.loans.end(address)
 
     def enable_keepalived(self) -> None:
@@ -145,18 +155,32 @@ class WithVrrp(ReconciledRouter):
 
     def _configure(self, desired: Desired) -> None:
         assert self._keepalived and desired.virtual
-        addresses, gateway = list(desired.virtual.addresses), desired.router.gateway
-        listed = desired.router.port_forwarding_addresses
-        self._withdrawn &= listed
-        if gateway:
-            lent = self._upkeeps[desired.namespace].reconciler.loans.addresses
-            forwarded = sorted((listed - self._withdrawn) | lent)
-            addresses += (Address(gateway.device, each, 32) for each in forwarded)
+        addresses = *desired.virtual.addresses, *self._forwarded(desired)
         # keepalived exits if it is told of a device that does not exist.
         self._keepalived.configure(
             (each for each in addresses if each.device in self._present),
             (r for r in desired.virtual.routes if r.legs[0].device in self._present),
         )
+
+    def _report_again(self, floating_ip_ids: Iterable[str]) -> None:
+        """Port forwarding may have reported them DOWN since our last word."""
+        self._bulletin.distrust(floating_ip_ids)
+        self._node.watcher.revisit(self.ha_namespace)
+
+    def _forwarded(self, desired: Desired) -> list[Address]:
+        return self._forwards.addresses(desired.router, self._lent(desired))
+
+    def _judge_forwards(self, desired: Desired, outcome: Outcome) -> None:
+        self._forwards.standby = bool(outcome.standby)
+        if outcome.standby:
+            return
+        forwarded = self._forwarded(desired)
+        lacking = (each for each in forwarded if not outcome.addresses.get(each))
+        outcome.awaited = [*outcome.awaited, *lacking]
+        # While iptables is held, the extension's rules are only in memory.
+        if outcome.statuses is not None and not self._upkeeps[desired.namespace].held:
+            router = desired.router
+            outcome.statuses |= self._forwards.statuses(router, forwarded, outcome)
 
     def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
         """keepalived never adds again what it believes is there, even on a reload."""
@@ -174,18 +198,8 @@ class WithVrrp(ReconciledRouter):
             outcome.revisit_after = _SETTLING_SECONDS
 
 
-def _overhear_monitors(agent: Any) -> None:
-    """IPv6 forwarding waits for a pass, and the agent holds the news back a while."""
-    if "enqueue_state_change" in vars(agent):
-        return
-    enqueue = agent.enqueue_state_change
-
-    def overhear(router_id: str, state: str) -> None:
-        if isinstance(router := agent.router_info.get(router_id), WithVrrp):
-            router.hear_monitor(state)
-        enqueue(router_id, state)
-
-    agent.enqueue_state_change = overhear
+def _forwards_of(router: Any) -> Forwards | None:
+    return router._forwards if isinstance(router, WithVrrp) else None
 
 
 class HaRouter(WithVrrp, ha_router.HaRouter):

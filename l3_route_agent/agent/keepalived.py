@@ -16,6 +16,10 @@ from l3_route_agent.model.kernel import Address, Route
 # It exists from a change of the configuration until keepalived has been told, so that
 # an agent which stops in between leaves no standby with the old one.
 _RELOAD_DUE = "reload-due"
+# keepalived announces each address this many times in a row, and traffic queues behind
+# them. We allow it a burst that is well within a tap device's queue.
+_USUAL_REPEATS = 5
+_BURST_FRAMES = 250
 
 
 class _VirtualRoute(keepalived.KeepalivedVirtualRoute):
@@ -51,6 +55,7 @@ class Keepalived:
         self._content: object = None
         self._next_reload = 0.0
         self._scheduled = self._stopped = False
+        instance.build_config = self._build_config
 
     @property
     def active(self) -> bool:
@@ -100,6 +105,17 @@ class Keepalived:
         """It starts and reloads nothing after this."""
         with self._lock:
             self._stopped = True
+
+    def _build_config(self) -> list[str]:
+        *lines, end = keepalived.KeepalivedInstance.build_config(self._instance)
+        count = len(self._instance.vips)
+        if count * _USUAL_REPEATS > _BURST_FRAMES:
+            repeats = max(_BURST_FRAMES // count, 1)
+            # The second is for when two standbys take over at once.
+            lines += (
+                f"    garp_{n}_repeat {repeats}" for n in ("master", "lower_prio")
+            )
+        return [*lines, end]
 
     def _fill(
         self, addresses: Iterable[Address], virtual_routes: Iterable[Route]

@@ -32,6 +32,8 @@ class Outcome:
     role_changed: bool = False
     # What keepalived should hold here, and does not.
     awaited: Sequence[Address | Route] = ()
+    # All that the pass found, and whether each is usable.
+    addresses: Mapping[Address, bool] = field(default_factory=dict)
     installed: Installed | None = None
     # By number, of a fip namespace.
     tables: dict[int, Installed] = field(default_factory=dict)

@@ -47,6 +47,8 @@ class Reconciler:
         self._arm = arm
         self._nexthops = nexthops
         self.created_namespace = False
+        # It was found working as part of another kind of router.
+        self.had_another_kind = False
         self.routing = Routing(namespace, nexthops.current_health)
         self._policy = PolicyRouting(namespace, nexthops.current_health)
         # Devices that were reset since the other extensions were last told.
@@ -80,15 +82,17 @@ class Reconciler:
         outcome.standby = desired.standby
         outcome.role_changed = desired.standby != self._nexthops.standby
         self._nexthops.take_role(desired.standby)
+        outcome.addresses = whole.addresses
         outcome.awaited = owners.awaited(desired, whole)
         observed = owners.own_part(desired, whole)
-        if desired.standby and not (observed.rules_intact or self.created_namespace):
-            # A change of IPv6 forwarding sends frames, which only our table holds back.
-            self._translate(desired, observed, outcome)
-            observed = self._observe(desired)
+        if desired.standby:
+            desired, observed = self._silence(desired, observed, outcome)
         with outcome.phase("ports"):
             observed = self._prepare(desired, observed, confirmed, outcome)
             self._write_sysctls(desired, observed, outcome)
+            if desired.standby and desired.settings.use_ipv6:
+                # It can then neither solicit, nor forward a flooded packet.
+                entrypoints.forget_learned(self._namespace)
         rows = self._bridge.rows()
         lost = ports.lost_devices(desired, observed, rows)
         # A joint is the qrouter namespace's to restore.
@@ -158,6 +162,8 @@ class Reconciler:
                 entrypoints.create_namespace(self._namespace)
                 self.created_namespace = True
             observed = found or self._observe_whole(desired)
+            if observed.armed and not observed.rules_intact:
+                self.had_another_kind = self._has_rules_of_another_kind(desired)
             # Whatever it is, it stays: a change would move live flows.
             self._hash_policy = {
                 name: value
@@ -167,9 +173,25 @@ class Reconciler:
             self._doubt_connections(desired)
         return observed
 
+    def _has_rules_of_another_kind(self, desired: Desired) -> bool:
+        surveys = (desired.survey._replace(rule_options=o) for o in desired.other_kinds)
+        found = (client.survey(self._namespace, each) for each in surveys)
+        return any(each and each.rules_intact for each in found)
+
     def _doubt_connections(self, desired: Desired) -> None:
         if desired.elements:
             self._sweep = self._sweep.merged(conntrack.full_sweep(desired))
+
+    def _silence(
+        self, desired: Desired, observed: Observed, outcome: Outcome
+    ) -> tuple[Desired, Observed]:
+        """Comes first on a standby, which has routes and forwards IPv6."""
+        if observed.rules_intact:
+            return desired, observed
+        # A device that forwards IPv6 says so, and only our table holds that back.
+        if not self._translate(desired, observed, outcome):
+            desired = desired.without_ipv6_forwarding()
+        return desired, self._observe(desired)
 
     def _prepare(
         self, desired: Desired, observed: Observed, confirmed: bool, outcome: Outcome
@@ -237,6 +259,7 @@ class Reconciler:
         if changes := sysctls.plan_sysctls(wanted, observed):
             entrypoints.write_sysctls(self._namespace, changes)
             outcome.written += (f"sysctl net/{name}" for name in changes)
+            self._unannounced.add_learning(desired, changes)
 
     def _translate(
         self, desired: Desired, observed: Observed, outcome: Outcome
@@ -325,6 +348,7 @@ class Reconciler:
                 self._removed_aliases,
                 False,
             )
+        self._unannounced.add_virtual(desired, outcome.addresses)
         outcome.to_announce = self._unannounced.take(desired, outcome.wired)
 
 

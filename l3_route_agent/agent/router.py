@@ -149,11 +149,15 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
         # It was converted while the agent was stopped, and has carried nothing since.
-        self._had_another_kind |= any(
+        reconciler = self._upkeeps[desired.namespace].reconciler
+        self._had_another_kind |= reconciler.had_another_kind or any(
             (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
             or (names.is_joint(device) and not desired.distributed)
             for device in outcome.unplugged
         )
+        if self._had_another_kind and not confirmed:
+            # Only an update rebuilds it, and the next one might come under traffic.
+            self.refetch()
         if desired.namespace == self.ns_name:
             self._advertisements.update(desired, outcome)
 

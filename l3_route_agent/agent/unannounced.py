@@ -1,9 +1,9 @@
 """Which of a namespace's addresses its neighbours have yet to be told of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
 
-from l3_route_agent.model import names, status
+from l3_route_agent.model import ip, names, status
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed
 
@@ -15,6 +15,7 @@ class Unannounced:
         self._addresses: set[Address] = set()
         self._wired: frozenset[str] | None = None
         self._proxied: frozenset[Address] | None = None
+        self._virtual: frozenset[Address] | None = None
 
     def add(self, addresses: Iterable[Address]) -> None:
         self._addresses.update(addresses)
@@ -40,6 +41,26 @@ class Unannounced:
             self.add(each for each in proxied if each.address not in routed)
             self.add(() if self._proxied is None else proxied - self._proxied)
             self._proxied = proxied
+
+    def add_virtual(self, desired: Desired, found: Mapping[Address, bool]) -> None:
+        """Those that keepalived has just added, and may have announced only once."""
+        if desired.virtual:
+            held = frozenset(
+                each
+                for each, is_usable in found.items()
+                if is_usable and not each.device.startswith(names.VRRP_PREFIX)
+            )
+            self.add(() if self._virtual is None else held - self._virtual)
+            self._virtual = held
+
+    def add_learning(self, desired: Desired, written: Mapping[str, int]) -> None:
+        """A gateway that now accepts advertisements asks for one as it announces."""
+        self.add(
+            each
+            for each in (desired.virtual.addresses if desired.virtual else ())
+            if ip.is_link_local_v6(each.address)
+            and written.get(f"ipv6/conf/{each.device}/accept_ra")
+        )
 
     def take(self, desired: Desired, wired: frozenset[str]) -> frozenset[Address]:
         """At the end of a pass: those to announce now."""

@@ -108,7 +108,7 @@ class Upkeep:
         if self._awaits_extensions and self.desired:
             with namespace_lock(self.ns_name):
                 self._awaits_extensions = False
-                if self._held:
+                if self.held:
                     self.settled = False
                     self._run(confirmed=False)
 
@@ -126,9 +126,9 @@ class Upkeep:
     def refetch(self) -> None:
         self._owner.refetch()
 
-    def expect_promotion(self) -> None:
-        """A standby needs a pass to serve IPv6, so it gets one even if paused."""
-        self._pause_waived = self._nexthops.standby
+    def expect_role(self, standby: bool) -> None:
+        """radvd, probes and flows follow the role, even while repair is paused."""
+        self._pause_waived = self._nexthops.standby != standby
 
     def is_at_rest(self) -> bool:
         """Only reads, so it needs no lock."""
@@ -145,11 +145,12 @@ class Upkeep:
                 self._owner.on_news()
                 self._node.watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
             else:
-                self._pause_waived = False
-                self._repair(urgent)
+                waived, self._pause_waived = self._pause_waived, False
+                if not self._repair(urgent) and waived:
+                    self._pause_waived = True
 
     @property
-    def _held(self) -> bool:
+    def held(self) -> bool:
         return bool(self._iptables and self._iptables.held)
 
     def _begin(self) -> None:
@@ -157,19 +158,21 @@ class Upkeep:
             self.ns_name, self._node.bridge, self._arm, self._nexthops
         )
 
-    def _repair(self, urgent: bool) -> None:
+    def _repair(self, urgent: bool) -> bool:
+        """Returns whether a pass ran to its end."""
         if urgent:
             self._backoff.reset()
         if self._owner.wants_converted(self.ns_name):
             LOG.info("%s: converting its ECMP routes", self._journal.subject)
             self.reconciler.convert()
             self.settled = False
-            if self._run(confirmed=False):
+            if converted := self._run(confirmed=False):
                 self._owner.note_converted(self.ns_name)
-        elif self._resting and self._backoff.remaining:
+            return converted
+        if self._resting and self._backoff.remaining:
             self._retry(ask_server=False)
-        else:
-            self._run(confirmed=False)
+            return False
+        return self._run(confirmed=False)
 
     def _run(self, confirmed: bool) -> bool:
         """One pass. Returns whether it ran to its end."""
@@ -238,7 +241,7 @@ class Upkeep:
         sync = Sync.IN_SYNC
         if outcome.incomplete:
             sync = Sync.FAILING
-        elif outcome.lost or self._held:
+        elif outcome.lost or self.held:
             sync = Sync.WAITING
         return Standing(
             sync=sync,
@@ -274,7 +277,7 @@ class Upkeep:
         # A refusal may lapse, and a group's shares change, with no event.
         groups = self.reconciler.routing.steering.groups.values()
         unsteady = (
-            outcome.problems or self._held or any(len(g.candidates) > 1 for g in groups)
+            outcome.problems or self.held or any(len(g.candidates) > 1 for g in groups)
         )
         self._at_rest_until = (
             0 if unsteady else time.monotonic() + FULL_COMPARISON_SECONDS
@@ -283,7 +286,7 @@ class Upkeep:
         needs_server = bool(
             outcome.lost
             or self.reconciler.reset_devices
-            or (self._held and time.monotonic() > self._patience_ends)
+            or (self.held and time.monotonic() > self._patience_ends)
         )
         if (
             outcome.lost
@@ -291,8 +294,10 @@ class Upkeep:
             or self._resting
             or (needs_server and not confirmed)
         ):
-            self._retry(ask_server=needs_server and not confirmed)
-        elif not self._held:
+            # A port that was set down to force a failover stays down while paused.
+            may_ask = not (confirmed or (outcome.standby and self._owner.is_paused()))
+            self._retry(ask_server=needs_server and may_ask)
+        elif not self.held:
             self._backoff.reset()
         if outcome.revisit_after is not None:
             self._node.watcher.revisit(self.ns_name, outcome.revisit_after)

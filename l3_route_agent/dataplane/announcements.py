@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from l3_route_agent.dataplane import frames, links, lookups, routing
 from l3_route_agent.dataplane.netlink import Netlink
-from l3_route_agent.model import names
+from l3_route_agent.model import ip, names
 from l3_route_agent.model.kernel import Address
 
 # The port went away, or its queue is full: the repeats are for this.
@@ -28,11 +28,19 @@ def announce(addresses: Sequence[Address]) -> None:
         for device, address in present:
             try:
                 sender.bind((device, 0))
-                for frame in frames.announcement(sender.getsockname()[4], address):
+                for frame in _frames(device, sender.getsockname()[4], address):
                     sender.send(frame)
             except OSError as error:
                 if error.errno not in _LOST_FRAME:
                     raise
+
+
+def _frames(device: str, mac: bytes, address: bytes) -> list[bytes]:
+    found = frames.announcement(mac, address)
+    if device.startswith(names.GATEWAY_PREFIX) and ip.is_link_local_v6(address):
+        # A standby has learned no default route, and the kernel does not ask for one.
+        found.append(frames.router_solicitation(mac, address))
+    return found
 
 
 def _held(connection: Netlink, addresses: Sequence[Address]) -> set[Address]:

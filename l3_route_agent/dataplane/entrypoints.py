@@ -15,6 +15,7 @@ from l3_route_agent.dataplane import (
     counters,
     events,
     gates,
+    learned,
     links,
     namespaces,
     nexthops,
@@ -183,6 +184,12 @@ def change_neighbours(
     """Returns the cause for each that was refused, by position."""
     with namespaces.entered(namespace):
         return policy.change_neighbours(changes)
+
+
+@privileged.entrypoint
+def forget_learned(namespace: str) -> None:
+    with namespaces.entered(namespace):
+        learned.forget()
 
 
 @privileged.entrypoint

@@ -5,10 +5,11 @@ import struct
 
 _BROADCAST = b"\xff" * 6
 _ALL_NODES = socket.inet_pton(socket.AF_INET6, "ff02::1")
+_ALL_ROUTERS = socket.inet_pton(socket.AF_INET6, "ff02::2")
 _SOLICITED_NODES = socket.inet_pton(socket.AF_INET6, "ff02::1:ff00:0")[:13]
 _ETHERTYPE_ARP, _ETHERTYPE_IPV6 = b"\x08\x06", b"\x86\xdd"
 _ARP_REQUEST, ARP_REPLY = 1, 2
-_SOLICITATION, ADVERTISEMENT = 135, 136
+_ROUTER_SOLICITATION, _SOLICITATION, ADVERTISEMENT = 133, 135, 136
 _ROUTER_AND_OVERRIDE = 0xA000_0000
 _SOLICITED = 0x40
 _SOURCE_MAC_OPTION, _TARGET_MAC_OPTION = b"\x01\x01", b"\x02\x01"
@@ -23,6 +24,11 @@ def announcement(mac: bytes, address: bytes) -> list[bytes]:
         ]
     body = struct.pack("!I", _ROUTER_AND_OVERRIDE) + address + _TARGET_MAC_OPTION + mac
     return [_icmpv6(b"", mac, address, _ALL_NODES, ADVERTISEMENT, body)]
+
+
+def router_solicitation(mac: bytes, source: bytes) -> bytes:
+    body = bytes(4) + _SOURCE_MAC_OPTION + mac
+    return _icmpv6(b"", mac, source, _ALL_ROUTERS, _ROUTER_SOLICITATION, body)
 
 
 def probe(mac: bytes, source: bytes, target: bytes, target_mac: bytes) -> bytes:

@@ -14,6 +14,7 @@ HASH_POLICY_SYSCTLS = (
     "ipv6/fib_multipath_hash_policy",
 )
 FIVE_TUPLE_HASH = 1
+ALL_FORWARDING_SYSCTL = "ipv6/conf/all/forwarding"
 COMPAT_MODE_SYSCTL = "ipv4/nexthop_compat_mode"
 # Rules that load only on a kernel that can have HA routers.
 HA_TRIAL = RuleOptions(True, 0, vrrp_subnet=(bytes(4), 32))
@@ -71,6 +72,13 @@ class Desired:
         )
 
     @property
+    def other_kinds(self) -> list[RuleOptions]:
+        """Our table as other kinds have it. A former HA router shows by its port."""
+        own = self.rule_options
+        plain = (own._replace(distributed=d, vrrp_subnet=None) for d in (False, True))
+        return [each for each in plain if each != own]
+
+    @property
     def survey(self) -> Survey:
         joints = self.policy.joints
         return Survey(
@@ -83,10 +91,18 @@ class Desired:
         )
 
     def on_standby(self) -> "Desired":
-        """A device that forwards IPv6 joins a multicast group, and says so."""
-        off = (n for n in self.sysctls if n.endswith(("/forwarding", "/accept_ra")))
+        """It is ready to forward, so that a failover waits for no agent.
+
+        Only its gateway differs, which would learn an address, or answer for ndp_proxy.
+        """
+        gateway = f"ipv6/conf/{names.GATEWAY_PREFIX}"
+        off = (name for name in self.sysctls if name.startswith(gateway))
         sysctls = self.sysctls | dict.fromkeys(off, 0)
         return dataclasses.replace(self, standby=True, sysctls=sysctls)
+
+    def without_ipv6_forwarding(self) -> "Desired":
+        off = (name for name in self.sysctls if name.endswith("/forwarding"))
+        return dataclasses.replace(self, sysctls=self.sysctls | dict.fromkeys(off, 0))
 
     def hindered(
         self, lost_devices: frozenset[str], refusals: routes.Refusals
@@ -162,7 +178,7 @@ def _sysctls(router: Router, settings: Settings) -> dict[str, int]:
             conf = f"ipv6/conf/{router.gateway.device}"
             sysctls[f"{conf}/accept_ra"] = _ACCEPT_RA_WHILE_FORWARDING if learns else 0
             sysctls[f"{conf}/forwarding"] = 1
-        sysctls["ipv6/conf/all/forwarding"] = 1
+        sysctls[ALL_FORWARDING_SYSCTL] = 1
     if router.vrrp:
         # Lets VPN daemons listen on the standby too.
         sysctls["ipv4/ip_nonlocal_bind"] = 1

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.router import Router
 
 ACTIVE = "ACTIVE"
 DOWN = "DOWN"
@@ -18,6 +19,14 @@ class Sync(StrEnum):
     FAILING = "failing"
 
 
+def inside_devices(router: Router) -> ip.PrefixTable[str]:
+    return ip.PrefixTable(
+        (ip.prefix_of(*fixed), port.device)
+        for port in router.interfaces
+        for fixed in port.fixed_ips
+    )
+
+
 def floating_ip_statuses(
     desired: Desired,
     working_devices: Container[str],
@@ -28,11 +37,7 @@ def floating_ip_statuses(
     router, way_out = desired.router, desired.way_out
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
     outside_works = way_out and way_out.fixed_ips and way_out.device in working_devices
-    devices = ip.PrefixTable(
-        (ip.prefix_of(*fixed), port.device)
-        for port in router.interfaces
-        for fixed in port.fixed_ips
-    )
+    devices = inside_devices(router)
     for floating_ip in router.floating_ips:
         if floating_ip.id in statuses and floating_ip.address not in refused:
             device = devices.get(floating_ip.fixed_address)

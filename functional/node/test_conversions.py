@@ -1,0 +1,77 @@
+"""A router changes its kind while the agent is stopped."""
+
+import collections
+import itertools
+import json
+import re
+
+from functional import convergence
+from functional.node import agent, base, kernel_state
+from functional.node.test_ha import daemons_of
+from functional.sandbox import hosts, seal
+from tests import payloads
+
+DAEMONS = {"radvd", "keepalived"}
+# A joint's addresses are chosen at random.
+ARBITRARY = re.compile(r"(\w\w:){5}\w\w|(?<=fe80::)[\w:]+|(?<=169\.254\.)[\d.]+")
+
+
+def kinds_of(legacy):
+    """An HA router stays a standby, which has the most to lose."""
+    distributed = payloads.distributed(legacy, seal.HOSTNAME)
+    if not legacy["gw_port"]:
+        distributed["_snat_router_interfaces"] = []
+    return {
+        "legacy": legacy,
+        "ha": payloads.with_vrrp(legacy, "DOWN"),
+        "dvr": distributed,
+        "dvr_ha": payloads.with_vrrp(distributed, "DOWN"),
+    }
+
+
+class ConversionTest(base.NodeTest):
+    def setUp(self):
+        agent.open_vswitch()
+        self.configure(agent_mode="dvr_snat")
+        super().setUp()
+        self.router = base.usual_router(floating_ips=[])
+        subnet = self.router["_interfaces"][0]["subnets"][0]
+        self.server.ports = [
+            {
+                "device_owner": "compute:nova",
+                "mac_address": "fa:16:3e:00:00:10",
+                "fixed_ips": [{"subnet_id": subnet["id"], "ip_address": "10.1.0.10"}],
+            }
+        ]
+
+    def state(self, payload):
+        self.agent.wire(payload)
+        convergence.assert_converged(payload)
+        found = collections.Counter(
+            {d.info["name"] for d in daemons_of(payload)} & DAEMONS
+        )
+        for prefix in ("qrouter-", "snat-"):
+            if (namespace := hosts.Namespace(prefix + payload["id"])).exists():
+                text = json.dumps(kernel_state.snapshot(namespace, self.ovs), indent=0)
+                found.update(prefix + n for n in ARBITRARY.sub("", text).splitlines())
+        return found
+
+    def assertConversionsLeaveNothing(self, kinds):
+        fresh = {}
+        for name, payload in kinds.items():
+            fresh[name] = self.state(self.build(payload))
+            self.agent.remove(payload["id"])
+        for before, after in itertools.permutations(kinds, 2):
+            self.build(kinds[before])
+            self.server.routers[self.router["id"]] = kinds[after]
+            self.restart()
+            found = self.state(kinds[after])
+            extra, missing = found - fresh[after], fresh[after] - found
+            self.assertEqual(({}, {}), (extra, missing), f"from {before} to {after}")
+            self.agent.remove(self.router["id"])
+
+    def test_with_a_gateway(self):
+        self.assertConversionsLeaveNothing(kinds_of(self.router))
+
+    def test_without_a_gateway(self):
+        self.assertConversionsLeaveNothing(kinds_of(self.router | {"gw_port": None}))

@@ -1,0 +1,179 @@
+"""The status of a floating IP that Neutron's port forwarding uses on an HA router."""
+
+import uuid
+
+from neutron.agent.l3.extensions import port_forwarding
+from neutron.api.rpc.callbacks import events
+from neutron.objects.port_forwarding import PortForwarding
+
+from functional.node import agent, base
+from functional.node.base import FLOATING_IP, A
+from functional.sandbox import command, hosts, seal
+from functional.sandbox.waiting import wait_until
+from functional.stack.traffic import Path, wait_for_paths
+from tests import payloads
+
+PORT = 7000
+
+
+class HaTest(base.NodeTest):
+    extensions = (*agent.OURS, "port_forwarding")
+    prefix = "qrouter-"
+
+    def setUp(self):
+        self.patch(
+            port_forwarding.PortForwardingAgentExtension,
+            "_register_rpc_consumers",
+            lambda _: None,
+        )
+        self.forwards = []
+        self.patch(
+            port_forwarding.resources_rpc.ResourcesPullRpcApi,
+            "bulk_pull",
+            lambda *_, filter_kwargs: [
+                each
+                for each in self.forwards
+                if each.floatingip_id in filter_kwargs["floatingip_id"]
+            ],
+        )
+        super().setUp()
+        self.server_vm, self.outside = self.vm(A), self.upstream()
+        self.router = payloads.with_vrrp(self.make_router(), "DOWN")
+        self.namespace = hosts.Namespace(self.prefix + self.router["id"])
+        self.floating_ip = {"id": str(uuid.uuid4())}
+        # For each report of ACTIVE, whether the address was there.
+        self.held = []
+        tell = self.server.update_floatingip_statuses
+
+        def watch(context, router_id, statuses):
+            if statuses.get(self.floating_ip["id"]) == "ACTIVE":
+                self.held.append(f" {FLOATING_IP}/32" in self.namespace.run("ip", "a"))
+            tell(context, router_id, statuses)
+
+        self.server.update_floatingip_statuses = watch
+
+    def make_router(self):
+        return base.usual_router(floating_ips=[])
+
+    def notify(self, event):
+        """As the server does it: with no update of the router."""
+        forward = PortForwarding(
+            id=str(uuid.uuid5(uuid.NAMESPACE_OID, self.floating_ip["id"])),
+            floatingip_id=self.floating_ip["id"],
+            floating_ip_address=FLOATING_IP,
+            router_id=self.router["id"],
+            protocol="udp",
+            external_port=PORT,
+            external_port_range=f"{PORT}:{PORT}",
+            internal_port_range=f"{PORT}:{PORT}",
+            internal_ip_address=self.server_vm.address(),
+        )
+        self.forwards[:] = [forward] if event == events.CREATED else []
+        self.router |= {
+            "port_forwardings_fip_set": [f"{FLOATING_IP}/32" for _ in self.forwards],
+            "fip_managed_by_port_forwardings": [f.floatingip_id for f in self.forwards],
+        }
+        self.server.routers[self.router["id"]] = self.router
+        extension = self.agent.l3_ext_manager["port_forwarding"].obj
+        extension._handle_notification(self.agent.context, None, [forward], event)
+
+    def assertServed(self):
+        self.assertStatus(self.floating_ip, "ACTIVE")
+        self.assertEqual({True}, set(self.held))
+        outside = self.outside
+        wait_for_paths(
+            [Path("in", outside, self.server_vm, FLOATING_IP, outside.address(), PORT)]
+        )
+
+    def test_it_is_active_only_while_this_node_serves_it(self):
+        self.build(self.router)
+        for event in (events.CREATED, events.DELETED, events.CREATED):
+            self.notify(event)
+        self.build(self.router)
+        self.agent.node.reporter.wait_until_sent(10)
+        self.assertEqual({}, self.server.statuses)
+
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(self.router)
+        self.assertServed()
+
+        # The second comes while keepalived may not be reloaded.
+        for _ in range(2):
+            self.notify(events.DELETED)
+            self.assertStatus(self.floating_ip, "DOWN")
+            wait_until(
+                lambda: FLOATING_IP not in self.namespace.run("ip", "a"), "its removal"
+            )
+            self.notify(events.CREATED)
+            self.assertServed()
+
+        # With no pass in between.
+        self.notify(events.DELETED)
+        self.notify(events.CREATED)
+        self.assertStatus(self.floating_ip, "ACTIVE")
+        self.assertServed()
+
+        gateway = base.device_of(self.router["gw_port"], "qg-")
+        self.build(self.router)
+        self.namespace.run(
+            "ip", "address", "delete", f"{FLOATING_IP}/32", "dev", gateway
+        )
+        wait_until(lambda: self.log_lines("repaired drift", FLOATING_IP), "a repair")
+        self.assertServed()
+
+        inside = self.router.get("_snat_router_interfaces")
+        port, prefix = (
+            (inside[0], "sg-") if inside else (self.router["_interfaces"][0], "qr-")
+        )
+        self.ovs.vsctl("set", "Port", base.device_of(port, prefix), "tag=4095")
+        self.assertStatus(self.floating_ip, "DOWN")
+        self.agent.wire(self.router)
+        self.assertServed()
+
+        # A payload from before the deletion comes after it.
+        stale = dict(self.router)
+        self.notify(events.DELETED)
+        self.build(self.router)
+        self.build(stale)
+        wait_until(lambda: FLOATING_IP in self.namespace.run("ip", "a"), "its return")
+        self.build(stale)
+        self.agent.node.reporter.wait_until_sent(10)
+        self.assertEqual("DOWN", self.server.statuses[self.floating_ip["id"]])
+        self.notify(events.CREATED)
+        self.assertServed()
+
+        self.server.statuses.clear()
+        self.restart(self.extensions)
+        self.assertServed()
+
+    def test_an_update_of_another_router_changes_nothing(self):
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(self.router)
+        self.notify(events.CREATED)
+        self.assertServed()
+        wait_until(lambda: command.table("check") == (0, []), "check to pass")
+        self.build(self.router)
+
+        self.build(
+            payloads.router(
+                gateway=payloads.port(base.OUTSIDE, "198.18.0.9/24"),
+                fip_managed_by_port_forwardings=[payloads.new_id()],
+            )
+        )
+        gateway = base.device_of(self.router["gw_port"], "qg-")
+        self.ovs.vsctl("set", "Port", gateway, "tag=4095")
+        self.assertStatus(self.floating_ip, "DOWN")
+        self.agent.wire(self.router)
+        self.assertServed()
+
+
+class DistributedHaTest(HaTest):
+    prefix = "snat-"
+
+    def setUp(self):
+        agent.open_vswitch()
+        self.configure(agent_mode="dvr_snat")
+        super().setUp()
+
+    def make_router(self):
+        return payloads.distributed(super().make_router(), seal.HOSTNAME)
