@@ -6,7 +6,7 @@ import itertools
 import testtools
 from testtools import content
 
-from functional.sandbox import config
+from functional.sandbox import config, queues
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.cloud import PROJECT, Cloud
 from functional.sandbox.cluster import Cluster
@@ -55,6 +55,9 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
         self.cluster, self.cloud, self.public, self.upstream = shared()
         self.api = self.cloud.api
         self.net1, self.net2, self.compute, self.inner = self.cluster.nodes.values()
+        # conntrackd syncs in bursts of hundreds of frames, on the tenants' cables.
+        for machine in (self.cluster, *self.cluster.nodes.values()):
+            queues.deepen_ports(machine.ovs)
         starts = {
             node: node.l3_agent.log_size() for node in self.cluster.nodes.values()
         }

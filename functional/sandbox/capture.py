@@ -5,11 +5,9 @@ import select
 import socket
 import typing
 
-from functional.sandbox import hosts
+from functional.sandbox import hosts, queues
 
 _ETH_P_ALL = 0x0003
-_SO_RCVBUFFORCE = 33
-_BUFFER_BYTES = 32 << 20
 _ETHERNET_HEADER = 14
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmpv6"}
 
@@ -30,7 +28,7 @@ class Capture:
     def __init__(self, host, device=hosts.DEVICE):
         self._packets = []
         self._socket = host.socket(socket.AF_PACKET, socket.SOCK_RAW)
-        self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
+        queues.deepen(self._socket)
         self._socket.bind((device, _ETH_P_ALL))
 
     def __enter__(self):

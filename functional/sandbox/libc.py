@@ -44,5 +44,11 @@ def mount(source, target, filesystem="", flags=0, options=""):
     _check(result, f"mount {target}")
 
 
+def pidfd_getfd(process, descriptor):
+    result = _libc.pidfd_getfd(process, descriptor, 0)
+    _check(min(result, 0), "pidfd_getfd")
+    return result
+
+
 def signal_when_parent_dies(number):
     _check(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0), "prctl")
