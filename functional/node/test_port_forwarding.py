@@ -1,5 +1,6 @@
 """The status of a floating IP that Neutron's port forwarding uses on an HA router."""
 
+import threading
 import uuid
 
 from neutron.agent.l3.extensions import port_forwarding
@@ -87,8 +88,7 @@ class HaTest(base.NodeTest):
 
     def test_it_is_active_only_while_this_node_serves_it(self):
         self.build(self.router)
-        for event in (events.CREATED, events.DELETED, events.CREATED):
-            self.notify(event)
+        self.notify(events.CREATED)
         self.build(self.router)
         self.agent.node.reporter.wait_until_sent(10)
         self.assertEqual({}, self.server.statuses)
@@ -145,6 +145,35 @@ class HaTest(base.NodeTest):
         self.server.statuses.clear()
         self.restart(self.extensions)
         self.assertServed()
+
+    def test_a_standby_reports_one_that_is_given_up(self):
+        """The active node's agent may be stopped, and would never hear of it."""
+        self.build(self.router)
+        self.notify(events.CREATED)
+        self.notify(events.DELETED)
+        self.assertStatus(self.floating_ip, "DOWN")
+
+    def test_a_slow_report_does_not_outlive_the_last_forward(self):
+        self.router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(self.router)
+        under_way, let_through = threading.Event(), threading.Event()
+        self.addCleanup(let_through.set)
+        tell = self.server.update_floatingip_statuses
+
+        def delay_active(context, router_id, statuses):
+            if statuses.get(self.floating_ip["id"]) == "ACTIVE":
+                under_way.set()
+                let_through.wait(60)
+            tell(context, router_id, statuses)
+
+        self.server.update_floatingip_statuses = delay_active
+        self.notify(events.CREATED)
+        wait_until(under_way.is_set, "a report of ACTIVE")
+        self.notify(events.DELETED)
+        self.build(self.router)
+        let_through.set()
+        self.assertTrue(self.agent.node.reporter.wait_until_sent(10))
+        self.assertEqual("DOWN", self.server.statuses[self.floating_ip["id"]])
 
     def test_an_update_of_another_router_changes_nothing(self):
         self.router["_ha_interface"]["status"] = "ACTIVE"

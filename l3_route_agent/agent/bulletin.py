@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from oslo_log import log
@@ -137,6 +137,15 @@ class Bulletin:
     def distrust(self, floating_ip_ids: Iterable[str]) -> None:
         with self._lock:
             self._statuses.distrust(floating_ip_ids)
+
+    def release(self, floating_ip_ids: Collection[str]) -> None:
+        with self._lock:
+            # Or another namespace's pass would repeat what was true before.
+            self._verdicts = {
+                name: {i: s for i, s in verdict.items() if i not in floating_ip_ids}
+                for name, verdict in self._verdicts.items()
+            }
+            self._statuses.release(floating_ip_ids)
 
     def note_update(self, seconds: float) -> None:
         with self._lock:

@@ -34,6 +34,12 @@ class FloatingIpStatuses:
         told = self._told or {}
         return {i: ACTIVE if told.get(i) == ACTIVE else ERROR for i in ids}
 
+    def release(self, ids: Collection[str]) -> None:
+        """For those that the server would not set DOWN by itself."""
+        if self._told:
+            self._told = {i: s for i, s in self._told.items() if i not in ids}
+        self._reporter.report(self._send, self._router_id, dict.fromkeys(ids, DOWN))
+
     def part(self, send: Send[str]) -> None:
         if self._told:
             down = dict.fromkeys(self._told.keys() & self._current, DOWN)

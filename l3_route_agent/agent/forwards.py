@@ -3,7 +3,7 @@
 The extension would call one ACTIVE from every node, before keepalived has added it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from neutron.api.rpc.callbacks import events
@@ -23,8 +23,13 @@ class _Forward(NamedTuple):
 class Forwards:
     """Its callers have the namespace's lock."""
 
-    def __init__(self, on_change: Callable[[Iterable[str]], None]) -> None:
+    def __init__(
+        self,
+        on_change: Callable[[Iterable[str]], None],
+        release: Callable[[Collection[str]], None],
+    ) -> None:
         self._on_change = on_change
+        self.release = release
         self.standby = False
         # The extension has given them up, and the payload may still list them.
         self.withdrawn: set[bytes] = set()
@@ -71,7 +76,7 @@ class Forwards:
 def take_over_reports(
     agent: Any, forwards_of: Callable[[Any], Forwards | None]
 ) -> None:
-    """On the active node, the extension still reports one that fails or is given up."""
+    """On the active node, the extension still reports one that fails."""
     found = (
         each.obj for each in agent.l3_ext_manager if each.name == "port_forwarding"
     )
@@ -94,9 +99,12 @@ def take_over_reports(
 
     def send_what_is_left(router: Any, statuses: dict[str, str]) -> None:
         if forwards := forwards_of(router):
+            # A standby too: the active node's agent may be stopped, and never hear.
+            if given_up := [i for i, s in statuses.items() if s == status.DOWN]:
+                forwards.release(given_up)
             if forwards.standby:
                 return
-            statuses = {i: s for i, s in statuses.items() if s != status.ACTIVE}
+            statuses = {i: s for i, s in statuses.items() if s == status.ERROR}
         send(router, statuses)
 
     extension._store_local = store_and_note

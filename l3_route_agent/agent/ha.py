@@ -38,7 +38,7 @@ class WithVrrp(ReconciledRouter):
         self._served: Desired | None = None
         self._present: frozenset[str] = frozenset()
         self._identity: tuple[str, int] | None = None
-        self._forwards = Forwards(self._report_again)
+        self._forwards = Forwards(self._report_again, self._bulletin.release)
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
         take_over_reports(self.agent, _forwards_of)
@@ -163,7 +163,7 @@ class WithVrrp(ReconciledRouter):
         )
 
     def _report_again(self, floating_ip_ids: Iterable[str]) -> None:
-        """Port forwarding may have reported them DOWN since our last word."""
+        """Port forwarding may have reported an ERROR since our last word."""
         self._bulletin.distrust(floating_ip_ids)
         self._node.watcher.revisit(self.ha_namespace)
 
