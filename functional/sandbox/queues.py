@@ -8,14 +8,14 @@ from pathlib import Path
 import psutil
 
 from functional.sandbox import libc
+from l3_route_agent.dataplane.netlink import SO_RCVBUFFORCE
 
-_SO_RCVBUFFORCE = 33
 _BYTES = 32 << 20
 
 
 def deepen(receiver):
     """By default a packet socket holds about a hundred frames."""
-    receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BYTES)
+    receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, _BYTES)
 
 
 def deepen_ports(ovs):

@@ -3,12 +3,10 @@
 import socket
 
 from pyroute2.netlink import rtnl
+from pyroute2.netlink.rtnl.ndmsg import NUD_NOARP, NUD_PERMANENT
 
 from l3_route_agent.dataplane import codec, links, policy, routing
 from l3_route_agent.dataplane.netlink import Message, Netlink
-
-_PROTOCOL_ADVERTISEMENT = 9
-_NO_ARP_OR_PERMANENT = 0x40 | 0x80
 
 
 def forget() -> None:
@@ -27,13 +25,13 @@ def _removals(connection: Netlink, devices: dict[int, str]) -> list[Message]:
         if index in devices and not codec.decode_address(body, devices):
             found.append(Message(rtnl.RTM_DELADDR, 0, body))
     query = codec.ROUTE_HEADER.pack(
-        socket.AF_INET6, 0, 0, 0, 0, _PROTOCOL_ADVERTISEMENT, 0, 0, 0
+        socket.AF_INET6, 0, 0, 0, 0, rtnl.rt_proto["ra"], 0, 0, 0
     )
     for body in connection.dump_matching(rtnl.RTM_GETROUTE, query):
         found.append(Message(rtnl.RTM_DELROUTE, 0, body))
     query = policy.NEIGHBOUR_HEADER.pack(socket.AF_INET6, 0, 0, 0, 0)
     for body in connection.dump(rtnl.RTM_GETNEIGH, query):
         _, index, state, _, _ = policy.NEIGHBOUR_HEADER.unpack_from(body)
-        if index in devices and not state & _NO_ARP_OR_PERMANENT:
+        if index in devices and not state & (NUD_NOARP | NUD_PERMANENT):
             found.append(Message(rtnl.RTM_DELNEIGH, 0, body))
     return found

@@ -32,7 +32,6 @@ _KEPT_FLAGS = 0x100 | 0x200
 
 _RTA_CACHEINFO, _RTA_EXPIRES = 12, 23
 _ONLINK = 4
-_PROTOCOL_RA = 9
 _TICKS_PER_SECOND = 100
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
@@ -222,7 +221,7 @@ def _route(body: bytes, host: Host, index: int) -> bytes:
         )
     if ticks := struct.unpack_from("=8xi", found.pop(_RTA_CACHEINFO, bytes(12)))[0]:
         found[_RTA_EXPIRES] = struct.pack("=I", max(1, ticks // _TICKS_PER_SECOND))
-    if protocol == _PROTOCOL_RA and length == 0 and family == socket.AF_INET6:
+    if protocol == rtnl.rt_proto["ra"] and length == 0 and family == socket.AF_INET6:
         # Left in its place, it would make the kernel discard the next advertisement.
         metric = netlink.number(found[codec.RTA_PRIORITY]) + 1
         found[codec.RTA_PRIORITY] = struct.pack("=I", metric)
