@@ -210,8 +210,10 @@ class HaTest(base.ClusterTestCase):
             # keepalived reloads on both nodes while one agent restarts.
             self.cloud.floating_ip(self.public, self.appliances[1])
             self.cluster.restart_agent(self.active)
-            with trunk:
-                self.assertEqual([], self.routers_frames(trunk))
+            # Here too, so that a loss is reported with its likely cause.
+            self.assertEqual([], self.routers_frames(trunk))
+        with trunk:
+            self.assertEqual([], self.routers_frames(trunk))
         for node in (self.net1, self.net2):
             self.assertOneCopyOfEachRoute(node)
 
