@@ -7,6 +7,7 @@ import socket
 
 from functional.node import base, gateway_base, physical
 from functional.node.gateway_base import BLUE, FLAT, RED, VLANS
+from functional.node.test_ha import stop_keepalived
 from functional.sandbox import command, fabric, hosts
 from functional.sandbox.capture import Capture
 from functional.sandbox.processes import run
@@ -92,6 +93,27 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
         self.assertHeardBy(routers, outside, "198.18.0.50", routers)
         self.build(first | {"_floatingips": []})
         self.assertHeardBy([second], outside, "198.18.0.50", routers)
+
+    def test_an_ha_router_is_steered_to_only_while_it_is_active(self):
+        outside, routers = self.two_routers()
+        first, second = routers
+        addresses = "198.18.0.2", "198.18.0.50", "2001:db8:100::2"
+
+        def assert_heard_by(expected):
+            # Or a bridge with no flows would pass for one that steers nothing.
+            self.assertHeardBy([second], outside, "198.18.0.3", routers)
+            for address in addresses:
+                self.assertHeardBy(expected, outside, address, routers)
+
+        self.agent.remove(first["id"])
+        ha = self.build(payloads.with_vrrp(first, "DOWN"))
+        physical.label(self.ovs, ha["gw_port"], VLANS)
+        assert_heard_by(routers)
+        ha["_ha_interface"]["status"] = "ACTIVE"
+        self.build(ha)
+        assert_heard_by([first])
+        stop_keepalived(first)
+        assert_heard_by(routers)
 
     def test_the_same_address_on_two_vlans_stays_apart(self):
         self.keep_bridge()

@@ -39,6 +39,14 @@ def daemons_of(router):
     ]
 
 
+def stop_keepalived(router):
+    for each in daemons_of(router):
+        if each.info["name"] == "keepalived":
+            # Its child may have ended with it.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.terminate()
+
+
 class HaTest(base.NodeTest):
     def setUp(self):
         super().setUp()
@@ -67,11 +75,7 @@ class HaTest(base.NodeTest):
 
     def demote(self):
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
-        for each in daemons_of(self.router):
-            if each.info["name"] == "keepalived":
-                # Its child may have ended with it.
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    each.terminate()
+        stop_keepalived(self.router)
         wait_until(lambda: self.listed()["Role"] == "standby", "the role to be listed")
 
     def listed(self):

@@ -74,6 +74,20 @@ class MetricsTest(base.NodeTest):
         self.agent.remove(self.router["id"])
         self.assertNotIn(self.router["id"], str(scrape()))
 
+    def test_an_ha_router_is_counted_by_its_role(self):
+        self.serve()
+        self.agent.remove(self.router["id"])
+        ha = self.build(payloads.with_vrrp(self.router, "DOWN"))
+        wait_until(lambda: value("ha_routers", role="standby") == 1, "a standby")
+        self.assertEqual(0, value("nexthops"))
+
+        ha["_ha_interface"]["status"] = "ACTIVE"
+        self.build(ha)
+        wait_until(lambda: value("ha_routers", role="active") == 1, "its promotion")
+        self.assertEqual(0, value("ha_routers", role="standby"))
+        wait_until(lambda: value("nexthops", health="up") == 1, "the live leg")
+        self.assertGreater(value("router_transmit_bytes_total", router_id=ha["id"]), 0)
+
     def test_traffic_is_counted_by_router_and_by_floating_ip(self):
         self.settings["count_floating_ips"] = True
         self.serve(metrics_per_floating_ip=True)
