@@ -60,7 +60,9 @@ def steering(count):
     for number in range(count):
         gateway = payloads.port(NETWORK, f"{address_of(number)}/16")
         router = payloads.router(gateway=gateway)
-        running.update(router)
+        running.server.routers[router["id"]] = router
+        running.notify(router["id"])
+        running.wire(router)
         physical.label(ovs, gateway, VLANS)
         device = base.device_of(gateway, "qg-")
         captures.append(Capture(base.namespace_of(router), device))
@@ -88,8 +90,7 @@ def steering(count):
     measure("without flows")
 
     running = agent.Agent(running.server)
-    for router_id in running.server.routers:
-        running.process(running.server.fetch(router_id))
+    running.sync()
     figures[f"Flows back after ovs-vswitchd is, slowest of {RESTARTS}, s"] = max(
         seconds_to_restore_flows(ovs) for _ in range(RESTARTS)
     )

@@ -1,6 +1,5 @@
 """Starts an agent on many routers, in a process of its own, and ends it again."""
 
-import concurrent.futures
 import json
 import os
 import subprocess
@@ -15,8 +14,6 @@ from functional.node import agent, base
 from functional.sandbox import seal
 
 _ROUTERS = seal.STATE / "routers.json"
-# As many as the agent has.
-_THREADS = 32
 # For what follows the updates: records, flows, announcements, a look for drift.
 _AFTERMATH_SECONDS = 8
 
@@ -38,10 +35,9 @@ def start(contender, routers):
 
 def _first_sync(server, contender, routers):
     extensions = agent.OURS if contender == "ours" else agent.STOCK
-    running = agent.Agent(server, extensions, ovs=False)
+    running = agent.Agent(server, extensions, ovs=False, pooled=True)
     assert (running.node is not None) == (contender == "ours")
-    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(running._process_router_if_compatible, routers))
+    running.sync()
     assert len(running.router_info) == len(routers) and glances.in_sync(running)
     for router in routers:
         namespace = base.namespace_of(router)

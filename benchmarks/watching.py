@@ -84,8 +84,8 @@ def update_milliseconds(running, routers):
     for router in random.choices(routers, k=50):
         router["routes"] = payloads.many_routes(21 - len(router["routes"]), "10.1.0.9")
         running.server.routers[router["id"]] = router
-        process = functools.partial(running.process, running.server.fetch(router["id"]))
-        seconds.append(timeit.timeit(process, number=1))
+        notify = functools.partial(running.notify, router["id"])
+        seconds.append(timeit.timeit(notify, number=1))
         time.sleep(0.05)
     return statistics.median(seconds) * 1e3
 
@@ -115,11 +115,13 @@ def main(count, backend):
     # Probes have a benchmark of their own.
     agent.cfg.CONF.set_override("nexthop_dead_after", 0, "l3_route_agent")
     agent.cfg.CONF.set_override("metrics_port", METRICS_PORT, "l3_route_agent")
-    running = agent.Agent(server)
+    running = agent.Agent(server, pooled=True)
     processes = [psutil.Process(), privileged_daemon()]
     routers = [work.usual_router(number) for number in range(count)]
+    server.routers = {router["id"]: router for router in routers}
+    running.sync()
     for router in routers:
-        running.update(router)
+        running.wire(router)
     wait_until(lambda: set(server.statuses.values()) == {"ACTIVE"}, "the statuses")
     # The last announcements and link-local addresses are not idle work.
     time.sleep(10)

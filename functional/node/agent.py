@@ -4,6 +4,7 @@ It stands in for the server, which lets tests send what a server never would, an
 the L2 agent, whose one job here is to put ports on their VLANs.
 """
 
+import collections
 import copy
 import functools
 import json
@@ -134,11 +135,17 @@ class Server:
 
 
 class Agent(stock_agent.L3NATAgent):
-    def __init__(self, server, extensions=OURS, ovs=True):
-        """Without `ovs`, another process runs that. Call `configure` first."""
+    def __init__(self, server, extensions=OURS, ovs=True, pooled=False):
+        """Without `ovs`, another process runs that. Call `configure` first.
+
+        With `pooled`, Neutron's own workers serve the queue, and they never end.
+        """
         self.ovs = ovs and open_vswitch()
         self.server = server
-        self._one_update = threading.Lock()
+        self._locks = collections.defaultdict(threading.Lock)
+        self._processed = threading.Condition()
+        # By router, how many of its payloads have been processed.
+        self.processed = collections.Counter()
         cfg.CONF.set_override("extensions", list(extensions), "agent")
         with (
             mock.patch.object(stock_agent, "L3PluginApi", return_value=server),
@@ -153,7 +160,8 @@ class Agent(stock_agent.L3NATAgent):
             oslo_messaging.Target(topic=topics.L3_AGENT, server=self.host), [self]
         )
         self._listener.start()
-        threading.Thread(target=self._serve_queue, daemon=True).start()
+        serve = self._process_routers_loop if pooled else self._serve_queue
+        threading.Thread(target=serve, daemon=True).start()
 
     @property
     def node(self):
@@ -169,12 +177,24 @@ class Agent(stock_agent.L3NATAgent):
             self.wire(payload)
 
     def process(self, payload):
-        with self._one_update:
+        with self._locks[payload["id"]]:
             self._process_router_if_compatible(payload)
+
+    def sync(self):
+        """A full sync, through the queue. Returns once each router has had its turn."""
+        self.fullsync = True
+        self._await(
+            list(self.server.routers),
+            lambda: self.periodic_sync_routers_task(self.context),
+        )
+
+    def notify(self, *router_ids):
+        """As the server does. Returns once each has been fetched and processed."""
+        self._await(router_ids, lambda: self.routers_updated(self.context, router_ids))
 
     def remove(self, router_id):
         self.server.routers.pop(router_id, None)
-        with self._one_update:
+        with self._locks[router_id]:
             if not self._safe_router_removed(router_id):
                 raise AssertionError(f"the agent failed to delete router {router_id}")
 
@@ -199,11 +219,28 @@ class Agent(stock_agent.L3NATAgent):
 
     def halt(self):
         """Leaves the routers as they are, like the end of an agent's process."""
-        with self._one_update:
-            self._exiting = True
-            if self.node:
-                self.l3_ext_manager[OURS[0]].obj.stop()
-            self._listener.stop()
+        self._exiting = True
+        for lock in list(self._locks.values()):
+            with lock:
+                pass
+        if self.node:
+            self.l3_ext_manager[OURS[0]].obj.stop()
+        self._listener.stop()
+
+    def _await(self, router_ids, cause):
+        before = self.processed.copy()
+        cause()
+        for each in router_ids:
+            with self._processed:
+                assert self._processed.wait_for(
+                    lambda each=each: self.processed[each] > before[each], 600
+                ), f"router {each} was never processed"
+
+    def _process_router_if_compatible(self, router):
+        super()._process_router_if_compatible(router)
+        with self._processed:
+            self.processed[router["id"]] += 1
+            self._processed.notify_all()
 
     def _start_keepalived_notifications_server(self):
         """It is for HA routers, and never ends."""
@@ -213,6 +250,6 @@ class Agent(stock_agent.L3NATAgent):
             self._process_update()
 
     def _process_router_update(self, processor, update):
-        with self._one_update:
+        with self._locks[update.id]:
             if not self._exiting:
                 super()._process_router_update(processor, update)
