@@ -18,6 +18,8 @@ _IN_TURNS = {
         ("updates", "stock defaults"),
         ("building", "ours", work.FEW_ROUTERS),
         ("building", "stock", work.FEW_ROUTERS),
+        ("queueing", "ours"),
+        ("queueing", "stock"),
         ("ovn",),
         ("floor",),
     ),

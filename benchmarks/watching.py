@@ -115,7 +115,7 @@ def main(count, backend):
     # Probes have a benchmark of their own.
     agent.cfg.CONF.set_override("nexthop_dead_after", 0, "l3_route_agent")
     agent.cfg.CONF.set_override("metrics_port", METRICS_PORT, "l3_route_agent")
-    running = agent.Agent(server, pooled=True)
+    running = agent.Agent(server)
     processes = [psutil.Process(), privileged_daemon()]
     routers = [work.usual_router(number) for number in range(count)]
     server.routers = {router["id"]: router for router in routers}

@@ -13,7 +13,6 @@ import threading
 import uuid
 from unittest import mock
 
-import oslo_messaging
 from oslo_service import backend
 
 backend.init_backend(backend.BackendType.THREADING)
@@ -23,8 +22,6 @@ from neutron.agent.l3 import agent as stock_agent  # noqa: E402
 from neutron.agent.l3 import l3_agent_extensions_manager  # noqa: E402
 from neutron.common import config as common_config  # noqa: E402
 from neutron.conf.agent import common as agent_config  # noqa: E402
-from neutron_lib import rpc  # noqa: E402
-from neutron_lib.agent import topics  # noqa: E402
 from oslo_config import cfg  # noqa: E402
 
 from functional.sandbox import command, config, seal  # noqa: E402
@@ -117,6 +114,9 @@ class Server:
         self.fetches += 1
         if self.failure:
             raise self.failure
+        return self.fetch_all(router_ids)
+
+    def fetch_all(self, router_ids):
         return [self.fetch(each) for each in router_ids if each in self.routers]
 
     def update_floatingip_statuses(self, context, router_id, statuses):
@@ -138,7 +138,8 @@ class Agent(stock_agent.L3NATAgent):
     def __init__(self, server, extensions=OURS, ovs=True, pooled=False):
         """Without `ovs`, another process runs that. Call `configure` first.
 
-        With `pooled`, Neutron's own workers serve the queue, and they never end.
+        Without the extension, one thread serves the queue, since Neutron's own workers
+        would keep this process from ending. `pooled` starts them all the same.
         """
         self.ovs = ovs and open_vswitch()
         self.server = server
@@ -156,11 +157,8 @@ class Agent(stock_agent.L3NATAgent):
         ):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()
-        self._listener = rpc.get_server(
-            oslo_messaging.Target(topic=topics.L3_AGENT, server=self.host), [self]
-        )
-        self._listener.start()
-        serve = self._process_routers_loop if pooled else self._serve_queue
+        real = pooled or self.node
+        serve = self._process_routers_loop if real else self._serve_queue
         threading.Thread(target=serve, daemon=True).start()
 
     @property
@@ -225,7 +223,6 @@ class Agent(stock_agent.L3NATAgent):
                 pass
         if self.node:
             self.l3_ext_manager[OURS[0]].obj.stop()
-        self._listener.stop()
 
     def _await(self, router_ids, cause):
         before = self.processed.copy()

@@ -5,7 +5,9 @@ docs/compatibility.md lists each adaptation.
 
 import json
 import re
+import types
 
+import fixtures
 from neutron.agent.l3 import agent, l3_agent_extensions_manager
 
 from functional.sandbox.hosts import Namespace
@@ -15,6 +17,7 @@ from functional.sandbox.waiting import wait_until
 from functional.upstream.harness import Sandboxed
 from l3_route_agent.agent import node as node_module
 from l3_route_agent.agent.pushes import Pushes
+from l3_route_agent.agent.update_queue import UpdateQueue
 from l3_route_agent.dataplane.ruleset import TABLE
 from l3_route_agent.model.nat import Set
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -23,6 +26,10 @@ _REPORT_SECONDS = 30
 _UNUSED_ADDRESS = "19.4.4.19"
 _NAT_RULE = re.compile(
     r"-[ds] (?P<before>\S+)/32 .*-j (?P<kind>[DS]NAT) \S+ (?P<after>\S+)"
+)
+# The tests ask the queue inside the agent's queue whether it is empty.
+_AS_STOCK_HAS_IT = property(
+    lambda queue: types.SimpleNamespace(empty=lambda: not queue.qsize)
 )
 
 
@@ -48,6 +55,11 @@ class WithExtension(Sandboxed):
         # The tests keep RPC servers from starting, and stopping one waits for that.
         self.patch(Pushes, "stop", lambda _pushes: None)
         self.patch(node_module, "get_subnets", lambda _network_id: [])
+        self.useFixture(
+            fixtures.MockPatchObject(
+                UpdateQueue, "_queue", _AS_STOCK_HAS_IT, create=True
+            )
+        )
         super().setUp()
         self.mock_plugin_api = self._unwrapped
 

@@ -13,10 +13,11 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.agent import distributed, ha, legacy
+from l3_route_agent.agent import distributed, ha, intake, legacy
 from l3_route_agent.agent.gateways import Gateways
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.agent.staleness import Hosted
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names
@@ -60,7 +61,8 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             LOG.warning(
                 "This kernel lacks resilient nexthop groups: ECMP failover moves flows"
             )
-        self.node = Node(conf, connection, kernel_has_groups, self._api.get_router_info)
+        self._agent = intake.loading_agent()
+        self.node = Node(conf, self._agent, kernel_has_groups, self._our_routers)
         self._kinds = {Kind(each.lower()) for each in conf[options.GROUP].router_kinds}
         if self._kinds & _HA_KINDS and (lack := _lacks_for_ha(kernel_has_groups)):
             LOG.warning("HA routers stay on the stock classes: %s", lack)
@@ -98,6 +100,10 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         if self.node:
             self.node.stop()
 
+    def _our_routers(self) -> list[Hosted]:
+        routers = list(self._agent.router_info.values())
+        return [each for each in routers if isinstance(each, ReconciledRouter)]
+
     def _keep_gateways(self, conf: Any, node: Node) -> None:
         try:
             pairs = options.read_pairs(conf)
@@ -105,8 +111,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             LOG.error("No gateway bridge is kept: %s. Then restart the agent.", error)
             return
         if pairs:
-            # The API has no call that lists all routers.
-            routers = self._api._router_info
+            routers = self._agent.router_info
             self.gateways = Gateways(conf, pairs, routers, lambda: node.readiness.ready)
 
     def _register_classes(self, conf: Any) -> None:

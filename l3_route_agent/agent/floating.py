@@ -149,7 +149,7 @@ class FloatingNamespace(Owner):
             member.router.refetch()
 
     def count_repair(self) -> int:
-        return self._node.count_repair(self._agent)
+        return self._node.count_repair()
 
     def is_paused(self) -> bool:
         return any(each.router.is_paused() for each in self._members.values())

@@ -1,6 +1,5 @@
 """What all routers on this node share."""
 
-import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,7 @@ from neutron_lib.agent import topics
 from oslo_log import log
 
 from l3_route_agent import options
-from l3_route_agent.agent import route_rpc, server_calls, staleness
+from l3_route_agent.agent import intake, pushes, route_rpc, server_calls
 from l3_route_agent.agent.announcer import Announcer
 from l3_route_agent.agent.janitor import Janitor
 from l3_route_agent.agent.metrics import Metrics
@@ -22,6 +21,7 @@ from l3_route_agent.agent.readiness import Readiness
 from l3_route_agent.agent.reporter import Reporter
 from l3_route_agent.agent.resolver import Resolver
 from l3_route_agent.agent.segments import get_subnets
+from l3_route_agent.agent.staleness import Hosted, Staleness
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.agent.watcher import Watcher
 from l3_route_agent.model.resources import Report
@@ -47,10 +47,11 @@ class Node:
     def __init__(
         self,
         conf: Any,
-        server_api: Any,
+        agent: Any,
         kernel_has_groups: bool,
-        is_hosted: Callable[[str], object],
+        our_routers: Callable[[], list[Hosted]],
     ) -> None:
+        self._agent = agent
         self.kernel_has_groups = kernel_has_groups
         self.state = State(conf.state_path)
         try:
@@ -77,35 +78,40 @@ class Node:
         self.resolver = Resolver(get_ports)
         self.get_ports = get_ports
         self.get_subnets = get_subnets
-        self._janitor = Janitor(conf, self.bridge, self.state, is_hosted)
-        self.recovery = OutageRecovery(conf.host)
+        self._janitor = Janitor(conf, self.bridge, self.state, agent.router_info.get)
+        self.recovery = OutageRecovery(
+            lambda: setattr(agent, "fullsync", True),
+            lambda router_ids: agent.routers_updated(agent.context, router_ids),
+        )
         self.readiness = Readiness(
             self.state, conf.handle_internal_only_routers, self.recovery.fetch_again
         )
-        server_calls.overhear(server_api, self.recovery, self.readiness)
+        server_calls.overhear(agent.plugin_rpc, self.recovery, self.readiness)
+        self._updates = intake.install(agent, pushes.report_versions)
         self.metrics = Metrics(
             self.prober, self.readiness, ours.metrics_per_floating_ip
         )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
-        self._pushes = Pushes(
-            self.notice_port, functools.partial(staleness.notice_subnet, self.watcher)
-        )
+        self.staleness = Staleness(our_routers)
+        self._pushes = Pushes(self.notice_port, self.staleness.notice_subnet)
         self._counting = threading.Lock()
         self.repairs = 0
 
-    def count_repair(self, agent: Any) -> int:
+    def count_repair(self) -> int:
         with self._counting:
             self.repairs += 1
             self.metrics.repairs.inc()
             # It goes out with the heartbeat, if this agent sends one.
-            if hasattr(agent, "agent_state"):
-                agent.agent_state["configurations"]["drift_repairs"] = self.repairs
+            if state := getattr(self._agent, "agent_state", None):
+                state["configurations"]["drift_repairs"] = self.repairs
             return self.repairs
 
     def stop(self) -> None:
         for worker in (
+            self._updates,
             self._pushes,
+            self.staleness,
             self.metrics,
             self.readiness,
             self.prober,
@@ -125,5 +131,5 @@ class Node:
         self.state.leave()
 
     def notice_port(self, port: Fields) -> None:
-        staleness.notice_port(self.watcher, port)
+        self.staleness.notice_port(port)
         self.resolver.notice_port(port)

@@ -4,79 +4,114 @@ A broker that restarts drops notifications, and the agent gives up on a router a
 five failed fetches. It syncs again only if the server had declared it dead.
 """
 
+import functools
 import random
+import threading
 import time
-from collections.abc import Collection
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any
 
-import oslo_messaging
-from neutron_lib import context, rpc
-from neutron_lib.agent import topics
 from oslo_log import log
+from oslo_messaging._drivers import impl_rabbit
 
 from l3_route_agent.agent.timers import Backoff, Timers
 
 LOG = log.getLogger(__name__)
 
-_ROUND_SECONDS = 3
-_TIMEOUT_SECONDS = 5
-# A broker that is merely slow must not have every node sync again and again.
+# All nodes of a cloud find the broker back at once, and must not all sync at once.
+_SECONDS_BEFORE_SYNC = (5, 65)
+# Nor again and again, if it keeps failing.
 _SECONDS_BETWEEN_SYNCS = (60, 120)
 
 
 class OutageRecovery:
-    """Calls its own agent through the broker, on the queue that notifications use."""
+    """Sends nothing through the broker until something may have been lost."""
 
-    def __init__(self, host: str) -> None:
-        target = oslo_messaging.Target(
-            topic=topics.L3_AGENT, server=host, version="1.0"
-        )
-        self._agent = rpc.get_client(target).prepare(timeout=_TIMEOUT_SECONDS, retry=0)
-        self._context = context.get_admin_context_without_session()
-        self._has_listened = self._has_missed = False
+    def __init__(
+        self, sync: Callable[[], None], refetch: Callable[[list[str]], None]
+    ) -> None:
+        self._sync = sync
+        self._refetch = refetch
+        self._lock = threading.Lock()
+        # Until its first sync begins, the agent has that ahead of it anyway.
+        self._has_synced = self._has_missed = self._sync_is_planned = False
         self._next_sync = 0.0
         self._unfetched: set[str] = set()
+        self._fetch_is_planned = False
         self._fetch_backoff = Backoff()
-        self._timers = Timers("Checking the broker")
-        self._timers.call_later(_ROUND_SECONDS, self._check)
+        self._timers = Timers("Making up for outages")
+        _recoveries().add(self)
 
     def stop(self) -> None:
+        _recoveries().discard(self)
         self._timers.stop()
 
+    def notice_reconnection(self) -> None:
+        with self._lock:
+            self._has_missed = self._has_synced
+            if self._has_missed and not self._sync_is_planned:
+                self._sync_is_planned = True
+                delay = max(0, self._next_sync - time.monotonic())
+                delay += random.uniform(*_SECONDS_BEFORE_SYNC)
+                LOG.warning(
+                    "The broker is back, and may have lost updates: "
+                    "a full sync follows in %.0f s",
+                    delay,
+                )
+                self._timers.call_later(delay, self._sync_if_missed)
+
+    def sync_began(self) -> None:
+        """Whoever asked for it. The agent repeats one that fails."""
+        with self._lock:
+            self._has_synced, self._has_missed = True, False
+
     def fetch_again(self, router_ids: Collection[str]) -> None:
-        self._unfetched.update(router_ids)
+        with self._lock:
+            self._unfetched.update(router_ids)
+            if self._unfetched and not self._fetch_is_planned:
+                self._fetch_is_planned = True
+                delay = self._fetch_backoff.fail() * random.uniform(0.5, 1)
+                self._timers.call_later(delay, self._fetch)
 
     def fetched(self, router_ids: Collection[str]) -> None:
-        self._unfetched.difference_update(router_ids)
+        with self._lock:
+            self._unfetched.difference_update(router_ids)
 
-    def _check(self) -> None:
-        try:
-            began = time.monotonic()
-            self._agent.call(self._context, "routers_updated", routers=self._due())
-            # While it reconnects, oslo.messaging waits past any timeout, and succeeds.
-            if time.monotonic() - began > _TIMEOUT_SECONDS:
-                self._miss("it took too long to answer")
-            self._has_listened = True
-            if self._has_missed and time.monotonic() >= self._next_sync:
-                LOG.info("The broker is back; asking the agent for a full sync")
-                self._agent.call(self._context, "agent_updated", payload={})
-                self._has_missed = False
+    def _sync_if_missed(self) -> None:
+        with self._lock:
+            self._sync_is_planned = False
+            if self._has_missed:
                 pause = random.uniform(*_SECONDS_BETWEEN_SYNCS)
                 self._next_sync = time.monotonic() + pause
-        except oslo_messaging.MessagingException as error:
-            self._miss(error)
-        finally:
-            self._timers.call_later(_ROUND_SECONDS, self._check)
+                self._sync()
 
-    def _miss(self, cause: object) -> None:
-        # Before it first answers, the agent has a full sync ahead of it anyway.
-        if self._has_listened and not self._has_missed:
-            LOG.warning("The broker may have lost updates: %s", cause)
-            self._has_missed = True
+    def _fetch(self) -> None:
+        with self._lock:
+            due, self._fetch_is_planned = list(self._unfetched), False
+            if not due:
+                self._fetch_backoff.reset()
+        # The next round, for those that this one does not fetch, or that fail again.
+        self.fetch_again(())
+        self._refetch(due)
 
-    def _due(self) -> list[str]:
-        if not self._unfetched:
-            self._fetch_backoff.reset()
-        elif not self._fetch_backoff.remaining:
-            self._fetch_backoff.fail()
-            return list(self._unfetched)
-        return []
+
+@functools.cache
+def _recoveries() -> weakref.WeakSet[OutageRecovery]:
+    """Whom to tell when one of this process's queues has had to be declared again.
+
+    oslo.messaging does that after each lost connection or queue, and tells nobody.
+    """
+    recoveries = weakref.WeakSet[OutageRecovery]()
+    declared = weakref.WeakSet[Any]()
+    declare = impl_rabbit.Consumer.declare
+
+    def declare_and_tell(consumer: Any, connection: Any) -> None:
+        declare(consumer, connection)
+        if consumer in declared:
+            for each in list(recoveries):
+                each.notice_reconnection()
+        declared.add(consumer)
+
+    impl_rabbit.Consumer.declare = declare_and_tell
+    return recoveries

@@ -16,6 +16,19 @@ def fields_of(primitive: Mapping[str, Any]) -> Fields:
     return fields
 
 
+def report_versions(agent_state: dict[str, Any]) -> None:
+    """The server pushes only the versions of an object that some agent has asked for.
+
+    It stores them, and would tell all other servers again with each heartbeat.
+    """
+    agent_state.pop("resource_versions", None)
+    if agent_state.get("start_flag"):
+        agent_state["resource_versions"] = {
+            kind: resources.get_resource_cls(kind).VERSION
+            for kind in (resources.PORT, resources.SUBNET)
+        }
+
+
 class _Endpoint:
     target = oslo_messaging.Target(
         version="1.1", namespace=constants.RPC_NAMESPACE_RESOURCES

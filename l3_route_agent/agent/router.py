@@ -131,12 +131,21 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             if (standing := standings.get(part.namespace))
         ]
 
+    @property
+    def accepted(self) -> dict[str, Any]:
+        """The last payload that was understood."""
+        return self._good_payload
+
+    @property
+    def hosts_snat(self) -> bool:
+        return names.snat_namespace(self.router_id) in self._upkeeps
+
     def refetch(self) -> None:
         if self.agent.router_info.get(self.router_id) is self:
             self.agent.routers_updated(self.agent.context, [self.router_id])
 
     def count_repair(self) -> int:
-        return self._node.count_repair(self.agent)
+        return self._node.count_repair()
 
     def is_paused(self) -> bool:
         return self.router_id in self._node.state.paused

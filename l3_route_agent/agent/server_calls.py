@@ -11,6 +11,7 @@ def overhear(server_api: Any, recovery: OutageRecovery, readiness: Readiness) ->
     list_routers, fetch = server_api.get_router_ids, server_api.get_routers
 
     def get_router_ids(context: Any) -> Any:
+        recovery.sync_began()
         router_ids = list_routers(context)
         readiness.listed(router_ids)
         return router_ids
@@ -20,7 +21,7 @@ def overhear(server_api: Any, recovery: OutageRecovery, readiness: Readiness) ->
         try:
             routers = fetch(context, router_ids)
         except Exception:
-            # The agent itself never gives up on a full sync, which asks for many.
+            # A fetch of many is repeated by the full sync, or by the queue.
             if len(asked) == 1:
                 recovery.fetch_again(asked)
             raise

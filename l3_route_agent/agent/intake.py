@@ -1,0 +1,98 @@
+"""Puts our queue into the running agent, for which extensions have no hook."""
+
+import inspect
+import types
+from collections.abc import Callable, Container
+from typing import TYPE_CHECKING, Any
+
+from neutron.agent.l3 import agent as stock
+
+from l3_route_agent.agent.update_queue import UpdateQueue
+
+if TYPE_CHECKING:
+    from neutron.agent.l3.agent import L3NATAgent as _Agent
+else:
+    _Agent = object
+
+
+def loading_agent() -> Any:
+    """The agent that is loading its extensions. It does not introduce itself."""
+    callers = (each.frame.f_locals.get("self") for each in inspect.stack(0))
+    return next(each for each in callers if isinstance(each, stock.L3NATAgent))
+
+
+def install(
+    agent: Any, before_heartbeat: Callable[[dict[str, Any]], None]
+) -> UpdateQueue:
+    """``before_heartbeat`` may add to what the agent says of itself."""
+    queue = UpdateQueue(
+        lambda router_ids: agent.plugin_rpc.get_routers(agent.context, router_ids),
+        agent.router_info,
+    )
+    agent._our_queue, agent._before_heartbeat = queue, before_heartbeat
+    agent._wants_sync, agent._syncs_asked = agent.fullsync, 0
+    own = type(agent)
+    agent.__class__ = types.new_class(own.__name__, (_WithOurQueue, own))
+    return queue
+
+
+class _WithOurQueue(_Agent):
+    """It goes before the agent's own class among a class's bases."""
+
+    _our_queue: UpdateQueue
+    _before_heartbeat: Callable[[dict[str, Any]], None]
+    _wants_sync: bool
+    _syncs_asked: int
+
+    @property
+    def _queue(self) -> UpdateQueue:
+        return self._our_queue
+
+    @_queue.setter
+    def _queue(self, _stock_queue: object) -> None:
+        """The agent makes its own after it has loaded its extensions."""
+
+    @property
+    def fullsync(self) -> bool:
+        return self._wants_sync
+
+    @fullsync.setter
+    def fullsync(self, wanted: bool) -> None:
+        self._syncs_asked += wanted
+        self._wants_sync = wanted
+
+    def fetch_and_sync_all_routers(self, context: Any, ns_manager: Any) -> None:
+        asked = self._syncs_asked
+        with self._queue.syncing() as newer:
+            super().fetch_and_sync_all_routers(context, _Sparing(ns_manager, newer))
+            for router_id in list(self.router_info):
+                ns_manager.keep_router(router_id)
+        # The agent has just cleared the flag, even if it was raised again meanwhile.
+        if self._syncs_asked != asked:
+            self.fullsync = True
+
+    def _process_routers_loop(self) -> None:
+        self._queue.serve(self._process_next)
+
+    def _process_next(self) -> bool:
+        self._process_update()
+        return not self._exiting
+
+    def _report_state(self) -> None:
+        self._before_heartbeat(self.agent_state)
+        super()._report_state()
+
+
+class _Sparing:
+    """The agent's manager of stale namespaces, less the routers with later news."""
+
+    def __init__(self, manager: Any, newer: Container[str]) -> None:
+        self._manager = manager
+        self._newer = newer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)
+
+    def ensure_snat_cleanup(self, router_id: str) -> None:
+        if router_id not in self._newer:
+            self._manager.ensure_snat_cleanup(router_id)
