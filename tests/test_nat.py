@@ -55,8 +55,13 @@ UNTRANSLATED = {
 def dropped(sweep, desired, connections):
     local = {entry.address for entry in desired.addresses + desired.aliases}
     local.add(ip.parse_address(FORWARDED))
+    routes = desired.selection.routes.items()
+    devices = ip.PrefixTable((prefix, route.legs[0].device) for prefix, route in routes)
     judge = conntrack.Judge(
-        sweep, desired.elements, local, lambda to: to[0] != 10 and to not in local
+        sweep,
+        desired.elements,
+        local,
+        lambda to: "" if to in local else devices.get(to),
     )
     return {name for name, each in connections.items() if judge.is_stale(each)}
 

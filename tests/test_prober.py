@@ -144,3 +144,18 @@ class ProberTest(testtools.TestCase):
             self.run_rounds(1)
             self.assertLessEqual(sum(map(len, self.sent.values())), 500)
         self.assertEqual({Health.UP}, set(self.prober.health("ns").values()))
+
+    def test_silent_nexthops_delay_no_failover_of_their_own_router_or_another(self):
+        silent = [Leg(DEVICE, bytes([10, 1, n // 256, n % 256])) for n in range(15_000)]
+        for namespace in ("other", "ns"):
+            self.start(0)
+            self.silent = {leg.gateway for leg in silent}
+            if namespace == "ns":
+                self.watch(A, B, *silent)
+            else:
+                self.prober.watch(namespace, dict.fromkeys(silent, SOURCE), {}, len)
+                self.prober.note_working(namespace, [DEVICE])
+            self.run_rounds(10)
+            self.silent.add(B.gateway)
+            self.run_rounds(9)
+            self.assertEqual([A], self.members)

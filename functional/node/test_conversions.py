@@ -75,3 +75,17 @@ class ConversionTest(base.NodeTest):
 
     def test_without_a_gateway(self):
         self.assertConversionsLeaveNothing(kinds_of(self.router | {"gw_port": None}))
+
+    def test_one_that_is_centralised_as_we_take_it_over_forgets_its_neighbours(self):
+        kinds = kinds_of(self.router | {"gw_port": None})
+        namespace = base.namespace_of(self.build(kinds["dvr"]))
+        device = base.device_of(self.router["_interfaces"][0])
+        by_hand = "10.1.0.99", "lladdr", "02:00:00:00:00:01", "dev", device
+        self.agent.halt()
+        namespace.run("ip", "neigh", "add", *by_hand)
+        # Neither stock nor an older release has left a table that tells its kind.
+        namespace.run("nft", "delete", "table", "inet", *agent.OURS)
+        self.server.routers[self.router["id"]] = kinds["legacy"]
+        self.restart()
+        left = namespace.ip("neigh", "show", "nud", "permanent")
+        self.assertEqual(["10.1.0.99"], [each["dst"] for each in left])

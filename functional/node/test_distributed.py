@@ -169,9 +169,12 @@ class DistributedTest(base.NodeTest):
         entry = self.fixed_ip("10.1.0.77") | {"mac_address": "FA:16:3E:00:00:77"}
         news = {"router_id": self.router["id"], "arp_table": entry}
         self.agent.add_arp_entry(None, news)
-        self.assertEqual("fa:16:3e:00:00:77", self.neighbours()["10.1.0.77"])
+        wait_until(
+            lambda: self.neighbours().get("10.1.0.77") == "fa:16:3e:00:00:77",
+            "the entry",
+        )
         self.agent.del_arp_entry(None, news)
-        self.assertNotIn("10.1.0.77", self.neighbours())
+        wait_until(lambda: "10.1.0.77" not in self.neighbours(), "its removal")
 
         self.server.failure = OSError("the server is away")
         self.restart()

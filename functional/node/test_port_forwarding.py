@@ -1,4 +1,4 @@
-"""The status of a floating IP that Neutron's port forwarding uses on an HA router."""
+"""Neutron's port forwarding extension, beside ours."""
 
 import threading
 import uuid
@@ -10,6 +10,7 @@ from neutron.objects.port_forwarding import PortForwarding
 from functional.node import agent, base
 from functional.node.base import FLOATING_IP, A
 from functional.sandbox import command, hosts, seal
+from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from functional.stack.traffic import Path, wait_for_paths
 from tests import payloads
@@ -17,9 +18,8 @@ from tests import payloads
 PORT = 7000
 
 
-class HaTest(base.NodeTest):
+class ForwardingTest(base.NodeTest):
     extensions = (*agent.OURS, "port_forwarding")
-    prefix = "qrouter-"
 
     def setUp(self):
         self.patch(
@@ -39,6 +39,64 @@ class HaTest(base.NodeTest):
         )
         super().setUp()
         self.server_vm, self.outside = self.vm(A), self.upstream()
+
+
+class LegacyTest(ForwardingTest):
+    def forward(self, router, address, port, event=events.CREATED, inside_port=PORT):
+        forward = PortForwarding(
+            id=router["id"],
+            floatingip_id=router["id"],
+            floating_ip_address=address,
+            router_id=router["id"],
+            protocol="udp",
+            external_port=port,
+            external_port_range=f"{port}:{port}",
+            internal_port_range=f"{inside_port}:{inside_port}",
+            internal_ip_address=self.server_vm.address(),
+        )
+        self.forwards[:] = [*(f for f in self.forwards if f.id != forward.id), forward]
+        router |= {
+            "port_forwardings_fip_set": [f"{address}/32"],
+            "fip_managed_by_port_forwardings": [forward.floatingip_id],
+        }
+        self.server.routers[router["id"]] = router
+        extension = self.agent.l3_ext_manager["port_forwarding"].obj
+        extension._handle_notification(self.agent.context, None, [forward], event)
+
+    def test_an_update_of_another_router_does_not_break_the_next_edit(self):
+        router = self.build(base.usual_router(floating_ips=[]))
+        other = payloads.router(gateway=payloads.port(base.OUTSIDE, "198.18.0.9/24"))
+        self.build(other)
+        self.forward(router, FLOATING_IP, 7001)
+        self.forward(other, "198.18.0.51", PORT)
+        self.build(other)
+        self.forward(router, FLOATING_IP, PORT, events.UPDATED)
+        self.build(router)
+        source = self.outside.address()
+        wait_for_paths(
+            [Path("in", self.outside, self.server_vm, FLOATING_IP, source, PORT)]
+        )
+        self.assertNotIn("7001", base.namespace_of(router).run("iptables-save"))
+
+    def test_a_client_that_was_already_sending_gets_through_a_new_forward(self):
+        router = self.build(base.usual_router(floating_ips=[]))
+        namespace = base.namespace_of(router)
+        mac = router["gw_port"]["mac_address"]
+        self.outside.run(*f"ip neigh add {FLOATING_IP} lladdr {mac} dev eth0".split())
+        with Stream(self.outside, self.server_vm, FLOATING_IP) as stream:
+            wait_until(
+                lambda: FLOATING_IP in namespace.run("conntrack", "--dump"), "an entry"
+            )
+            self.forward(router, FLOATING_IP, stream.port, inside_port=stream.port)
+            stream.wait_for_echoes()
+        self.build(router)
+
+
+class HaTest(ForwardingTest):
+    prefix = "qrouter-"
+
+    def setUp(self):
+        super().setUp()
         self.router = payloads.with_vrrp(self.make_router(), "DOWN")
         self.namespace = hosts.Namespace(self.prefix + self.router["id"])
         self.floating_ip = {"id": str(uuid.uuid4())}

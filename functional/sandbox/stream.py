@@ -48,7 +48,7 @@ class Stream:
         family = probes.family_of(destination)
         self._caller = keep(client.socket(family, socket.SOCK_DGRAM))
         first = keep(probes.udp_server(server, family))
-        port = first.getsockname()[1]
+        self.port = port = first.getsockname()[1]
         self._listeners = {first: server} | {
             keep(probes.udp_server(host, family, port)): host for host in also
         }

@@ -14,11 +14,10 @@ class NeighbourTests:
         tenant_base.wrap_program("tc", neighbours.TC_WITHOUT_POLICING)
         cls.neighbours = neighbours.neighbours()
 
-    def check(self, ndp_proxy=True):
+    def check(self):
         self.settle(self.router)
         self.neighbours.check(self)
-        if ndp_proxy:
-            self.neighbours.check_ndp_proxy(self)
+        self.neighbours.check_ndp_proxy(self)
 
     def test_they_survive_takeover_restart_repairs_and_updates(self):
         tenant = self.tenant
@@ -38,15 +37,14 @@ class NeighbourTests:
             self.namespace.run(*edit.split())
             self.check()
 
-        # From here on the router is updated, and ndp_proxy then deletes its proxies.
         with self.assertLossless():
             floating_ip = self.floating_ip(tenant.in_b, tenant.external)
             address = floating_ip.floating_ip_address
             self.assertReaches(tenant.outside, tenant.in_b, at=address)
-        self.check(ndp_proxy=False)
+        self.check()
 
         self.namespace.run("ip", "link", "delete", tenant.device(tenant.external))
-        self.check(ndp_proxy=False)
+        self.check()
 
 
 class OursFirstTest(NeighbourTests, tenant_base.TenantTestCase):

@@ -59,4 +59,5 @@ class LastRoutes:
             if each.install == (each.route in self._left_in_kernel)
         )
         outcome.problems += problems(refused)
+        outcome.rerouted |= bool(changes)
         self._left_in_kernel = set(wanted)

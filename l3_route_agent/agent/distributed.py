@@ -8,6 +8,7 @@ from neutron_lib import constants
 from l3_route_agent.agent import plumbing
 from l3_route_agent.agent.floating import FloatingNamespace
 from l3_route_agent.agent.ha import WithVrrp
+from l3_route_agent.agent.iptables import HeldManager
 from l3_route_agent.agent.neighbours import Neighbours
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.router import ReconciledRouter
@@ -24,11 +25,13 @@ from l3_route_agent.model.router import Router
 class Distributed(ReconciledRouter):
     """It goes before one of Neutron's DVR classes among a class's bases."""
 
+    snat_iptables_manager: HeldManager
     _way_out_prefix = names.ROUTER_END_PREFIX
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._neighbours = Neighbours(self.agent.get_ports_by_subnet)
+        self._has_neighbour_news = False
         self._floating: FloatingNamespace | None = None
         # One that it has yet to leave, with the addresses that it had there.
         self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
@@ -66,30 +69,28 @@ class Distributed(ReconciledRouter):
         **kwargs: Any,
     ) -> bool:
         self._neighbours.hear(subnet_id, ip, mac if operation == "add" else None)
-        with self._updating:
-            if (
-                self._parts is None
-                or self.agent.router_info.get(self.router_id) is not self
-            ):
-                return True
-            facts = self._neighbours.facts(
-                self._payload.get(constants.INTERFACE_KEY) or ()
-            )
-            # News comes in bursts, and the first to get here applies it all.
-            if any(
-                self._payload[NODE_KEY][key] != value for key, value in facts.items()
-            ):
-                payload = self._payload | {NODE_KEY: self._payload[NODE_KEY] | facts}
-                local, *_ = desire_parts(
-                    payload, self._settings, self._parts.router
-                ).namespaces
-                self._payload = payload
-                self._parts = self._parts._replace(
-                    namespaces=(local, *self._parts.namespaces[1:])
-                )
-                self._bulletin.amend(payload, self._parts)
-                self._upkeeps[self.ns_name].update(local, confirmed=False)
+        # A pass would hold one of the threads that all notifications need.
+        if not self._has_neighbour_news:
+            self._has_neighbour_news = True
+            self._node.neighbour_workers.submit(self._take_neighbour_news)
         return True
+
+    def _take_neighbour_news(self) -> None:
+        with self._retried("update its neighbours"), self._updating:
+            self._has_neighbour_news = False
+            if self._parts and self.agent.router_info.get(self.router_id) is self:
+                self._amend_neighbours(self._parts)
+
+    def _amend_neighbours(self, parts: Parts) -> None:
+        interfaces = self._payload.get(constants.INTERFACE_KEY) or ()
+        facts = self._payload[NODE_KEY] | self._neighbours.facts(interfaces)
+        if facts != self._payload[NODE_KEY]:
+            payload = self._payload | {NODE_KEY: facts}
+            local, *_ = desire_parts(payload, self._settings, parts.router).namespaces
+            self._payload = payload
+            self._parts = parts._replace(namespaces=(local, *parts.namespaces[1:]))
+            self._bulletin.amend(payload, self._parts)
+            self._upkeeps[self.ns_name].update(local, confirmed=False)
 
     def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
         where = parse_placement(payload, router, self._settings)
@@ -185,7 +186,8 @@ class Distributed(ReconciledRouter):
                 plumbing.remove_namespace(name, (), self._node.bridge)
                 upkeep.forget()
                 self._upkeeps = {self.ns_name: self._upkeeps[self.ns_name]}
-                self.snat_iptables_manager = None
+                # VPNaaS goes on using it, to remove its rules.
+                self.snat_iptables_manager.hold()
                 self._refresh_extensions()
             return set()
         if upkeep is None:

@@ -10,7 +10,9 @@ from neutron.api.rpc.callbacks import events
 
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.model import ip, status
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address
+from l3_route_agent.model.reach import WaysIn
 from l3_route_agent.model.router import Router
 
 
@@ -55,18 +57,18 @@ class Forwards:
         return [Address(gateway.device, each, 32) for each in wanted] if gateway else []
 
     def statuses(
-        self, router: Router, addresses: list[Address], outcome: Outcome
+        self, desired: Desired, addresses: list[Address], outcome: Outcome
     ) -> dict[str, str]:
         """ACTIVE needs the address, and a way to one of its forwards' VMs."""
-        working, devices = outcome.working, status.inside_devices(router)
+        working = outcome.working
+        ways_in = WaysIn(desired.router, desired.selection, working)
         held = {
             each.address: each.device in working and outcome.addresses.get(each)
             for each in addresses
         }
         statuses = {}
         for floating_ip_id, address, fixed_address in self._applied.values():
-            device = devices.get(fixed_address)
-            if held.get(address) and (device is None or device in working):
+            if held.get(address) and ways_in.works(fixed_address):
                 statuses[floating_ip_id] = status.ACTIVE
             elif address in held:
                 statuses.setdefault(floating_ip_id, status.DOWN)
@@ -83,7 +85,7 @@ def take_over_reports(
     extension = next(found, None)
     if extension is None or "_store_local" in vars(extension):
         return
-    store, delete = extension._store_local, extension._process_delete
+    store = extension._store_local
     send = extension._sending_port_forwarding_fip_status
 
     def store_and_note(changed: list[Any], event: str) -> None:
@@ -91,11 +93,6 @@ def take_over_reports(
             if forwards := forwards_of(agent.router_info.get(each.router_id)):
                 forwards.note(each, is_applied=event != events.DELETED)
         store(changed, event)
-
-    def delete_its_own(context: Any, gone: list[Any], router: Any, *args: Any) -> None:
-        """At one router's update, the extension takes all others' for deleted."""
-        own = [each for each in gone if each.router_id == router.router_id]
-        delete(context, own, router, *args)
 
     def send_what_is_left(router: Any, statuses: dict[str, str]) -> None:
         if forwards := forwards_of(router):
@@ -108,5 +105,4 @@ def take_over_reports(
         send(router, statuses)
 
     extension._store_local = store_and_note
-    extension._process_delete = delete_its_own
     extension._sending_port_forwarding_fip_status = send_what_is_left

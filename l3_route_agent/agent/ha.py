@@ -179,8 +179,7 @@ class WithVrrp(ReconciledRouter):
         outcome.awaited = [*outcome.awaited, *lacking]
         # While iptables is held, the extension's rules are only in memory.
         if outcome.statuses is not None and not self._upkeeps[desired.namespace].held:
-            router = desired.router
-            outcome.statuses |= self._forwards.statuses(router, forwarded, outcome)
+            outcome.statuses |= self._forwards.statuses(desired, forwarded, outcome)
 
     def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
         """keepalived never adds again what it believes is there, even on a reload."""

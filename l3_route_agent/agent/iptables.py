@@ -1,17 +1,38 @@
 """The router's iptables manager: other extensions' rules, and our few fixed ones."""
 
 import copy
+import re
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from neutron.agent.linux import iptables_manager
 from neutron_lib import constants
 
 from l3_route_agent.dataplane.gates import gate_target
-from l3_route_agent.model import nat
+from l3_route_agent.model import ip, nat
+
+_METERING_JUMP = re.compile(r"-A (?P<chain>[A-Z]+) -j neutron-meter-(?P=chain)")
+_NEW_FORWARD = re.compile(r"-I .* -d (?P<address>[\d.]+)/32 .*-j DNAT ")
 
 
-class HeldManager(iptables_manager.IptablesManager):
+class _AfterMetering(iptables_manager.IptablesManager):
+    """Each manager would put its own chains first, and a firewall's ACCEPT is in ours.
+
+    The metering agent's would then count nothing.
+    """
+
+    def _modify_rules(self, *args: Any) -> list[str]:
+        lines: list[str] = super()._modify_rules(*args)
+        for jump in list(filter(None, map(_METERING_JUMP.fullmatch, lines))):
+            ours = f"-A {jump['chain']} -j {self.wrap_name}-{jump['chain']}"
+            if ours in lines:
+                lines.remove(jump.string)
+                lines.insert(lines.index(ours), jump.string)
+        return lines
+
+
+class HeldManager(_AfterMetering):
     """Writes nothing until it is released.
 
     Applying deletes every rule of the agent's that is not in memory. After a restart
@@ -25,9 +46,9 @@ class HeldManager(iptables_manager.IptablesManager):
         super().__init__(namespace=namespace, use_ipv6=use_ipv6)
         self.held = True
         self._lock = threading.Lock()
-        self._applied = iptables_manager.IptablesManager(
-            namespace=namespace, use_ipv6=use_ipv6
-        )
+        self._applied = _AfterMetering(namespace=namespace, use_ipv6=use_ipv6)
+        # Told of the outside addresses for which DNAT rules have just been written.
+        self.on_forwards: Callable[[set[bytes]], None] = lambda _: None
         self._trusted_digest = b""
         self._restored: list[bytes] = []
         self._applied_since_check = False
@@ -41,10 +62,14 @@ class HeldManager(iptables_manager.IptablesManager):
             self.held = True
             raise
 
+    def hold(self) -> None:
+        with self._lock:
+            self.held = True
+
     def restore(self) -> None:
         """Applies what was last applied: an extension may be amid a change."""
         with self._lock:
-            self._applied.apply()
+            self._announce(self._applied.apply())
 
     def restore_if_changed(self, digest: bytes) -> bool:
         """Returns whether somebody else had changed the rules."""
@@ -52,7 +77,7 @@ class HeldManager(iptables_manager.IptablesManager):
             if digest == self._trusted_digest:
                 return False
             ours, self._applied_since_check = self._applied_since_check, False
-            wrote = bool(self._applied.apply())
+            wrote = bool(self._announce(self._applied.apply()))
             # A rule that iptables-save spells differently is rewritten every time.
             self._restored = [*self._restored[-2:], digest] if wrote else []
             futile = self._restored == [digest] * 3
@@ -63,11 +88,17 @@ class HeldManager(iptables_manager.IptablesManager):
         if self.held:
             return []
         with self._lock:
-            commands = super()._apply()
+            commands = self._announce(super()._apply())
             self._applied_since_check, self._trusted_digest = True, b""
             self._applied.ipv4 = _snapshot(self.ipv4)
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands
+
+    def _announce(self, commands: list[str]) -> list[str]:
+        found = filter(None, map(_NEW_FORWARD.match, commands))
+        if addresses := {ip.parse_address(each["address"]) for each in found}:
+            self.on_forwards(addresses)
+        return commands
 
     def _add_fixed_rules(self, ingress_mark: str, gateway: str) -> None:
         mark = f"{ingress_mark}/{constants.ROUTER_MARK_MASK}"

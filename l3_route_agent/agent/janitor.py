@@ -4,6 +4,7 @@ The stock agent deletes their namespaces and the ports in them. It misses radvd,
 an HA router's daemons and port, and ports whose devices had left the namespace.
 """
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -44,26 +45,41 @@ class Janitor:
 
     def _clean(self) -> None:
         self._timers.call_later(_ROUND_SECONDS, self._clean)
-        self._timers.call_later(0, self._state.occupy)
+        # Each in a call of its own, so that one which fails stops no other.
+        for step in (self._state.occupy, self._find_files, self._find_rows):
+            self._timers.call_later(0, step)
+
+    def _find_files(self) -> None:
         files = Path(self._conf.ra_confs).glob("*" + _RADVD_SUFFIX)
         owners = {file.name.removesuffix(_RADVD_SUFFIX) for file in files}
-        labels = {row.owner for row in self._bridge.rows().values()}
-        owners.update(map(names.router_id, labels), self._state.records.ids())
         owners.update(each.name for each in Path(self._conf.ha_confs_path).glob("*"))
-        for router_id in owners:
-            if not self._is_hosted(router_id) and names.is_uuid(router_id):
-                with namespace_lock(names.namespace(router_id)):
-                    self._clean_router(router_id)
+        self._plan({*owners, *self._state.records.ids()})
+
+    def _find_rows(self) -> None:
+        labels = {row.owner for row in self._bridge.rows().values()}
+        self._plan(set(map(names.router_id, labels)))
         for label in filter(names.is_router_namespace, labels):
             if label.startswith(names.FLOATING_NAMESPACE_PREFIX):
-                with namespace_lock(label):
-                    if not ip_lib.network_namespace_exists(label):
-                        self._remove_rows(label)
+                self._timers.call_later(0, functools.partial(self._clean_shared, label))
+
+    def _plan(self, router_ids: set[str]) -> None:
+        for each in router_ids:
+            if not self._is_hosted(each) and names.is_uuid(each):
+                self._timers.call_later(0, functools.partial(self._clean_router, each))
+
+    def _clean_shared(self, namespace: str) -> None:
+        with namespace_lock(namespace):
+            if not ip_lib.network_namespace_exists(namespace):
+                self._remove_rows(namespace)
 
     def _clean_router(self, router_id: str) -> None:
         namespace = names.namespace(router_id)
-        if ip_lib.network_namespace_exists(namespace) or self._is_hosted(router_id):
-            return
+        with namespace_lock(namespace):
+            exists = ip_lib.network_namespace_exists(namespace)
+            if not (exists or self._is_hosted(router_id)):
+                self._remove_leftovers(router_id)
+
+    def _remove_leftovers(self, router_id: str) -> None:
         LOG.info("Router %s is gone; removing its leftovers", router_id)
         external_process.ProcessManager(
             self._conf, router_id, service=ra.RADVD_SERVICE_NAME, run_as_root=True

@@ -1,6 +1,9 @@
 """What a namespace tells the log: each problem and each repair, once."""
 
-from collections.abc import Sequence
+import itertools
+import time
+from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 from oslo_log import log
 
@@ -9,7 +12,10 @@ from l3_route_agent.model.router import Problem
 
 LOG = log.getLogger(__name__)
 
+T = TypeVar("T")
+
 _NAMED_CHANGES = 5
+_LINES_PER_MINUTE = 50
 
 
 def describe(namespace: str) -> str:
@@ -20,15 +26,39 @@ def describe(namespace: str) -> str:
     return f"Router {names.router_id(namespace)}" + " (snat)" * is_snat
 
 
+class Allowance:
+    """Keeps one router from flooding the log with lines of one kind."""
+
+    def __init__(self, subject: str, topic: str, command: str) -> None:
+        self._words = subject, topic, command
+        self._left = 0
+        self._renewal = 0.0
+
+    def allow(self, items: Collection[T]) -> list[T]:
+        """Those that may be logged. It says so once if some may not."""
+        if items and time.monotonic() >= self._renewal:
+            self._left, self._renewal = _LINES_PER_MINUTE, time.monotonic() + 60
+        allowed = list(itertools.islice(items, max(self._left, 0)))
+        if 0 <= self._left < len(items):
+            LOG.warning(
+                "%s: too many lines on %s, so for up to a minute some are left out. "
+                "See l3-route-agent %s",
+                *self._words,
+            )
+        self._left -= len(items)
+        return allowed
+
+
 class Journal:
     def __init__(self, namespace: str) -> None:
         self.subject = describe(namespace)
         self._known: set[Problem] = set()
+        self._lines = Allowance(self.subject, "its problems", "show")
 
     def problems(self, problems: Sequence[Problem]) -> list[Problem]:
         """Returns those that are new."""
         new = [each for each in dict.fromkeys(problems) if each not in self._known]
-        for problem in new:
+        for problem in self._lines.allow(new):
             LOG.warning("%s: %s", self.subject, problem)
         self._known = set(problems)
         return new

@@ -8,8 +8,10 @@ from typing import Any
 
 from neutron.agent.l3 import ha_router
 from neutron.agent.linux import keepalived
+from neutron_lib.utils import file
 
 from l3_route_agent.agent.timers import Timers
+from l3_route_agent.dataplane import ruleset
 from l3_route_agent.model import ip, routes
 from l3_route_agent.model.kernel import Address, Route
 
@@ -20,6 +22,12 @@ _RELOAD_DUE = "reload-due"
 # them. We allow it a burst that is well within a tap device's queue.
 _USUAL_REPEATS = 5
 _BURST_FRAMES = 250
+_SCRIPT = "enter-standby.sh"
+# keepalived gives it the kind and the name of what has changed, and the new state.
+_SCRIPT_TEXT = f"""case $3 in
+BACKUP | FAULT | STOP) exec {ruleset.ENTER_STANDBY} ;;
+esac
+"""
 
 
 class _VirtualRoute(keepalived.KeepalivedVirtualRoute):
@@ -51,6 +59,8 @@ class Keepalived:
         # Reloads that come closer together can make the active node yield.
         self._spacing = instance.advert_int * ha_router.THROTTLER_MULTIPLIER
         self._marker = Path(manager.get_full_config_file_path(_RELOAD_DUE))
+        self._script = manager.get_full_config_file_path(_SCRIPT)
+        file.replace_file(self._script, _SCRIPT_TEXT)
         self._lock = threading.RLock()
         self._content: object = None
         self._next_reload = 0.0
@@ -108,6 +118,7 @@ class Keepalived:
 
     def _build_config(self) -> list[str]:
         *lines, end = keepalived.KeepalivedInstance.build_config(self._instance)
+        lines.append(f'    notify "/bin/sh {self._script}" root')
         count = len(self._instance.vips)
         if count * _USUAL_REPEATS > _BURST_FRAMES:
             repeats = max(_BURST_FRAMES // count, 1)

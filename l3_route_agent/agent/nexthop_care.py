@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from oslo_log import log
 
-from l3_route_agent.agent.journal import describe
+from l3_route_agent.agent.journal import Allowance, describe
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.resolver import Key
 from l3_route_agent.model import ip
@@ -15,6 +15,9 @@ from l3_route_agent.model.router import Port
 from l3_route_agent.plan.groups import HealthOf
 
 LOG = log.getLogger(__name__)
+
+# With more, steering takes long enough to delay other routers' probes.
+_MOST_RIVALS_INLINE = 256
 
 
 class NexthopCare:
@@ -31,6 +34,10 @@ class NexthopCare:
         self._steer = steer
         self._on_news = on_news
         self._unprobeable: set[Leg] = set()
+        # The legs that share a prefix with another.
+        self._rivals: frozenset[Leg] = frozenset()
+        self._steering_is_planned = False
+        self._lines = Allowance(self._subject, "nexthops' health", "routes")
         self._desired: Desired | None = None
         self.standby = False
 
@@ -76,6 +83,7 @@ class NexthopCare:
             rivals = {each.leg for each in candidates}
             for leg in rivals:
                 peers.setdefault(leg, set()).update(rivals - {leg})
+        self._rivals = frozenset(leg for leg, others in peers.items() if others)
         self._node.prober.watch(self._namespace, sources, peers, self._health_changed)
         keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
         self._node.resolver.watch(self._namespace, keys, self._on_news)
@@ -85,21 +93,26 @@ class NexthopCare:
         self._node.resolver.watch(self._namespace, frozenset(), self._on_news)
 
     def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
+        if changes and self._rivals.isdisjoint(changes):
+            self._node.watcher.revisit(self._namespace)
+        elif len(self._rivals) <= _MOST_RIVALS_INLINE:
+            self._fail_over()
+        elif not self._steering_is_planned:
+            self._steering_is_planned = True
+            self._node.large_failovers.call_later(0, self._fail_over)
+        self._on_news()
+        for leg, health in self._lines.allow(changes.items()):
+            report = LOG.warning if health is Health.DOWN else LOG.info
+            report("%s: nexthop %s is %s", self._subject, ip.show(leg.gateway), health)
+
+    def _fail_over(self) -> None:
+        self._steering_is_planned = False
         try:
             self._steer()
         except Exception as error:
             # The pass that follows tries again, and reports a lasting fault in full.
             LOG.warning("%s: cannot fail over at once: %r", self._subject, error)
         self._node.watcher.revisit_at_once(self._namespace)
-        self._on_news()
-        for leg, health in changes.items():
-            report = LOG.warning if health is Health.DOWN else LOG.info
-            report(
-                "%s: nexthop %s is %s",
-                self._subject,
-                ip.show(leg.gateway),
-                health,
-            )
 
 
 def _key(port: Port, leg: Leg) -> Key:

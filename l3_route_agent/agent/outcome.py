@@ -35,6 +35,8 @@ class Outcome:
     # All that the pass found, and whether each is usable.
     addresses: Mapping[Address, bool] = field(default_factory=dict)
     installed: Installed | None = None
+    # It has changed routes, or the addresses and ports that bring some along.
+    rerouted: bool = False
     # By number, of a fip namespace.
     tables: dict[int, Installed] = field(default_factory=dict)
     # Our table is loaded, and iptables hands packets to it.
@@ -49,6 +51,15 @@ class Outcome:
     @property
     def working(self) -> frozenset[str]:
         return self.wired - self.lost
+
+    @contextlib.contextmanager
+    def failing_alone(self, subject: str) -> Iterator[None]:
+        """A refusal by the kernel lets the pass go on, and has it run again soon."""
+        try:
+            yield
+        except OSError as error:
+            self.problems.append(Problem(subject, str(error)))
+            self.incomplete = True
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

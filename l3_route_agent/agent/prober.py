@@ -160,7 +160,7 @@ class Prober:
             # Whether they share its fate decides whether a leg may leave.
             for peer in self._peers(target):
                 peer.due = min(peer.due, self._round)
-        for namespace, changed in changes.items():
+        for namespace, changed in sorted(changes.items(), key=lambda c: len(c[1])):
             if listener := self._listeners.get(namespace):
                 listener(changed)
 
@@ -185,7 +185,7 @@ class Prober:
             if t.tracker.due <= now and self._is_worth_probing(t)
         ]
         if len(due) > MOST_PROBES_PER_ROUND:
-            due = heapq.nsmallest(MOST_PROBES_PER_ROUND, due, lambda t: t.tracker.due)
+            due = _fair_share(due)
         probes: dict[Wire, list[tuple[bytes, bytes, bytes]]] = {}
         for tracker, wire, leg, source, _ in due:
             probes.setdefault(wire, []).append(
@@ -198,3 +198,21 @@ class Prober:
             self._sent_at = time.monotonic()
             entrypoints.send_probes(probes, keep)
             self._sent = due
+
+
+def _fair_share(due: list[_Target]) -> list[_Target]:
+    """Each namespace has an equal claim, and another for its nexthops that never spoke.
+
+    What a small claim leaves goes to the larger ones. The longest wait comes first.
+    """
+    claims: dict[tuple[str, bool], list[_Target]] = {}
+    for target in due:
+        claims.setdefault((target.wire[0], target.tracker.was_heard), []).append(target)
+    turns = [
+        (place, target.tracker.due, number, target)
+        for number, claim in enumerate(claims.values())
+        for place, target in enumerate(
+            heapq.nsmallest(MOST_PROBES_PER_ROUND, claim, lambda t: t.tracker.due)
+        )
+    ]
+    return [turn[-1] for turn in heapq.nsmallest(MOST_PROBES_PER_ROUND, turns)]

@@ -1,8 +1,10 @@
 """One pass over one namespace: read the kernel, plan, and apply the difference."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
 from l3_route_agent.agent import batches, plumbing
+from l3_route_agent.agent.connections import Connections
 from l3_route_agent.agent.loans import Loans
 from l3_route_agent.agent.nexthop_care import NexthopCare
 from l3_route_agent.agent.outcome import Outcome
@@ -24,8 +26,23 @@ from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
 from l3_route_agent.ovs.database import BridgeError
 from l3_route_agent.ovs.ports import IntegrationBridge
-from l3_route_agent.plan import addresses, conntrack, nat, owners, ports, sysctls
+from l3_route_agent.plan import (
+    addresses,
+    conntrack,
+    nat,
+    owners,
+    policy,
+    ports,
+    sysctls,
+)
 from l3_route_agent.plan.routes import RouteChange
+
+# Each needs another election, so more are not to be expected.
+_PASSES_AMID_FAILOVERS = 3
+
+
+class _RoleChanged(Exception):
+    """What was planned for one role would harm the other."""
 
 
 class Reconciler:
@@ -57,7 +74,7 @@ class Reconciler:
         self._removed_aliases = False
         self._hash_policy: dict[str, int] | None = None
         self._sysctls: dict[str, int] = {}
-        self._sweep = conntrack.Sweep()
+        self.connections = Connections(namespace, self.routing.steering)
         self._unannounced = Unannounced()
 
     def convert(self) -> None:
@@ -75,10 +92,17 @@ class Reconciler:
 
         Raises NamespaceMissing if a namespace that we had seen is gone.
         """
+        for _ in range(_PASSES_AMID_FAILOVERS - 1):
+            with contextlib.suppress(_RoleChanged):
+                return self._reconcile(desired, confirmed)
+        return self._reconcile(desired, confirmed)
+
+    def _reconcile(self, desired: Desired, confirmed: bool) -> Outcome:
         outcome = Outcome(steered_before=self.routing.steering.writes)
         with outcome.phase("read"):
             whole = self._start(desired, confirmed)
         desired = owners.in_role(desired, whole)
+        self.connections.note_start(whole)
         outcome.standby = desired.standby
         outcome.role_changed = desired.standby != self._nexthops.standby
         self._nexthops.take_role(desired.standby)
@@ -91,7 +115,7 @@ class Reconciler:
             observed = self._prepare(desired, observed, confirmed, outcome)
             self._write_sysctls(desired, observed, outcome)
             if desired.standby and desired.settings.use_ipv6:
-                # It can then neither solicit, nor forward a flooded packet.
+                self._confirm_role(desired)
                 entrypoints.forget_learned(self._namespace)
         rows = self._bridge.rows()
         lost = ports.lost_devices(desired, observed, rows)
@@ -115,12 +139,9 @@ class Reconciler:
                 )
                 self._policy.converge(feasible, observed, outcome)
             self._unannounced.add_proxied(feasible, observed)
-        if self._sweep and table_holds and outcome.translating:
-            with outcome.phase("conntrack"):
-                entrypoints.sweep_connections(
-                    self._namespace, self._sweep, desired.elements
-                )
-            self._sweep = conntrack.Sweep()
+        self.connections.note_routes(desired, outcome)
+        if table_holds and outcome.translating:
+            self.connections.sweep(desired, outcome)
         if outcome.translating:
             # Until its NAT is there and old connections are gone, an alias would have
             # the router answer for the VM.
@@ -131,6 +152,8 @@ class Reconciler:
         # Last, because a device takes its multipath routes with it.
         with outcome.phase("ports"):
             self._unplug(desired, observed, outcome)
+        if desired.standby and outcome.written:
+            self._confirm_role(desired)
         self._conclude(feasible, outcome)
         return outcome
 
@@ -138,14 +161,29 @@ class Reconciler:
         self, desired: Desired, lost: Sequence[Address | Route], outcome: Outcome
     ) -> None:
         """What keepalived added, and somebody else removed."""
-        self._install_addresses(
-            desired, [a for a in lost if isinstance(a, Address)], outcome
-        )
+        if not lost or self._is_standby(desired):
+            return
+        missing = [each for each in lost if isinstance(each, Address)]
+        self._install_addresses(desired, missing, outcome)
         changes = [RouteChange(True, r) for r in lost if isinstance(r, Route)]
         batches.write(entrypoints.change_routes, self._namespace, changes, outcome)
+        if self._is_standby(desired):
+            # Until the next pass, two nodes would answer for them.
+            self._change_addresses(False, missing)
+
+    def _is_standby(self, desired: Desired) -> bool:
+        return owners.is_standby(desired, client.addresses(self._namespace))
+
+    def _confirm_role(self, desired: Desired) -> None:
+        """keepalived may change it at any moment, even amid a reading of the kernel."""
+        if desired.virtual and self._is_standby(desired) != desired.standby:
+            raise _RoleChanged("the HA role keeps changing")
 
     def _observe(self, desired: Desired) -> Observed:
-        return owners.own_part(desired, self._observe_whole(desired))
+        whole = self._observe_whole(desired)
+        if owners.is_standby(desired, whole.addresses) != desired.standby:
+            raise _RoleChanged("the HA role keeps changing")
+        return owners.own_part(desired, whole)
 
     def _observe_whole(self, desired: Desired) -> Observed:
         observed = client.survey(self._namespace, desired.survey)
@@ -164,13 +202,15 @@ class Reconciler:
             observed = found or self._observe_whole(desired)
             if observed.armed and not observed.rules_intact:
                 self.had_another_kind = self._has_rules_of_another_kind(desired)
+            if found and not (observed.rules_intact or desired.distributed):
+                self._forget_distributed_neighbours(desired)
             # Whatever it is, it stays: a change would move live flows.
             self._hash_policy = {
                 name: value
                 for name, value in observed.sysctls.items()
                 if name in HASH_POLICY_SYSCTLS
             }
-            self._doubt_connections(desired)
+            self.connections.doubt_all(desired)
         return observed
 
     def _has_rules_of_another_kind(self, desired: Desired) -> bool:
@@ -178,9 +218,12 @@ class Reconciler:
         found = (client.survey(self._namespace, each) for each in surveys)
         return any(each and each.rules_intact for each in found)
 
-    def _doubt_connections(self, desired: Desired) -> None:
-        if desired.elements:
-            self._sweep = self._sweep.merged(conntrack.full_sweep(desired))
+    def _forget_distributed_neighbours(self, desired: Desired) -> None:
+        found = client.survey(self._namespace, desired.survey._replace(policy=True))
+        changes = policy.plan_former_neighbours(desired.router, found) if found else []
+        refused = batches.send(entrypoints.change_neighbours, self._namespace, changes)
+        for change, cause in refused.items():
+            raise OSError(f"cannot remove the {change}: {cause}")
 
     def _silence(
         self, desired: Desired, observed: Observed, outcome: Outcome
@@ -207,8 +250,9 @@ class Reconciler:
         withdrawn = self._policy.withdraw(desired, observed, outcome)
         self._removed_aliases |= withdrawn
         if stale and desired.elements and not desired.standby:
-            self._sweep = self._sweep.merged(conntrack.sweep_for_removal(stale))
+            self.connections.doubt(conntrack.sweep_for_removal(stale))
         if stale:
+            self._confirm_role(desired)
             refused = self._change_addresses(False, stale)
             outcome.problems += (Problem(f"stray {a}", refused[a]) for a in refused)
             outcome.written += (f"stray {a}" for a in batches.accepted(stale, refused))
@@ -219,6 +263,7 @@ class Reconciler:
                 self._write_sysctls(desired, observed, outcome)
             self._plug(desired, plugging, outcome)
         changed = guards or withdrawn or stale or plugging
+        outcome.rerouted |= bool(changed)
         return self._observe(desired) if changed else observed
 
     def _plug(self, desired: Desired, steps: ports.Plugging, outcome: Outcome) -> None:
@@ -270,11 +315,11 @@ class Reconciler:
             return True
         intact = observed.elements is not None and observed.rules_intact
         if not (intact and observed.armed):
-            self._doubt_connections(desired)
+            self.connections.doubt_all(desired)
         if change := nat.plan_table(desired, observed):
             if observed.elements is not None:
                 delta = conntrack.sweep_for_table(observed.elements, desired.elements)
-                self._sweep = self._sweep.merged(delta)
+                self.connections.doubt(delta)
             try:
                 entrypoints.change_table(self._namespace, change, desired.rule_options)
             except ProgramError as error:
@@ -309,6 +354,7 @@ class Reconciler:
         if not missing:
             return
         self._unannounced.add(missing)
+        outcome.rerouted |= any(each.length != 32 for each in missing)
         with outcome.phase("addresses"):
             refused = self._change_addresses(True, missing)
         outcome.written += batches.accepted(missing, refused)

@@ -67,7 +67,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self._parts: Parts | None = None
         self._good_payload: dict[str, Any] = {}
         self._converted: set[str] = set()
-        self._had_another_kind = False
+        self._had_another_kind = self._has_new_way_out = False
         self._may_have_leftover = True
 
     def create_router_namespace_object(self, *args: Any) -> Any:
@@ -79,6 +79,10 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self._advertisements = Advertisements(self.radvd)
 
     def process(self) -> None:
+        with self._retried("apply its update"):
+            self._process()
+
+    def _process(self) -> None:
         began = time.perf_counter()
         with self._updating:
             had_run = self._parts is not None
@@ -87,14 +91,16 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
                 return
             reset = self._update(self._parts)
             self._bulletin.note_update(time.perf_counter() - began)
+        self._has_new_way_out |= had_run and any(
+            p.way_out and p.way_out.device in reset for p in self._own_parts()
+        )
         if self._had_another_kind or (
             had_run and self._upkeeps[self.ns_name].namespace_lost
         ):
             self._rebuild()
-        elif had_run and any(
-            p.way_out and p.way_out.device in reset for p in self._own_parts()
-        ):
+        elif self._has_new_way_out:
             self._refresh_extensions()
+            self._has_new_way_out = False
 
     def extensions_done(self) -> None:
         # If we could not understand the payload, the extensions may not have either.
@@ -317,10 +323,13 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def _rebuild(self) -> None:
         """Proxies, radvd and extensions' state went with the namespace: start over."""
         paused = self.is_paused()
-        if self.agent._safe_router_removed(self.router_id):
+        if not self.agent._safe_router_removed(self.router_id):
+            raise RuntimeError("what is left of it cannot be removed")
+        try:
+            self.agent._process_added_router(self.router)
+        finally:
             if paused:
                 self._node.state.paused.add(self.router_id)
-            self.agent._process_added_router(self.router)
 
     def _refresh_extensions(self) -> None:
         """Empties their caches, so that the update which follows does all again."""

@@ -29,6 +29,13 @@ class _NexthopsRefused(Exception):
         self.causes = causes
 
 
+class _GroupsRefused(Exception):
+    """Their prefixes must make do with plain routes."""
+
+    def __init__(self, causes: Mapping[Prefix, str]) -> None:
+        self.causes = causes
+
+
 class Routing:
     def __init__(
         self, namespace: str, current_health: Callable[[], groups.HealthOf]
@@ -63,24 +70,33 @@ class Routing:
         outcome: Outcome,
     ) -> None:
         refusals: dict[bytes, str] = {}
+        ungrouped: set[Prefix] = set()
         served = self._served or set()
         while True:
             feasible = desired.hindered(lost, refusals)
             self._served = guards.now_served(feasible, served)
             closed = guards.closed_routes(feasible, observed, served)
             try:
-                self._converge(feasible, observed, closed, outcome)
+                self._converge(feasible, observed, closed, ungrouped, outcome)
                 return
             except _NexthopsRefused as refused:
                 # Each round has fewer nexthops, so this ends.
                 refusals.update(refused.causes)
-                observed = observe_again()
+            except _GroupsRefused as refused:
+                ungrouped.update(refused.causes)
+                outcome.incomplete = True
+                outcome.problems += (
+                    batches.refusal(f"nexthop group for {prefix}", cause)
+                    for prefix, cause in refused.causes.items()
+                )
+            observed = observe_again()
 
     def _converge(
         self,
         desired: Desired,
         observed: Observed,
         closed: Mapping[Prefix, Route],
+        ungrouped: set[Prefix],
         outcome: Outcome,
     ) -> None:
         selection, settings = desired.selection, desired.settings
@@ -98,7 +114,11 @@ class Routing:
         classic: dict[Prefix, Candidates] = {}
         ecmp: dict[Prefix, Candidates] = {}
         for prefix, candidates in selection.ecmp.items():
-            plain = prefix in self._classic or not settings.use_groups
+            plain = (
+                not settings.use_groups
+                or prefix in self._classic
+                or prefix in ungrouped
+            )
             (classic if plain else ecmp)[prefix] = ordered[candidates]
         ids = self._make_nexthops(set(ecmp.values()), desired, observed)
         ecmp = groups.with_objects(ecmp, ids)
@@ -124,11 +144,13 @@ class Routing:
             arriving += (c for c in changes if not c.install)
         else:
             refused = self._write(changes)
-        self._steer(steered, ids, desired, observed, outcome)
+        in_step = self._steer(steered, ids, desired, observed, outcome)
         refused |= self._write(arriving)
         self._blame_nexthops(refused, selection)
-        if stale := groups.stale_objects(observed, plan, ids):
-            entrypoints.delete_nexthops(self._namespace, stale)
+        # A group that could not be changed still needs its former nexthops.
+        if in_step and (stale := groups.stale_objects(observed, plan, ids)):
+            with outcome.failing_alone("stray nexthop objects"):
+                entrypoints.delete_nexthops(self._namespace, stale)
 
         outcome.problems += selection.problems
         self._last.note(wanted, changes, refused, outcome)
@@ -200,9 +222,10 @@ class Routing:
             settings.append(
                 GroupSetting(number, group.weights, idle_seconds, True, layout)
             )
-        if settings:
-            for cause in entrypoints.write_groups(self._namespace, settings).values():
-                raise OSError(f"cannot make a nexthop group: {cause}")
+        if settings and (causes := entrypoints.write_groups(self._namespace, settings)):
+            raise _GroupsRefused(
+                {p: causes[n] for p, n in plan.group_of.items() if n in causes}
+            )
         return steered
 
     def _steer(
@@ -212,7 +235,8 @@ class Routing:
         desired: Desired,
         observed: Observed,
         outcome: Outcome,
-    ) -> None:
+    ) -> bool:
+        """Returns whether every group now has the members that it should."""
         vanished = self.steering.groups.keys() - observed.groups.keys()
         idle_seconds = desired.settings.idle_seconds
         if (
@@ -220,8 +244,10 @@ class Routing:
             or vanished
         ):
             outcome.written.append("nexthop groups")
-        # If it raises, going on would delete nexthops that a group still needs.
-        self.steering.steer()
+        with outcome.failing_alone("nexthop groups"):
+            self.steering.steer()
+            return True
+        return False
 
     def _blame_nexthops(self, refused: Refused, selection: Selection) -> None:
         """A nexthop that the kernel refuses must not take the other legs along."""

@@ -1,5 +1,6 @@
 """Runs one namespace's passes, and decides what follows: retries, or the server."""
 
+import collections
 import time
 
 from oslo_log import log
@@ -83,6 +84,10 @@ class Upkeep:
         self._at_rest_until = 0.0
         self._ended = False
         self._pause_waived = False
+        # Other extensions add to it, with or without the namespace's lock.
+        self._forwarded = collections.deque[bytes]()
+        if iptables:
+            iptables.on_forwards = self._notice_forwards
 
     def update(self, desired: Desired, confirmed: bool = True) -> set[str]:
         """Returns the devices that were reset since the extensions were last told."""
@@ -153,6 +158,11 @@ class Upkeep:
     def held(self) -> bool:
         return bool(self._iptables and self._iptables.held)
 
+    def _notice_forwards(self, addresses: set[bytes]) -> None:
+        """A client that was already sending has an entry that passes the rule by."""
+        self._forwarded.extend(addresses)
+        self._node.watcher.revisit(self.ns_name, urgent=True)
+
     def _begin(self) -> None:
         self.reconciler: Reconciler = Reconciler(
             self.ns_name, self._node.bridge, self._arm, self._nexthops
@@ -180,6 +190,9 @@ class Upkeep:
         assert desired is not None
         watching_for_drift = self.settled and not confirmed
         self.settled = self._resting = self.namespace_lost = False
+        self.reconciler.connections.doubt_forwarded(
+            self._forwarded.popleft() for _ in range(len(self._forwarded))
+        )
         try:
             outcome = self.reconciler.reconcile(desired, confirmed)
             self._follow_up(desired, outcome, confirmed)

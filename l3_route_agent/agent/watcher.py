@@ -13,7 +13,7 @@ from oslo_log import log
 
 from l3_route_agent.agent import locks
 from l3_route_agent.agent.timers import Backoff, Timers
-from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane import admission, entrypoints
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort
@@ -26,6 +26,9 @@ _POLL_SECONDS = 0.5
 # For what raises no event, such as most sysctls. Spread, so that routers take turns.
 _ROUTINE_SECONDS = (45, 55)
 _WORKERS = 4
+# For failovers and changes of role. Each is started only when it is needed.
+_HURRIED_WORKERS = 32
+_BUSY_LOCK_SECONDS = 0.05
 
 
 class Watched(Protocol):
@@ -51,7 +54,9 @@ class Watcher:
         self._due: dict[str, float] = {}
         # Those with a reason for their next visit, and whether it is urgent.
         self._called_for: dict[str, bool] = {}
-        self._busy: set[str] = set()
+        self._visits: dict[str, futures.Future[None]] = {}
+        # Those whose next visit must wait for no other router's.
+        self._hurried: set[str] = set()
         self._rows: Mapping[str, BridgePort] = {}
         self._stranded: set[str] = set()
         self._sources = [
@@ -59,6 +64,10 @@ class Watcher:
             (self._notice_ports, Backoff()),
         ]
         self._pool = futures.ThreadPoolExecutor(_WORKERS, "Repairing routers")
+        self._hurried_pool = futures.ThreadPoolExecutor(
+            _HURRIED_WORKERS, "Failing over"
+        )
+        self._stopped = False
         self._timers = Timers("Watching routers")
         self._timers.call_later(_POLL_SECONDS, self._poll)
 
@@ -72,6 +81,8 @@ class Watcher:
             if self._routers.get(router.ns_name) is router:
                 del self._routers[router.ns_name], self._due[router.ns_name]
                 self._called_for.pop(router.ns_name, None)
+                self._hurried.discard(router.ns_name)
+                admission.calls.relax(router.ns_name)
 
     def revisit(self, namespace: str, delay: float = 0, urgent: bool = False) -> None:
         with self._lock:
@@ -84,8 +95,16 @@ class Watcher:
                 )
 
     def revisit_at_once(self, namespace: str) -> None:
-        self.revisit(namespace, urgent=True)
-        self._timers.call_later(0, self._dispatch)
+        with self._lock:
+            if namespace not in self._due:
+                return
+            self._due[namespace], self._called_for[namespace] = 0, True
+            self._hurried.add(namespace)
+            admission.calls.hurry(namespace)
+            visit = self._visits.get(namespace)
+            # One that has begun sends the next on its way as it ends.
+            if visit is None or visit.cancel():
+                self._visit(namespace)
 
     def find(self, namespace: str) -> Watched | None:
         return self._routers.get(namespace)
@@ -96,7 +115,10 @@ class Watcher:
 
     def stop(self) -> None:
         self._timers.stop()
-        self._pool.shutdown(cancel_futures=True)
+        with self._lock:
+            self._stopped = True
+        for pool in (self._pool, self._hurried_pool):
+            pool.shutdown(cancel_futures=True)
 
     def _poll(self) -> None:
         self._timers.call_later(_POLL_SECONDS, self._poll)
@@ -147,25 +169,42 @@ class Watcher:
         now = time.monotonic()
         with self._lock:
             for namespace, due in self._due.items():
-                if due <= now and namespace not in self._busy:
-                    self._due[namespace] = _next_routine_visit()
-                    self._busy.add(namespace)
-                    urgent = self._called_for.pop(namespace, None)
-                    self._pool.submit(self._maintain, self._routers[namespace], urgent)
+                if due <= now and namespace not in self._visits:
+                    self._visit(namespace)
 
-    def _maintain(self, router: Watched, urgent: bool | None) -> None:
+    def _visit(self, namespace: str) -> None:
+        """The caller has the lock."""
+        if self._stopped:
+            return
+        self._due[namespace] = _next_routine_visit()
+        urgent = self._called_for.pop(namespace, None)
+        hurried = namespace in self._hurried
+        self._hurried.discard(namespace)
+        self._visits[namespace] = (
+            self._hurried_pool if hurried else self._pool
+        ).submit(self._maintain, self._routers[namespace], urgent, hurried)
+
+    def _maintain(self, router: Watched, urgent: bool | None, hurried: bool) -> None:
         """``urgent`` is None on a routine visit."""
+        namespace, must_wait = router.ns_name, False
         try:
             if urgent is not None or not router.is_at_rest():
                 router.maintain(bool(urgent))
         except locks.Busy:
             # An extension may hold the lock through a whole RPC timeout.
-            self.revisit(router.ns_name, urgent=bool(urgent))
+            self.revisit(namespace, urgent=bool(urgent))
+            must_wait = hurried
         except Exception:
-            LOG.exception("Cannot repair %s", router.ns_name)
-        finally:
-            with self._lock:
-                self._busy.discard(router.ns_name)
+            LOG.exception("Cannot repair %s", namespace)
+        with self._lock:
+            del self._visits[namespace]
+            if namespace in self._hurried:
+                self._visit(namespace)
+            elif must_wait and namespace in self._due:
+                self._hurried.add(namespace)
+                self._timers.call_later(_BUSY_LOCK_SECONDS, self._dispatch)
+            else:
+                admission.calls.relax(namespace)
 
 
 def _next_routine_visit() -> float:

@@ -53,6 +53,10 @@ def survey(namespace: str, what: Survey) -> Observed | None:
     )
 
 
+def addresses(namespace: str) -> list[Address]:
+    return list(map(Address._make, entrypoints.read_addresses(namespace)))
+
+
 def _typed(routes: Sequence[Route]) -> list[Route]:
     legs = {each: tuple(map(Leg._make, each)) for each in {r[3] for r in routes}}
     return [Route._make((*r[:3], legs[r[3]], *r[4:])) for r in routes]

@@ -21,6 +21,7 @@ RTA_MULTIPATH, RTA_VIA, RTA_NH_ID = 9, 18, 30
 IFA_ADDRESS, IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
 _ADDRESS_THEN_LOCAL_V4 = struct.pack("=4H", 8, IFA_ADDRESS, 8, IFA_LOCAL)
 _IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
+_IFA_FLAGS, _IFA_F_STABLE_PRIVACY = 8, 0x800
 _RTA_TABLE = 15
 # Default, main and local.
 BUILT_IN_TABLES = (253, MAIN_TABLE, 255)
@@ -146,4 +147,7 @@ def decode_address(
     if body[8:12] + body[16:20] != _ADDRESS_THEN_LOCAL_V4:
         found = attributes(body, ADDRESS_HEADER.size)
         address = found.get(IFA_LOCAL) or found[IFA_ADDRESS]
+        # With some addr_gen_mode, the kernel's link-local address looks like any other.
+        if number(found.get(_IFA_FLAGS, bytes(4))) & _IFA_F_STABLE_PRIVACY:
+            return None
     return Address(names[index], address, length), not flags & _IFA_F_DADFAILED

@@ -15,7 +15,7 @@ _SUBSYSTEM = 1 << 8
 _GET, _DELETE = _SUBSYSTEM | 1, _SUBSYSTEM | 2
 _IPV4 = struct.pack("=BBH", socket.AF_INET, 0, 0)
 _ORIGINAL, _REPLY, _STATUS, _MARK, _ID, _ZONE = 1, 2, 3, 8, 12, 18
-_SEEN_REPLY = 0x2
+_EXPECTED, _SEEN_REPLY = 0x1, 0x2
 # A tuple begins with its nested addresses, each behind an attribute header.
 _SOURCE, _DESTINATION = slice(8, 12), slice(16, 20)
 _COUNT = "netfilter/nf_conntrack_count"
@@ -29,20 +29,17 @@ def sweep(where: Sweep, elements: Elements) -> None:
     # A dump walks the table that all namespaces share, even if ours has no entry.
     if not count():
         return
+    devices: dict[int | None, str] = dict(links.router_names().items())
     # What the main table cannot route goes to a joint by a rule.
-    gateways = {
-        None if names.is_joint(name) else index
-        for name, index in links.router_indexes().items()
-        if name.startswith((names.GATEWAY_PREFIX, names.ROUTER_END_PREFIX))
-    }
+    devices[None] = next(filter(names.is_joint, devices.values()), "")
     with Netlink() as rtnl, Netlink(netlink.NETFILTER) as netfilter:
 
         @functools.cache
-        def leaves_by_gateway(destination: bytes) -> bool:
-            return lookups.egress_index(rtnl, destination) in gateways
+        def device_toward(destination: bytes) -> str:
+            return devices.get(lookups.egress_index(rtnl, destination), "")
 
         local = {entry.address for entry in routing.held_addresses(rtnl)}
-        judge = Judge(where, elements, local, leaves_by_gateway)
+        judge = Judge(where, elements, local, device_toward)
         deletions = []
         for body in netfilter.stream(_GET, _IPV4):
             found = netlink.attributes(body, len(_IPV4))
@@ -57,13 +54,15 @@ def sweep(where: Sweep, elements: Elements) -> None:
 
 def _connection(found: dict[int, bytes]) -> Connection:
     original, reply = found[_ORIGINAL], found[_REPLY]
+    status = int.from_bytes(found[_STATUS])
     return Connection(
         source=original[_SOURCE],
         destination=original[_DESTINATION],
         new_source=reply[_DESTINATION],
         new_destination=reply[_SOURCE],
-        answered=bool(int.from_bytes(found[_STATUS]) & _SEEN_REPLY),
+        answered=bool(status & _SEEN_REPLY),
         mark=int.from_bytes(found.get(_MARK, b"")),
+        expected=bool(status & _EXPECTED),
     )
 
 

@@ -1,10 +1,13 @@
 """Our privsep context."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from oslo_config import cfg
 from oslo_privsep import capabilities, priv_context
+
+from l3_route_agent.dataplane import admission
 
 CONFIG_SECTION = "privsep_l3_route_agent"
 
@@ -19,6 +22,12 @@ class _Context(priv_context.PrivContext):
     def start(self, *args: Any, **kwargs: Any) -> None:
         super().start(*args, **kwargs)
         threading.Thread(target=_mourn, args=[self.channel], daemon=True).start()
+
+    def _wrap(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not self.client_mode:
+            return super()._wrap(func, *args, **kwargs)
+        with admission.calls.admit(func.__name__, args[0] if args else None):
+            return super()._wrap(func, *args, **kwargs)
 
 
 def _mourn(channel: Any) -> None:
@@ -39,5 +48,4 @@ privileged = _Context(
         capabilities.CAP_NET_RAW,  # to send announcements and probes
     ],
 )
-# A thread waits while nft runs; with one per core, a large router would delay others.
-cfg.CONF.set_default("thread_pool_size", 8, group=CONFIG_SECTION)
+cfg.CONF.set_default("thread_pool_size", admission.THREADS, group=CONFIG_SECTION)

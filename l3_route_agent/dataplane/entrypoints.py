@@ -70,6 +70,12 @@ def observe(namespace: str, survey: Survey) -> tuple[Any, ...] | None:
 
 
 @privileged.entrypoint
+def read_addresses(namespace: str) -> list[Address]:
+    with namespaces.entered(namespace), Netlink() as connection:
+        return list(routing.held_addresses(connection))
+
+
+@privileged.entrypoint
 def changed_namespaces(
     watched: Sequence[str], with_neighbours: Sequence[str]
 ) -> Sequence[str]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from l3_route_agent.dataplane import links, netlink
-from l3_route_agent.model import nat
+from l3_route_agent.model import ip, nat, reach
 from l3_route_agent.model.kernel import RuleOptions
 from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.nat import TableChange
@@ -48,13 +48,16 @@ class Schema(NamedTuple):
     key: tuple[_Type, ...]
     value: _Type | None = None
     counts: bool = False
+    # Packets change it too.
+    dynamic: bool = False
 
     def declare(self, name: str, counting: bool) -> str:
         key = " . ".join(part.name for part in self.key)
         if self.value:
             return f"map {name} {{ type {key} : {self.value.name}; }}"
         counter = "counter; " if self.counts and counting else ""
-        return f"set {name} {{ type {key}; {counter}}}"
+        flags = "flags dynamic; " * self.dynamic
+        return f"set {name} {{ type {key}; {flags}{counter}}}"
 
     def show_key(self, key: Any) -> str:
         if len(self.key) == 1:
@@ -89,6 +92,8 @@ SCHEMAS: dict[str, Schema] = {
     Set.OUTER_PORTS: Schema((_DEVICE,)),
     Set.COUNT_RECEIVED: Schema((_ADDRESS,), counts=True),
     Set.COUNT_SENT: Schema((_ADDRESS,), counts=True),
+    Set.ROUTED_OUTSIDE: Schema((_ADDRESS,)),
+    Set.STANDBY: Schema((_VERSION,), dynamic=True),
 }
 
 
@@ -105,11 +110,21 @@ chain count_leaving {
 """
 
 
-# A standby must send nothing, whether or not an agent runs. It has no link-local
-# address, so its multicast reports have no source.
-_QUIET_CHAIN = """
+# keepalived runs this as it gives up the active role.
+ENTER_STANDBY = f"nft add element {_OURS} {Set.STANDBY} '{{ ipv4, ipv6 }}'"
+
+# A standby must send and forward nothing, whether or not an agent runs. keepalived
+# advertises before it adds an address, so a failover waits for no program. A port with
+# no link-local address sends multicast reports with no source, even before that.
+_QUIET_CHAINS = """
+chain deafen_standby {
+    type filter hook prerouting priority -310;
+    meta nfproto @standby iifname != "ha-*" iifname != "lo" drop
+}
 chain quiet_standby {
     type filter hook output priority 0;
+    oifname "ha-*" meta l4proto 112 delete @standby { ipv4 } delete @standby { ipv6 }
+    meta nfproto @standby oifname != "ha-*" oifname != "lo" drop
     ip6 saddr :: icmpv6 type mld2-listener-report drop
     ip6 saddr :: icmpv6 type 131-132 drop
 }
@@ -148,6 +163,9 @@ def _chains(options: RuleOptions) -> str:
     # A packet that iptables itself translated reaches guard_scope with the DNAT gate.
     # guard_scope marks again before it drops: for a moment at takeover, stock's
     # marks, which may number the scopes differently, still override ours.
+    # NAT skips an invalid packet, such as the FIN of a connection that has expired.
+    # guard_invalid asks its maps by mapping: before Linux 6.5, a map is not a set.
+    way_out = "rfp-*" if options.distributed else "qg-*"
     return f"""
 chain mark_scope {{
     type filter hook prerouting priority -160;
@@ -155,10 +173,22 @@ chain mark_scope {{
     ct direction reply ct mark != 0 meta mark set ct mark accept
     meta mark set meta nfproto . iifname map @port_scope
 }}
+chain guard_invalid {{
+    rt ipsec exists return
+    ip saddr set ip saddr map @fixed_to_floating drop
+    {scope} @routed_scope return
+    ip saddr set meta nfproto map @gateway_source drop
+}}
+chain guard_exit {{
+    ct state invalid jump guard_invalid
+    ip daddr {ip.show(reach.METADATA)} ip daddr != @routed_outside drop
+    ct status dnat ip daddr != @routed_outside drop
+}}
 chain guard_scope {{
     type filter hook forward priority 10;
     {_gate(nat.FORWARD_GATE, also_clear=nat.DNAT_GATE)}
     ct direction reply accept
+    oifname "{way_out}" jump guard_exit
     ct mark set {scope}
     meta nfproto . oifname . {scope} @allowed_exits accept
     ip saddr @crossing_fixed oifname @outer_ports accept
@@ -187,7 +217,7 @@ chain translate_leaving {{
         snat ip to meta nfproto map @hairpin_source {flags}
 }}
 {_COUNTING_CHAINS if options.count_floating_ips else ""}
-{_QUIET_CHAIN if options.vrrp_subnet else ""}"""
+{_QUIET_CHAINS if options.vrrp_subnet else ""}"""
 
 
 def render(change: TableChange, options: RuleOptions) -> str:

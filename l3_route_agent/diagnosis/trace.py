@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip, names, reach
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import (
     Address,
@@ -116,6 +116,7 @@ class Tracer:
         egress = way.leg.device
         note("route", f"{way.prefix} on {egress}")
         self._check_forwarding(translated)
+        self._check_exit(translated.destination, egress, was_floating)
         note("nexthop", self._nexthops(way, translated, trace))
         note("scope", self._scope(packet, ingress, egress))
         leaving = translated._replace(
@@ -219,6 +220,19 @@ class Tracer:
         if ip.version(packet.destination) == 6 and switch == 0:
             raise _Dropped(self._why_unrouted(packet, ""))
 
+    def _check_exit(self, destination: bytes, egress: str, was_floating: bool) -> None:
+        guarded = self.desired.elements and self._observed.armed
+        if not (guarded and names.is_way_out(egress)):
+            return
+        if destination in self._sets[Set.ROUTED_OUTSIDE]:
+            return
+        if was_floating:
+            raise _Dropped(
+                f"no interface or extra route leads to {ip.show(destination)}"
+            )
+        if destination == reach.METADATA:
+            raise _Dropped("only an extra route may send metadata requests outside")
+
     def _nexthops(self, way: Way, packet: Packet, trace: Trace) -> str:
         """All legs in use: the kernel may hash a real packet with OVS's own hash."""
         assert way.leg
@@ -262,7 +276,7 @@ class Tracer:
         self, packet: Packet, ingress: str, egress: str, was_floating: bool
     ) -> bytes:
         sets, source = self._sets, packet.source
-        outward = egress.startswith((names.GATEWAY_PREFIX, names.ROUTER_END_PREFIX))
+        outward = names.is_way_out(egress)
         if ip.version(source) == 6 or not (outward or was_floating):
             return source
         translation: bytes | None = sets[Set.FIXED_TO_FLOATING].get(source)

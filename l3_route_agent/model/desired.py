@@ -93,12 +93,16 @@ class Desired:
     def on_standby(self) -> "Desired":
         """It is ready to forward, so that a failover waits for no agent.
 
-        Only its gateway differs, which would learn an address, or answer for ndp_proxy.
+        Our table drops its packets, until keepalived first advertises. Its gateway must
+        not learn an address, or answer for ndp_proxy.
         """
         gateway = f"ipv6/conf/{names.GATEWAY_PREFIX}"
         off = (name for name in self.sysctls if name.startswith(gateway))
         sysctls = self.sysctls | dict.fromkeys(off, 0)
-        return dataclasses.replace(self, standby=True, sysctls=sysctls)
+        elements = self.elements | {nat.Set.STANDBY: dict.fromkeys((4, 6))}
+        return dataclasses.replace(
+            self, standby=True, sysctls=sysctls, elements=elements
+        )
 
     def without_ipv6_forwarding(self) -> "Desired":
         off = (name for name in self.sysctls if name.endswith("/forwarding"))

@@ -106,7 +106,7 @@ class _Layout:
             addresses=(*desired.addresses, *([self._inner] if way_out else ())),
             aliases=(),
             elements=nat.distributed_elements(
-                router, way_out, self._settings, self._marks
+                router, whole, way_out, self._settings, self._marks
             ),
             way_out=way_out,
             unprobed=frozenset(devices),

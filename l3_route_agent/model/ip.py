@@ -92,6 +92,11 @@ def is_link_local_v6(address: bytes) -> bool:
     return len(address) == 16 and address[0] == 0xFE and address[1] & 0xC0 == 0x80
 
 
+def is_made_from_mac(address: bytes) -> bool:
+    """Whether it is a link-local address such as the kernel gives each device."""
+    return address[:8] + address[11:13] == b"\xfe\x80" + bytes(6) + b"\xff\xfe"
+
+
 class PrefixTable(Generic[T]):
     """Longest-prefix match, at one dictionary look-up per length in use."""
 
@@ -104,10 +109,14 @@ class PrefixTable(Generic[T]):
             table[int.from_bytes(network) >> host_bits] = value
         self._tables = [(*shape, tables[shape]) for shape in sorted(tables)]
 
-    def get(self, address: bytes) -> T | None:
+    def covering(self, prefix: Prefix) -> T | None:
+        """The longest match for a whole prefix."""
+        return self.get(prefix.network, len(prefix.network) * 8 - prefix.length)
+
+    def get(self, address: bytes, least_host_bits: int = 0) -> T | None:
         number = int.from_bytes(address)
         for size, host_bits, table in self._tables:
-            if size == len(address):
+            if size == len(address) and host_bits >= least_host_bits:
                 value = table.get(number >> host_bits)
                 if value is not None:
                     return value

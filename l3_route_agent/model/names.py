@@ -77,6 +77,11 @@ def is_router_device(name: str) -> bool:
     return _DEVICE.fullmatch(name) is not None
 
 
+def is_way_out(device: str) -> bool:
+    """Whether what leaves by it is on its way to the external network."""
+    return device.startswith((GATEWAY_PREFIX, ROUTER_END_PREFIX))
+
+
 def is_joint(device_name: str) -> bool:
     """It leads to another namespace, and not to the bridge."""
     return device_name[:4] in _OTHER_END

@@ -3,7 +3,7 @@
 import dataclasses
 from enum import StrEnum
 
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, reach
 from l3_route_agent.model.kernel import Elements
 from l3_route_agent.model.router import Port, Router, Settings
 
@@ -36,6 +36,8 @@ class Set(StrEnum):
     OUTER_PORTS = "outer_ports"
     COUNT_RECEIVED = "count_received"
     COUNT_SENT = "count_sent"
+    ROUTED_OUTSIDE = "routed_outside"
+    STANDBY = "standby"
 
 
 # These hold an element per floating IP; the others are small.
@@ -47,6 +49,7 @@ ADDRESS_SETS = frozenset(
         Set.CROSSING_FIXED,
         Set.COUNT_RECEIVED,
         Set.COUNT_SENT,
+        Set.ROUTED_OUTSIDE,
     }
 )
 
@@ -77,17 +80,23 @@ def nat_elements(
         elements[Set.HAIRPIN_SOURCE][4] = source
         if router.snat:
             elements[Set.GATEWAY_SOURCE][4] = source
+    elements[Set.ROUTED_OUTSIDE] = dict.fromkeys(reach.routed_outside(router))
     _add_scopes(router, elements, marks or scope_marks(router))
     return elements
 
 
 def distributed_elements(
-    router: Router, way_out: Port | None, settings: Settings, marks: Marks
+    router: Router,
+    whole: Router,
+    way_out: Port | None,
+    settings: Settings,
+    marks: Marks,
 ) -> Elements:
     """A qrouter namespace has no address outside, so only floating IPs translate."""
     joined = dataclasses.replace(router, gateway=way_out, snat=False)
     elements = nat_elements(joined, settings.count_floating_ips, marks)
-    return elements | {Set.HAIRPIN_SOURCE: {}}
+    outside = dict.fromkeys(reach.routed_outside(whole) & {reach.METADATA})
+    return elements | {Set.HAIRPIN_SOURCE: {}, Set.ROUTED_OUTSIDE: outside}
 
 
 def _add_scopes(router: Router, elements: Elements, marks: Marks) -> None:

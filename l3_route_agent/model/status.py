@@ -3,9 +3,8 @@
 from collections.abc import Container, Iterable, Mapping
 from enum import StrEnum
 
-from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.router import Router
+from l3_route_agent.model.reach import WaysIn
 
 ACTIVE = "ACTIVE"
 DOWN = "DOWN"
@@ -19,29 +18,21 @@ class Sync(StrEnum):
     FAILING = "failing"
 
 
-def inside_devices(router: Router) -> ip.PrefixTable[str]:
-    return ip.PrefixTable(
-        (ip.prefix_of(*fixed), port.device)
-        for port in router.interfaces
-        for fixed in port.fixed_ips
-    )
-
-
 def floating_ip_statuses(
     desired: Desired,
     working_devices: Container[str],
     refused: Container[bytes],
     awaited: Container[bytes] = (),
 ) -> dict[str, str]:
-    """ACTIVE needs both the way out and the VM's interface to carry traffic."""
+    """ACTIVE needs both the way out and a way in to carry traffic."""
     router, way_out = desired.router, desired.way_out
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
     outside_works = way_out and way_out.fixed_ips and way_out.device in working_devices
-    devices = inside_devices(router)
+    ways_in = WaysIn(router, desired.selection, working_devices)
     for floating_ip in router.floating_ips:
         if floating_ip.id in statuses and floating_ip.address not in refused:
-            device = devices.get(floating_ip.fixed_address)
-            inside_works = device is None or device in working_devices
+            # A fip namespace leaves that to the router's own.
+            inside_works = desired.is_shared or ways_in.works(floating_ip.fixed_address)
             works = (
                 outside_works and inside_works and floating_ip.address not in awaited
             )

@@ -22,7 +22,7 @@ def stale_addresses(
         address
         for address, usable in observed.addresses.items()
         if not (usable and address in wanted)
-        and (desired.standby or not ip.is_link_local_v6(address.address))
+        and (desired.standby or not ip.is_made_from_mac(address.address))
     ]
 
 

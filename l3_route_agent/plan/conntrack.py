@@ -1,13 +1,22 @@
-"""Which tracked connections hold a translation that is no longer right."""
+"""Which tracked connections now leak, cannot work, or are forbidden."""
 
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Address, Elements
 from l3_route_agent.model.nat import SCOPE_MASK, Set
+from l3_route_agent.plan.turns import Turn
+
+_SCOPE_SETS = (
+    Set.PORT_SCOPE,
+    Set.GUARDED_EXITS,
+    Set.ALLOWED_EXITS,
+    Set.OUTER_PORTS,
+    Set.CROSSING_FIXED,
+)
 
 
 class Sweep(NamedTuple):
@@ -20,16 +29,26 @@ class Sweep(NamedTuple):
     # Inside addresses that may have left untranslated until now.
     sources: tuple[Prefix, ...] = ()
     snat_began: bool = False
+    # Outside addresses that another extension has begun to translate.
+    forwarded: tuple[bytes, ...] = ()
+    turns: tuple[tuple[Prefix, int], ...] = ()
+    # What may cross between address scopes has changed.
+    rescoped: bool = False
 
     def __bool__(self) -> bool:
         return any(iter(self))
 
     def merged(self, other: "Sweep") -> "Sweep":
+        turns = dict(self.turns)
+        turns |= {p: turn or turns.get(p, turn) for p, turn in other.turns}
         return Sweep(
             tuple({*self.changed, *other.changed}),
             tuple({*self.doubted, *other.doubted}),
             tuple({*self.sources, *other.sources}),
             self.snat_began or other.snat_began,
+            tuple({*self.forwarded, *other.forwarded}),
+            tuple(turns.items()),
+            self.rescoped or other.rescoped,
         )
 
 
@@ -42,6 +61,8 @@ class Connection(NamedTuple):
     new_destination: bytes
     answered: bool
     mark: int
+    # A helper, such as FTP's, foresaw it.
+    expected: bool = False
 
 
 def sweep_for_table(before: Elements, after: Elements) -> Sweep:
@@ -52,12 +73,34 @@ def sweep_for_table(before: Elements, after: Elements) -> Sweep:
     for name in (Set.GATEWAY_SOURCE, Set.HAIRPIN_SOURCE):
         changed.update(a for _, a in before[name].items() - after[name].items())
     sources = after[Set.FIXED_TO_FLOATING].keys() - before[Set.FIXED_TO_FLOATING].keys()
-    snat_began = bool(after[Set.GATEWAY_SOURCE]) and not before[Set.GATEWAY_SOURCE]
+    # For all ports, or for one that has left the external network's scope.
+    snat_began = bool(after[Set.GATEWAY_SOURCE]) and (
+        not before[Set.GATEWAY_SOURCE]
+        or not _routed_ports(before) & after[Set.PORT_SCOPE].keys()
+        <= _routed_ports(after)
+    )
     return Sweep(
         changed=tuple(changed),
         sources=(ip.DEFAULT_V4,) if snat_began else tuple(map(ip.host_prefix, sources)),
         snat_began=snat_began,
+        rescoped=_has_scopes(after) and any(before[s] != after[s] for s in _SCOPE_SETS),
     )
+
+
+def sweep_for_routes(turns: dict[Prefix, Turn], elements: Elements) -> Sweep:
+    """With several scopes, any new route may lead a connection into another."""
+    plain = tuple((prefix, int(turn)) for prefix, turn in turns.items())
+    return Sweep(turns=plain, rescoped=_has_scopes(elements))
+
+
+def _has_scopes(elements: Elements) -> bool:
+    marks = {m for (version, _), m in elements[Set.PORT_SCOPE].items() if version == 4}
+    return len(marks) > 1
+
+
+def _routed_ports(elements: Elements) -> set[tuple[int, str]]:
+    routed = elements[Set.ROUTED_SCOPE]
+    return {port for port, mark in elements[Set.PORT_SCOPE].items() if mark in routed}
 
 
 def sweep_for_removal(addresses: Iterable[Address]) -> Sweep:
@@ -70,7 +113,8 @@ def full_sweep(desired: Desired) -> Sweep:
     if gateway := desired.way_out:
         doubted += (ip.prefix_of(*fixed) for fixed in gateway.fixed_ips)
         doubted += gateway.other_prefixes
-    return Sweep(doubted=tuple(doubted), sources=(ip.DEFAULT_V4,))
+    rescoped = _has_scopes(desired.elements)
+    return Sweep(doubted=tuple(doubted), sources=(ip.DEFAULT_V4,), rescoped=rescoped)
 
 
 class Judge:
@@ -81,8 +125,9 @@ class Judge:
         sweep: Sweep,
         elements: Elements,
         local: Container[bytes],
-        leaves_by_gateway: Callable[[bytes], bool],
+        device_toward: Callable[[bytes], str],
     ) -> None:
+        """``device_toward`` answers with nothing where there is no route."""
         self._changed = frozenset(sweep.changed)
         self._doubted = ip.PrefixTable((prefix, True) for prefix in sweep.doubted)
         self._sources = ip.PrefixTable((prefix, True) for prefix in sweep.sources)
@@ -93,14 +138,22 @@ class Judge:
         self._snat = bool(elements[Set.GATEWAY_SOURCE])
         self._routed_scope = elements[Set.ROUTED_SCOPE]
         self._local = local
-        self._leaves_by_gateway = leaves_by_gateway
+        self._device_toward = device_toward
+        self._forwarded = frozenset(sweep.forwarded)
+        self._turns = ip.PrefixTable(sweep.turns)
+        self._rescoped = sweep.rescoped
+        self._elements = elements
 
     def is_stale(self, connection: Connection) -> bool:
         if self._has_wrong_destination(connection):
             return True
         if connection.new_source != connection.source:
-            return self._has_wrong_source(connection)
-        return self._lacks_source(connection)
+            return self._has_wrong_source(connection) or self._turned_in(connection)
+        return connection.source not in self._local and (
+            self._lacks_source(connection)
+            or self._turned_out(connection)
+            or (self._rescoped and self._is_forbidden(connection))
+        )
 
     def _has_wrong_destination(self, connection: Connection) -> bool:
         outside = connection.destination
@@ -108,6 +161,8 @@ class Judge:
             wrong = self._fixed_of[outside] != connection.new_destination
             return wrong and self._in_question(outside)
         translated = connection.new_destination != outside
+        if outside in self._forwarded and not (translated or connection.answered):
+            return True
         return translated and outside != self._gateway and self._is_retired(outside)
 
     def _has_wrong_source(self, connection: Connection) -> bool:
@@ -123,15 +178,58 @@ class Judge:
 
     def _lacks_source(self, connection: Connection) -> bool:
         source = connection.source
-        has_floating_ip = source in self._floating_of
-        hidden = self._snat and connection.mark & SCOPE_MASK not in self._routed_scope
-        return bool(
-            (has_floating_ip or hidden)
-            and (not connection.answered or (hidden and self._snat_began))
-            and source not in self._local
-            and self._sources.get(source)
-            and self._leaves_by_gateway(connection.new_destination)
+        # One that is answered is routed back by the upstream, or is in a tunnel.
+        if not self._sources.get(source) or (
+            connection.answered and not self._snat_began
+        ):
+            return False
+        hidden = self._is_hidden(source, connection)
+        return (
+            hidden or (source in self._floating_of and not connection.answered)
+        ) and names.is_way_out(self._device_toward(connection.new_destination))
+
+    def _turned_in(self, connection: Connection) -> bool:
+        """It was translated for the outside, and no longer goes there."""
+        return (
+            connection.new_destination == connection.destination
+            and self._turns.get(connection.destination) == Turn.INWARD
         )
+
+    def _turned_out(self, connection: Connection) -> bool:
+        """Either direction of it now leaves with a private source."""
+        ends = [(connection.source, connection.new_destination)]
+        if connection.new_destination == connection.destination:
+            ends.append((connection.destination, connection.source))
+        return any(
+            self._turns.get(far) == Turn.OUTWARD
+            and near not in self._local
+            and far not in self._local
+            and (near in self._floating_of or self._is_hidden(near, connection))
+            for near, far in ends
+        )
+
+    def _is_hidden(self, address: bytes, connection: Connection) -> bool:
+        """Whether SNAT is meant for it. A stored mark may be of an older numbering."""
+        if not (self._snat and self._routed_scope):
+            return self._snat
+        device = self._device_toward(address)
+        mark = self._elements[Set.PORT_SCOPE].get((4, device), connection.mark)
+        return mark & SCOPE_MASK not in self._routed_scope
+
+    def _is_forbidden(self, connection: Connection) -> bool:
+        """The guard stops only its original direction. Replies would go on."""
+        sets, (source, destination, _, new_destination, *_) = self._elements, connection
+        if connection.expected or new_destination in self._local:
+            return False
+        egress = self._device_toward(new_destination)
+        if (4, egress) not in sets[Set.GUARDED_EXITS] or names.is_joint(egress):
+            return False
+        if source in sets[Set.CROSSING_FIXED] and egress in sets[Set.OUTER_PORTS]:
+            return False
+        mark = sets[Set.CROSSING_FLOATING].get(destination) or sets[Set.PORT_SCOPE].get(
+            (4, self._device_toward(source))
+        )
+        return bool(mark) and (4, egress, mark) not in sets[Set.ALLOWED_EXITS]
 
     def _in_question(self, address: bytes) -> bool:
         return address in self._changed or bool(self._doubted.get(address))

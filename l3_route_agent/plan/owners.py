@@ -1,6 +1,6 @@
 """Hides from a plan what others own in a namespace: keepalived, or other routers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
@@ -10,11 +10,13 @@ from l3_route_agent.model.policy import FLOATING_TABLE
 _ACTIVE_ADDRESS_LENGTH = 24
 
 
-def in_role(desired: Desired, observed: Observed) -> Desired:
+def is_standby(desired: Desired, addresses: Iterable[Address]) -> bool:
     """keepalived decides the role, and shows it by an address on the VRRP port."""
-    if desired.virtual and not _signs_of_activity(desired, observed):
-        return desired.on_standby()
-    return desired
+    return bool(desired.virtual) and not _signs_of_activity(desired, addresses)
+
+
+def in_role(desired: Desired, observed: Observed) -> Desired:
+    return desired.on_standby() if is_standby(desired, observed.addresses) else desired
 
 
 def own_part(desired: Desired, observed: Observed) -> Observed:
@@ -49,12 +51,12 @@ def awaited(desired: Desired, observed: Observed) -> list[Address | Route]:
     ]
 
 
-def _signs_of_activity(desired: Desired, observed: Observed) -> list[Address]:
+def _signs_of_activity(desired: Desired, addresses: Iterable[Address]) -> list[Address]:
     assert desired.router.vrrp
     port, number = desired.router.vrrp
     return [
         each
-        for each in observed.addresses
+        for each in addresses
         if (each.device, each.length) == (port.device, _ACTIVE_ADDRESS_LENGTH)
         and each.address[3:] == bytes([number])
         and each not in desired.addresses
@@ -66,7 +68,7 @@ def _beside_keepalived(desired: Desired, observed: Observed) -> Observed:
     addresses, routes = desired.virtual
     theirs: Collection[Address] = ()
     if not desired.standby:
-        theirs = {*addresses, *_signs_of_activity(desired, observed)}
+        theirs = {*addresses, *_signs_of_activity(desired, observed.addresses)}
     # At any metric: its configuration may be one reload behind.
     their_routes = {(route.network, route.length, route.legs) for route in routes}
     return observed._replace(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.kernel import MAIN_TABLE, Observed, Route, Rule
 from l3_route_agent.model.policy import FLOATING_TABLE, Policy
+from l3_route_agent.model.router import Router
 from l3_route_agent.plan import groups
 from l3_route_agent.plan.routes import RouteChange
 
@@ -69,6 +70,16 @@ def plan_neighbours(policy: Policy, observed: Observed) -> list[NeighbourChange]
             if key[0] not in policy.unlisted
             and not key[0].startswith(names.AGENT_GATEWAY_PREFIX)
         ),
+    ]
+
+
+def plan_former_neighbours(router: Router, observed: Observed) -> list[NeighbourChange]:
+    """Those of a router that was distributed: their MACs begin as Neutron's do."""
+    vendors = {port.device: port.mac[:3] for port in router.interfaces}
+    return [
+        NeighbourChange(False, device, address, mac)
+        for (device, address), mac in observed.policy.neighbours.items()
+        if vendors.get(device) == mac[:3]
     ]
 
 

@@ -1,0 +1,67 @@
+"""How a router reaches the addresses that must not simply take its default route."""
+
+import functools
+from collections.abc import Container
+
+from l3_route_agent.model import division, ip
+from l3_route_agent.model.router import Router
+from l3_route_agent.model.routes import Selection
+
+METADATA = ip.parse_address("169.254.169.254")
+
+
+def routed_outside(router: Router) -> set[bytes]:
+    """Of the metadata address and the fixed ones, those that extra routes send outside.
+
+    A default route says nothing of where a VM is.
+    """
+    outer = division.outer_nexthops(router) if router.gateway else None
+    if not outer:
+        return set()
+    lengths = ip.PrefixTable(
+        (prefix, prefix.length) for prefix in division.outer_prefixes(router, outer)
+    )
+    subnets = _inside_devices(router)
+    fixed = (each.fixed_address for each in router.floating_ips)
+    found = {each for each in fixed if lengths.get(each) and not subnets.get(each)}
+    return found if lengths.get(METADATA) is None else found | {METADATA}
+
+
+class WaysIn:
+    """To VMs: by an interface, or by an extra route, as behind a second router."""
+
+    def __init__(
+        self, router: Router, selection: Selection, working: Container[str]
+    ) -> None:
+        self._subnets = _inside_devices(router)
+        self._gateway = router.gateway and router.gateway.device
+        self._selection = selection
+        self._working = working
+
+    def works(self, address: bytes) -> bool:
+        if device := self._subnets.get(address):
+            return device in self._working
+        return bool(self._routed.get(address))
+
+    @functools.cached_property
+    def _routed(self) -> ip.PrefixTable[bool]:
+        return ip.PrefixTable(
+            (prefix, self._leads_in(prefix)) for prefix in self._selection.routes
+        )
+
+    def _leads_in(self, prefix: ip.Prefix) -> bool:
+        candidates = self._selection.ecmp.get(prefix, ())
+        legs = [each.leg for each in candidates] or self._selection.routes[prefix].legs
+        return any(
+            leg.device in self._working
+            and (leg.device != self._gateway or bool(leg.gateway and prefix.length))
+            for leg in legs
+        )
+
+
+def _inside_devices(router: Router) -> ip.PrefixTable[str]:
+    return ip.PrefixTable(
+        (ip.prefix_of(*fixed), port.device)
+        for port in router.interfaces
+        for fixed in port.fixed_ips
+    )
