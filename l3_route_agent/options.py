@@ -1,6 +1,10 @@
 """The options of the [l3_route_agent] section, and the settings that options give."""
 
+import difflib
+import math
 import uuid
+from collections.abc import Iterator
+from pathlib import Path
 
 from oslo_config import cfg, types
 
@@ -10,11 +14,12 @@ from l3_route_agent.model.parts import Kind
 from l3_route_agent.model.router import Settings
 
 GROUP = "l3_route_agent"
+_DAY = 86400
+# A round of probes is a tenth of it, and no switch answers in much less.
+_SHORTEST_DETECTION = 0.1
 
 
 class _RouterId(types.String):  # type: ignore[misc]
-    """A mistyped id must stop the agent: it would put a router on the wrong path."""
-
     def __call__(self, value: object) -> str:
         try:
             return str(uuid.UUID(super().__call__(value)))
@@ -50,13 +55,16 @@ OPTIONS = [
         "nexthop_dead_after",
         default=2.0,
         min=0,
+        max=_DAY,
         help="The most seconds from a nexthop's last answer until it leaves its ECMP "
-        "groups. Each nexthop is probed twice in this time. 0 turns probes off.",
+        "groups. Each nexthop is probed twice in this time. It is at least 0.1, or "
+        "0 to turn probes off.",
     ),
     cfg.FloatOpt(
         "nexthop_rejoin_after",
         default=5.0,
         min=0,
+        max=_DAY,
         help="The seconds for which a dead nexthop must answer before it is used "
         "again. Each further death doubles this, up to 16 times as long, until it "
         "has answered 300 probes in a row.",
@@ -71,7 +79,7 @@ OPTIONS = [
         "ecmp_idle_timer",
         default=60,
         min=0,
-        max=86400,
+        max=_DAY,
         help="The seconds for which a bucket of flows must have been idle before a "
         "nexthop that joins a group may take it. 0 evens the shares at once, and "
         "moves flows.",
@@ -112,6 +120,52 @@ OPTIONS = [
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, GROUP)
+
+
+def set_slips_aside(conf: cfg.ConfigOpts) -> list[str]:
+    """Says what is wrong with our options. One with a bad value gets its default."""
+    slips = list(_misplaced_keys(conf))
+    for option in OPTIONS:
+        if slip := _bad_value(conf, option.name):
+            slips.append(f"[{GROUP}] {option.name} {slip}")
+            conf.set_override(option.name, option.default, GROUP)
+    return slips
+
+
+def _bad_value(conf: cfg.ConfigOpts, name: str) -> str | None:
+    try:
+        value = conf[GROUP][name]
+    except cfg.ConfigFileValueError as error:
+        return f"is not valid: {error.__context__ or error}"
+    if value is None:
+        return "is empty; give it a value, or remove the line"
+    if isinstance(value, float) and math.isnan(value):
+        return "is not a number"
+    if name == "nexthop_dead_after" and 0 < value < _SHORTEST_DETECTION:
+        return f"is too short: it must be 0, or at least {_SHORTEST_DETECTION}"
+    return None
+
+
+def _misplaced_keys(conf: cfg.ConfigOpts) -> Iterator[str]:
+    """oslo.config passes over them, and an unset include_routers means all routers."""
+    known = [option.name for option in OPTIONS]
+    in_folders = (
+        f for each in conf.config_dirs for f in sorted(Path(each).glob("*.conf"))
+    )
+    for file in dict.fromkeys(map(str, (*conf.config_file, *in_folders))):
+        sections: dict[str, dict[str, list[str]]] = {}
+        cfg.ConfigParser(str(Path(file).expanduser()), sections).parse()
+        for section, keys in sections.items():
+            for key in keys:
+                if section.lower() == GROUP and key not in known:
+                    (nearest,) = difflib.get_close_matches(key.lower(), known, 1, 0)
+                    yield (
+                        f"{file}: [{GROUP}] has no option {key!r}; "
+                        f"the nearest is {nearest}"
+                    )
+                # Other sections may have metrics of their own.
+                elif section.lower() != GROUP and key in known and "metrics" not in key:
+                    yield f"{file}: {key} is in [{section}], and belongs in [{GROUP}]"
 
 
 def read_settings(

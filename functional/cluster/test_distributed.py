@@ -76,7 +76,11 @@ class DistributedTest(DistributedTestCase):
         self.assertRouteStatus(inner, "ACTIVE", "health unknown")
         self.use_stock(self.inner)
         self.assertRouteStatus(inner, "PENDING", "lacks the l3_route_agent extension")
+        excluded = {"l3_route_agent": {"exclude_routers": self.router.id}}
+        self.cluster.restart_agent(self.inner, overrides=excluded)
+        self.assertRouteStatus(inner, "PENDING", "leaves it on the stock classes")
         self.cluster.restart_agent(self.inner)
+        self.assertRouteStatus(inner, "ACTIVE")
 
     def test_a_port_forward_works_on_the_network_node(self):
         wait_for_paths([self.port_forward(self.plain)])
@@ -122,7 +126,6 @@ class DistributedTest(DistributedTestCase):
             wait_until(lambda vm=vm: self.announce(vm), "its port to be wired")
         wait_for_paths(self.local_paths + self.central_paths)
         # The server tells only the two hosts, and not the network node.
-        self.api.update_router(self.router.id, description="migrated")
         wait_until(
             lambda: not self.cluster.holders(self.router, self.centralised, "snat-"),
             "it to leave",
@@ -136,6 +139,11 @@ class DistributedTest(DistributedTestCase):
             )
         statuses = {each.status for each in self.api.ips(router_id=self.router.id)}
         self.assertEqual({"ACTIVE"}, statuses)
+
+        self.far.move_to(self.inner)
+        self.bind_as_nova(self.far, host_id=self.inner.name)
+        wait_until(lambda: self.announce(self.far), "its port to be wired")
+        wait_for_paths(self.central_paths)
 
     def test_rolling_back_and_out_loses_nothing(self):
         nodes = (self.compute, self.inner, self.snat_node)

@@ -1,13 +1,16 @@
 """Makes the sandbox a host with one NIC, and runs the gateway commands on it."""
 
+import functools
 import json
+from pathlib import Path
 
 from functional.node import physical
-from functional.sandbox import config, fabric, hosts, seal
+from functional.sandbox import config, fabric, hosts, libc, seal
 from functional.sandbox.processes import run
 
 ADDRESSES = {4: "192.0.2.5", 6: "2001:db8:f::5"}
 BEYOND = {4: "203.0.113.1", 6: "2001:db8:ff::1"}
+UNITS, SIGN_OF_SYSTEMD = Path("/etc/systemd/system"), Path("/run/systemd/system")
 _OPTIONS_FILE = seal.STATE / "gateway.ini"
 _CONFIGURATION = """
 address add 192.0.2.5/24 dev {0}
@@ -65,8 +68,17 @@ def configuration(device):
     }
 
 
+@functools.cache
+def _pretend_systemd():
+    """With a folder of units that goes with the sandbox."""
+    seal.require()
+    libc.mount("tmpfs", str(UNITS), "tmpfs")
+    SIGN_OF_SYSTEMD.mkdir(parents=True)
+
+
 def options_for(uplink):
     """Words to put before a gateway command."""
+    _pretend_systemd()
     section = {"gateway_uplinks": f"{physical.BRIDGE}:{uplink}"}
     config.write_ini(_OPTIONS_FILE, {"l3_route_agent": section})
     return f"--config-file={_OPTIONS_FILE}", "gateway"

@@ -1,5 +1,7 @@
 """What the agent builds unasked, and what it leaves alone."""
 
+from pathlib import Path
+
 from functional.node import base, gateway_base, physical
 from functional.node.gateway_base import FLAT, RED
 from functional.sandbox import command
@@ -84,3 +86,31 @@ class GatewayBridgeTest(gateway_base.GatewayTest):
         self.assertTrue(self.log_lines("No gateway bridge", "such as br-ex:eth1"))
         self.build(base.usual_router())
         self.assertReaches(self.vm(base.A), self.vm(base.B))
+
+    def test_the_uplink_gets_the_l2_agents_minimum_bandwidth_queues(self):
+        self.keep_bridge()
+        labels = "external_ids:_type=minimum_bandwidth"
+        self.ovs.vsctl("create", "QoS", "external_ids:_type=bandwidth_limit")
+        queues = self.ovs.vsctl("create", "QoS", "type=linux-htb", labels)
+        self.addCleanup(
+            self.ovs.vsctl,
+            *(
+                "clear",
+                "Port",
+                self.fabric.uplink,
+                "qos",
+                "--",
+                "--all",
+                "destroy",
+                "QoS",
+            ),
+        )
+        wait_until(
+            lambda: self.ovs.vsctl("get", "Port", self.fabric.uplink, "qos") == queues,
+            "the uplink to have them",
+        )
+
+    def test_flows_that_cannot_be_written_are_logged(self):
+        self.keep_bridge()
+        Path(f"/run/openvswitch/{OURS}.mgmt").unlink()
+        wait_until(lambda: self.log_lines("the flows", "run folder"), "the error")

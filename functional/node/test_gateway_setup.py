@@ -1,8 +1,8 @@
 """The gateway commands, on a host with one veth and no agent."""
 
-import configparser
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 
@@ -10,12 +10,13 @@ import testtools
 
 from functional.node import agent, physical, single_nic
 from functional.node.single_nic import ADDRESSES, BEYOND, configuration
-from functional.sandbox import command, config, probes
+from functional.sandbox import command, probes
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.processes import CommandFailed, run
 from functional.sandbox.waiting import wait_until
 
 OURS = physical.GATEWAY_BRIDGE
+UNIT = "l3-route-agent-gateway.service"
 
 
 class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
@@ -29,6 +30,17 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
         self.addCleanup(physical.remove, self.ovs)
         self.nic = self.gateway.port_name
         self.words = single_nic.options_for(self.nic)
+        for each in single_nic.UNITS.iterdir():
+            shutil.rmtree(each) if each.is_dir() else each.unlink()
+
+    def boot_commands(self):
+        """What systemd would run: of each enabled unit, the last ExecStart."""
+        return [
+            shlex.split(text.rpartition("ExecStart=")[2].splitlines()[0])
+            for unit in single_nic.UNITS.glob("multi-user.target.wants/*")
+            for additions in [sorted(single_nic.UNITS.glob(f"{unit.name}.d/*.conf"))]
+            for text in ["".join(each.read_text() for each in (unit, *additions))]
+        ]
 
     def state(self, holder):
         bridges = {b: self.ovs.ports(b) for b in self.ovs.vsctl("list-br").split()}
@@ -46,6 +58,7 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
         (line,) = result.stderr.splitlines()
         for word in words:
             self.assertIn(word, line)
+        self.assertEqual([], self.boot_commands())
         self.assertEqual(before, self.state(self.nic))
 
     def sessions(self):
@@ -165,15 +178,12 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
             )
         self.assertTrue(all(session.alive() for session in sessions))
 
-    def test_the_shipped_unit_restores_it_after_a_reboot(self):
+    def test_the_unit_that_it_enables_restores_it_after_a_reboot(self):
         single_nic.configure(self.nic)
         before = configuration(self.nic)
         command.run(*self.words, "setup")
 
-        unit = configparser.ConfigParser()
-        unit.read(config.CHECKOUT / "etc/l3-route-agent-gateway.service")
-        program, *arguments = shlex.split(unit["Service"]["ExecStart"])
-        unit_command = program, *command.FILE_OPTIONS, self.words[0], *arguments
+        (unit_command,) = self.boot_commands()
 
         self.reboot()
         run(*unit_command)
@@ -184,6 +194,22 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
         single_nic.options_for(f"{self.nic}, br-other:nosuch0")
         failure = self.assertRaises(CommandFailed, run, *unit_command)
         self.assertIn("no device nosuch0", str(failure))
+        self.assertOnline()
+
+        command.run(*self.words, "teardown")
+        self.assertEqual([], self.boot_commands())
+        self.assertFalse((single_nic.UNITS / UNIT).exists())
+
+    def test_the_hosts_addresses_do_not_move_unless_the_boot_is_arranged(self):
+        single_nic.configure(self.nic)
+        (single_nic.UNITS / UNIT).symlink_to("/dev/null")
+        self.assertRefused("setup", "is masked")
+        single_nic.SIGN_OF_SYSTEMD.rmdir()
+        self.addCleanup(single_nic.SIGN_OF_SYSTEMD.mkdir)
+        self.assertRefused("setup", "systemd does not run here", "--boot-is-arranged")
+        command.run(*self.words, "setup", "--boot-is-arranged")
+        self.reboot()
+        command.run(*self.words, "setup")
         self.assertOnline()
 
     def reboot(self):

@@ -22,7 +22,8 @@ from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import plumbing, watcher
 from l3_route_agent.agent.locks import Busy, namespace_lock
-from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
@@ -155,6 +156,70 @@ class HaTest(base.NodeTest):
         self.assertReaches(self.client, appliance, at=FAR_V6)
         self.demote()
         self.assertForwardsNothing(appliance)
+
+    def test_a_node_that_is_demoted_with_no_agent_forwards_nothing(self):
+        appliance = self.appliances[0]
+        appliance.add_address(FAR_V6, "lo")
+        self.router["routes"] = [
+            payloads.route(f"{FAR}/32", appliance.address()),
+            payloads.route(f"{FAR_V6}/128", appliance.address(6)),
+        ]
+        self.activate()
+        self.assertReaches(self.client, appliance, at=FAR_V6)
+        self.agent.halt()
+        self.addCleanup(self.restart)
+        self.unconverged.add(self.router["id"])
+        self.namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        port = base.device_of(self.router["_ha_interface"], "ha-")
+        self.namespace.run("ip", "link", "set", port, "down")
+        wait_until(
+            lambda: "ipv4, ipv6" in self.namespace.run("nft", "list", "sets"),
+            "keepalived to yield",
+        )
+        self.assertForwardsNothing(appliance)
+
+        mac = self.router["_interfaces"][0]["mac_address"]
+        self.client.run(*f"ip neigh replace 10.1.0.1 lladdr {mac} dev eth0".split())
+        with self.assertSilent():
+            for _ in range(2):
+                self.assertIsNone(probes.source_seen(self.client, appliance, FAR))
+                # Any ARP frame of a nexthop's would complete its entry.
+                appliance.run("arping", "-U", "-c1", "-I", "eth0", appliance.address())
+
+        self.namespace.run("ip", "link", "set", port, "up")
+        for address in (FAR, FAR_V6):
+            self.assertReaches(self.client, appliance, at=address)
+
+    def test_a_promotion_amid_a_standbys_pass_costs_no_address(self):
+        self.activate()
+        desired = self.agent.node.watcher.find(self.namespace.namespace).desired
+        survey, readings = client.survey, []
+
+        def first_from_before_the_promotion(*arguments):
+            readings.append(found := survey(*arguments))
+            if len(readings) > 1:
+                return found
+            before = dict.fromkeys(desired.addresses, True)
+            return found._replace(addresses=before, rules_intact=False)
+
+        with (
+            namespace_lock(self.namespace.namespace),
+            mock.patch.object(client, "survey", first_from_before_the_promotion),
+            mock.patch.object(entrypoints, "change_addresses") as change_addresses,
+        ):
+            upkeep = self.agent.node.watcher.find(self.namespace.namespace)
+            outcome = upkeep.reconciler.reconcile(desired, confirmed=False)
+            self.assertReaches(self.outside, self.client, at=FLOATING_IP, timeout=0)
+        change_addresses.assert_not_called()
+        self.assertFalse(outcome.standby)
+
+    def test_an_address_is_not_put_back_after_a_demotion(self):
+        self.build(self.router)
+        upkeep = self.agent.node.watcher.find(self.namespace.namespace)
+        with namespace_lock(self.namespace.namespace):
+            lost = upkeep.desired.virtual.addresses
+            upkeep.reconciler.put_back(upkeep.desired, lost, Outcome())
+            self.assertNotIn(FLOATING_IP, self.namespace.run("ip", "address"))
 
     def test_a_learned_default_goes_with_the_role_and_is_asked_for_again(self):
         self.router["gw_port"] = payloads.port(OUTSIDE, f"{base.GATEWAY_IP}/24")
@@ -321,6 +386,8 @@ class HaTest(base.NodeTest):
         status, said = self.release(self.router)
         self.assertEqual(1, status)
         self.assertIn(f"knows nothing of the route {resource['id']}", said)
+        self.assertIn(f"--route=destination={FAR}/32,gateway={only.address()}", said)
+        self.assertIn(f"static route delete {resource['id']}", said)
         self.assertReaches(self.client, only, at=FAR)
 
         moved = [payloads.route(f"{FAR}/32", only.address())]

@@ -1,6 +1,7 @@
 """Routes with ids: distances, weights, owners and statuses, with real flows."""
 
 import collections
+import re
 import shutil
 from unittest import mock
 
@@ -247,6 +248,9 @@ class OwnersTest(ResourcesTest):
         self.assertEqual(0, status)
         for route in routes:
             self.assertIn(f"nobody maintains the route {route['id']}", said)
+        advised = re.findall(r"--route=destination=(\S+),gateway=(\S+)", said)
+        in_use = {("0.0.0.0/0", third.address()), (self.prefix, second.address())}
+        self.assertEqual(in_use, set(advised))
         self.assertEqual([], self.namespace.ip("nexthop"))
         self.assertReaches(self.client, second, at=self.service)
         self.assertIn("unreachable", self.kernel_routes(self.other_prefix)[0])

@@ -20,12 +20,12 @@ class Cluster(Stack):
         side_by_side(node.l2_agent.start, lambda: self.restart_agent(node, extensions))
         self._progress(f"{node} is up, with OVS and both agents ({node.agent_mode})")
 
-    def restart_agent(self, node, extensions=None):
+    def restart_agent(self, node, extensions=None, overrides=None):
         """Returns once it has been through its routers."""
         extensions = self._extensions if extensions is None else extensions
         agent = node.l3_agent
         agent.stop()
-        node.configure_l3_agent(extensions, self._overrides)
+        node.configure_l3_agent(extensions, self._overrides | (overrides or {}))
         agent.start()
         if EXTENSION in extensions:
             agent.wait_for(

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 
 import psutil
 import pymysql
@@ -102,6 +103,14 @@ class RestartTest(tenant_base.TenantTestCase):
                 self.add_route()
             self.assertRouteArrives()
             self.assertLogged("The broker is back")
+
+    def test_the_server_knows_which_versions_to_push_to_it(self):
+        with database() as connection, connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT resource_versions FROM agents WHERE topic = 'l3_agent'"
+            )
+            ((versions,),) = cursor.fetchall()
+        self.assertEqual({"Port", "Subnet"}, json.loads(versions).keys())
 
     def test_drift_is_repaired_without_the_server_and_changes_follow_it(self):
         # Or the last test's clean-up could still be on its way to the agent.

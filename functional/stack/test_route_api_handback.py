@@ -1,6 +1,9 @@
 """A route is ACTIVE only while the real agent, with the extension, holds it."""
 
-from functional.sandbox import seal
+import concurrent.futures
+import shlex
+
+from functional.sandbox import client, command, config, processes, seal
 from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.stack import route_api
@@ -39,3 +42,32 @@ class HandBackTest(route_api.RouteApiTestCase):
         self.assertInKernel(route, "unreachable")
         OWNER.delete(route)
         self.assertInKernel(route, None)
+
+    def test_release_waits_asks_the_server_and_advises_no_backup(self):
+        network = self.cloud.network("own", self.deployment.tenant_cidrs()[0])
+        self.router = self.own_router(network)
+        first, backup = (self.cloud.vm("vm", network) for _ in range(2))
+        route = self.route(nexthop=first.address())
+        self.route(
+            destination=route["destination"], nexthop=backup.address(), distance=2
+        )
+        self.assertStatus(route, "ACTIVE", "answers")
+        file = seal.STATE / "queue-manager.ini"
+        config.write_ini(file, {"oslo_messaging_rabbit": {"use_queue_manager": True}})
+        words = f"--config-file={file}", "release", self.router.id
+        self.assertIn("--wait", command.attempt(*words).stderr)
+
+        self.addCleanup(self.stack.restart_and_sync)
+        excluded = {"l3_route_agent": {"exclude_routers": self.router.id}}
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            waiting = pool.submit(command.attempt, *words, "--wait", "100")
+            self.stack.restart_l3_agent(overrides=excluded)
+        result = waiting.result()
+        self.assertEqual(0, result.returncode, result.stderr)
+        program, *advice = shlex.split(result.stderr.splitlines()[-1])
+        self.assertEqual("openstack", program)
+        processes.run(*client.command(), *advice)
+        self.assertEqual(
+            [{"destination": route["destination"], "nexthop": first.address()}],
+            self.api.get_router(self.router.id).routes,
+        )

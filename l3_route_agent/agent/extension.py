@@ -13,18 +13,28 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.agent import distributed, ha, intake, legacy
+from l3_route_agent.agent import (
+    distributed,
+    ha,
+    intake,
+    legacy,
+    pushes,
+    stock_extensions,
+)
+from l3_route_agent.agent.choice import Choice
 from l3_route_agent.agent.gateways import Gateways
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.agent.staleness import Hosted
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
-from l3_route_agent.model import names
+from l3_route_agent.model import names, route_api
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.gateway import GatewayError
+from l3_route_agent.model.kernel import Survey
 from l3_route_agent.model.parts import Kind, kind_of
 from l3_route_agent.model.placement import SNAT_MODE
+from l3_route_agent.model.router import Settings
 
 LOG = log.getLogger(__name__)
 
@@ -45,8 +55,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
     def initialize(self, connection: Any, driver_type: str) -> None:
         conf = cfg.CONF
         options.register(conf)
-        self._included = frozenset(conf[options.GROUP].include_routers)
-        self._excluded = frozenset(conf[options.GROUP].exclude_routers)
+        slips = options.set_slips_aside(conf)
+        for slip in slips:
+            LOG.error("%s. No further router is taken over until that is mended", slip)
         client.configure(conf.AGENT.root_helper)
         try:
             kernel_has_groups = _check_node(conf)
@@ -61,18 +72,23 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             LOG.warning(
                 "This kernel lacks resilient nexthop groups: ECMP failover moves flows"
             )
+        ours = conf[options.GROUP]
+        kinds = {Kind(each.lower()) for each in ours.router_kinds}
+        if kinds & _HA_KINDS and (lack := _lacks_for_ha(kernel_has_groups)):
+            LOG.warning("HA routers stay on the stock classes: %s", lack)
+            kinds -= _HA_KINDS
+        self._choice = Choice(
+            kinds, set(ours.include_routers), set(ours.exclude_routers), bool(slips)
+        )
         self._agent = intake.loading_agent()
         self.node = Node(conf, self._agent, kernel_has_groups, self._our_routers)
-        self._kinds = {Kind(each.lower()) for each in conf[options.GROUP].router_kinds}
-        if self._kinds & _HA_KINDS and (lack := _lacks_for_ha(kernel_has_groups)):
-            LOG.warning("HA routers stay on the stock classes: %s", lack)
-            self._kinds -= _HA_KINDS
+        self.node.readiness.on_ready = self._log_choice
+        self._updates = intake.install(self._agent, self._add_to_heartbeat)
         self._register_classes(conf)
+        stock_extensions.mend(self._agent)
         self._keep_gateways(conf, self.node)
         _spare_the_collector()
-        LOG.info(
-            "l3_route_agent is programming routers: %s", ", ".join(sorted(self._kinds))
-        )
+        LOG.info("l3_route_agent is programming routers: %s", ", ".join(sorted(kinds)))
 
     def add_router(self, context: Any, data: dict[str, Any]) -> None:
         router = self._api.get_router_info(data["id"])
@@ -98,11 +114,33 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         if self.gateways:
             self.gateways.stop()
         if self.node:
+            self._updates.stop()
             self.node.stop()
 
     def _our_routers(self) -> list[Hosted]:
         routers = list(self._agent.router_info.values())
         return [each for each in routers if isinstance(each, ReconciledRouter)]
+
+    def _add_to_heartbeat(self, state: dict[str, Any]) -> None:
+        pushes.report_versions(state)
+        ours = [
+            r.router_id for r in self._our_routers() if r.accepted.get("distributed")
+        ]
+        if choice := self._choice.for_server(ours):
+            state["configurations"][route_api.CHOICE_KEY] = choice
+
+    def _log_choice(self) -> None:
+        hosted = list(self._agent.router_info)
+        LOG.info(
+            "l3_route_agent has taken %d of this node's %d routers",
+            len(self._our_routers()),
+            len(hosted),
+        )
+        if unmatched := self._choice.unmatched(hosted):
+            LOG.warning(
+                "Ids in include_routers or exclude_routers of no router here: %s",
+                ", ".join(unmatched),
+            )
 
     def _keep_gateways(self, conf: Any, node: Node) -> None:
         try:
@@ -137,7 +175,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             kwargs["router_id"],
             kwargs["router"],
         )
-        takes = self._takes(router_id, kind_of(payload))
+        takes = self._choice.takes(
+            router_id, kind_of(payload), lambda: self._was_ours(router_id)
+        )
         before = agent.router_info.get(router_id)
         if before and (takes or isinstance(before, ReconciledRouter)):
             # Its kind has changed, and the agent would just drop the old object.
@@ -153,10 +193,13 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         manager.extensions = sorted(manager, key=lambda each: each.obj is self)
         return ours(self.node, **kwargs)
 
-    def _takes(self, router_id: str, kind: Kind) -> bool:
-        chosen = router_id in self._included or not self._included
-        wanted = chosen and router_id not in self._excluded and kind in self._kinds
-        return wanted and names.is_uuid(router_id)
+    def _was_ours(self, router_id: str) -> bool:
+        """By its iptables rules; after a reboot, by its record."""
+        assert self.node
+        survey = Survey((), (), rule_options(Settings()), netutils.is_ipv6_enabled())
+        if observed := client.survey(names.namespace(router_id), survey):
+            return observed.armed
+        return self.node.state.records.stamp(router_id) is not None
 
 
 @functools.cache

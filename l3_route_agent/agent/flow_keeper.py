@@ -39,8 +39,6 @@ class FlowKeeper:
         bridge = self._pair.bridge
         due = time.monotonic() >= self._renew_at
         incarnation = entrypoints.bridge_incarnation(bridge)
-        if not incarnation:
-            return
         self._learn_networks(attachments, due)
         inputs = tenants, attachments, close, self._physical_networks
         if inputs != self._inputs:

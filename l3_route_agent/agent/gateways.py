@@ -46,6 +46,7 @@ class Gateways:
         self._attachments: dict[str, Attachment] = {}
         # What each pair looked like when it was last found complete.
         self._complete: dict[Pair, object] = {}
+        self._lacking_qos: dict[Pair, object] = {}
         self._complaints: dict[object, str] = {}
         self._rounds = 0
         self._timers = Timers("Keeping gateway bridges")
@@ -80,6 +81,7 @@ class Gateways:
         for pair in self._keepers:
             self._attempt(f"the bridge for {pair}", self._build, pair)
             self._attempt(f"the flows for {pair}", self._steer, pair, tenants, close)
+            self._attempt(f"the queues for {pair}", self._keep_qos, pair)
 
     def _open_ovsdb(self) -> None:
         """A new node's does not listen on TCP until some Neutron agent asks it to."""
@@ -106,12 +108,24 @@ class Gateways:
         entrypoints.ready_uplink(pair.uplink)
         self._complete[pair] = move.after.wiring, looks[1]
 
-    def _steer(self, pair: Pair, tenants: list[Tenant], close: list[int]) -> None:
+    def _has_uplink(self, pair: Pair) -> bool:
         bridge = self._switch.bridges.get(pair.bridge)
         uplink = self._switch.ports.get(pair.uplink)
-        if bridge and bridge.pair == pair and uplink and uplink.bridge == pair.bridge:
+        return bool(
+            bridge and bridge.pair == pair and uplink and uplink.bridge == pair.bridge
+        )
+
+    def _steer(self, pair: Pair, tenants: list[Tenant], close: list[int]) -> None:
+        if self._has_uplink(pair):
             ports = self._bridges.uplink_ports(pair)
             self._keepers[pair].keep(ports, tenants, self._attachments, close)
+
+    def _keep_qos(self, pair: Pair) -> None:
+        """Only at a second look: the L2 agent takes queues off to delete them."""
+        lacking = self._has_uplink(pair) and self._bridges.lacking_qos(pair)
+        if lacking and lacking == self._lacking_qos.get(pair):
+            self._bridges.set_qos(pair, lacking)
+        self._lacking_qos[pair] = lacking
 
     def _attempt(self, subject: str, step: Callable[..., None], *given: Any) -> None:
         """Logs a lasting fault once, and tries again at a slower pace."""

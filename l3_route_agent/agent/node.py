@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent import futures
 from typing import Any
 
 from neutron.agent.common import base_agent_rpc
@@ -10,7 +11,7 @@ from neutron_lib.agent import topics
 from oslo_log import log
 
 from l3_route_agent import options
-from l3_route_agent.agent import intake, pushes, route_rpc, server_calls
+from l3_route_agent.agent import route_rpc, server_calls
 from l3_route_agent.agent.announcer import Announcer
 from l3_route_agent.agent.janitor import Janitor
 from l3_route_agent.agent.metrics import Metrics
@@ -68,7 +69,9 @@ class Node:
         self.route_judge = Timers("Judging routes")
         self.route_reporter = Reporter[Report]("route", route_rpc.MOST_PER_CALL)
         self.recorder = Timers("Recording routers")
+        self.large_failovers = Timers("Failing large routers over")
         self.reloads = Timers("Reloading keepalived")
+        self.neighbour_workers = futures.ThreadPoolExecutor(4, "Updating neighbours")
         # The keepers of fip namespaces, by external network.
         self.floating: dict[str, Any] = {}
         self.floating_lock = threading.Lock()
@@ -87,7 +90,6 @@ class Node:
             self.state, conf.handle_internal_only_routers, self.recovery.fetch_again
         )
         server_calls.overhear(agent.plugin_rpc, self.recovery, self.readiness)
-        self._updates = intake.install(agent, pushes.report_versions)
         self.metrics = Metrics(
             self.prober, self.readiness, ours.metrics_per_floating_ip
         )
@@ -108,13 +110,14 @@ class Node:
             return self.repairs
 
     def stop(self) -> None:
+        self.neighbour_workers.shutdown(cancel_futures=True)
         for worker in (
-            self._updates,
             self._pushes,
             self.staleness,
             self.metrics,
             self.readiness,
             self.prober,
+            self.large_failovers,
             self.resolver,
             self.watcher,
             self._janitor,

@@ -34,6 +34,7 @@ class Readiness:
         self._published: list[str] | None = None
         self._backoff = Backoff()
         self.ready = False
+        self.on_ready: Callable[[], None] = lambda: None
         # How many full syncs have begun.
         self.syncs = 0
         self._timers = Timers("Publishing readiness")
@@ -82,6 +83,7 @@ class Readiness:
                 delay = self._backoff.fail()
         if self._published == []:
             LOG.info("The first full sync is in the kernel")
+            self.on_ready()
         else:
             self._timers.call_later(delay, self._publish)
 

@@ -28,6 +28,21 @@ def printable(value: Any) -> Any:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
 
 
+def add_wait_option(parser: argparse.ArgumentParser, what_for: str) -> None:
+    def seconds(text: str) -> float:
+        if not float(text) >= 0:
+            raise ValueError(text)
+        return float(text)
+
+    parser.add_argument(
+        "--wait",
+        type=seconds,
+        default=0,
+        metavar="SECONDS",
+        help=f"how long to wait for {what_for}",
+    )
+
+
 def require_root(why: str) -> None:
     if os.geteuid() != 0:
         raise CommandError(f"{why}; run it as root")

@@ -49,9 +49,18 @@ def _extension(conf: Any) -> str:
 
 
 def _options(conf: Any) -> str:
+    if slips := options.set_slips_aside(conf):
+        raise CommandError("; ".join(slips))
     options.read_settings(conf, True, True)
-    dict(conf[options.GROUP])
     return "all can be read"
+
+
+def _listed_routers(conf: Any) -> str:
+    ours = conf[options.GROUP]
+    listed = {*ours.include_routers, *ours.exclude_routers}
+    if unmatched := sorted(listed.difference(base.hosted_routers())):
+        raise CommandError(f"no router on this node has the id {', '.join(unmatched)}")
+    return f"all {len(listed)} are on this node" if listed else "none is listed"
 
 
 def _driver(conf: Any) -> str:
@@ -126,7 +135,13 @@ _CHECKS = (
         _extension,
         "Add it in l3_agent.ini, or give the agent's files with --config-file.",
     ),
-    _Check("options", _options, "Correct that value."),
+    _Check("options", _options, "Correct that, and restart the agent."),
+    _Check(
+        "listed routers",
+        _listed_routers,
+        "See include_routers and exclude_routers.",
+        "warning",
+    ),
     _Check(
         "interface driver",
         _driver,

@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import fcntl
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from l3_route_agent.model.gateway import GatewayError, Move, Pair, Switch
 from l3_route_agent.plan import flows, gateway
 
 with kernel.without_eventlet():
-    from l3_route_agent.gateway import changeover, host
+    from l3_route_agent.gateway import boot, changeover, host
     from l3_route_agent.ovs.database import Endpoint
     from l3_route_agent.ovs.gateway import GatewayBridges
 
@@ -62,16 +64,33 @@ class _Change(base.Command):
         with open(_LOCK, "ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with _connected(self.app.configuration) as (bridges, switch):
-                self._change(bridges, switch, parsed_args.dry_run)
+                try:
+                    self._change(bridges, switch, parsed_args)
+                finally:
+                    if not parsed_args.dry_run:
+                        self._withdraw_needless_unit(bridges)
 
-    def _change(self, bridges: GatewayBridges, switch: Switch, dry_run: bool) -> None:
-        devices = uplinks.read_devices()
+    def prepare_boot(
+        self, stage: Sequence[Move], parsed_args: argparse.Namespace
+    ) -> None:
+        """Comes before any of the stage's moves."""
+
+    def _withdraw_needless_unit(self, bridges: GatewayBridges) -> None:
+        homes = (each.home for each in bridges.read().bridges.values())
+        if not any(homes) and boot.withdraw():
+            self.say(f"disable {boot.UNIT}")
+
+    def _change(
+        self, bridges: GatewayBridges, switch: Switch, parsed_args: argparse.Namespace
+    ) -> None:
+        devices, dry_run = uplinks.read_devices(), parsed_args.dry_run
         for stage in self.plan(switch, devices):
             # All that can be refused is, before anything changes.
             planned = [
                 (move, host.read(move.before.holder) if move.moves_host else None)
                 for move in stage
             ]
+            self.prepare_boot(stage, parsed_args)
             for move, carried in planned:
                 steps = list(gateway.describe(move, devices))
                 for step in steps or ["nothing to do"]:
@@ -87,15 +106,43 @@ class _Change(base.Command):
             self.say(f"{move.pair}: {text}")
 
         changeover.change_over(bridges, move, carried, say)
-        if move.after.wiring.home and not move.before.wiring.home:
-            say("enable l3-route-agent-gateway.service, or a reboot cuts the host off")
 
 
 class Setup(_Change):
     """Build the bridges of gateway_uplinks, and move uplinks that are in use.
 
-    It rolls back if the host's gateway stops answering, or if it is killed.
+    It rolls back if the host's gateway stops answering, or if it is killed. If it moves
+    the host's addresses, it has each boot move them again.
     """
+
+    def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--boot-is-arranged",
+            action="store_true",
+            help="install no systemd unit: something else runs this at each boot",
+        )
+        return parser
+
+    def prepare_boot(
+        self, stage: Sequence[Move], parsed_args: argparse.Namespace
+    ) -> None:
+        homed = [move for move in stage if move.after.wiring.home]
+        is_new = any(not move.before.wiring.home for move in homed)
+        # Nothing may keep a host that has just booted from getting its addresses back.
+        is_settled = homed and not any(move.moves_host for move in homed)
+        if parsed_args.boot_is_arranged or not (
+            is_new or (is_settled and boot.has_systemd())
+        ):
+            return
+        boot.check()
+        if not parsed_args.dry_run:
+            files = map(os.path.abspath, self.app.configuration.config_file)
+            program = sys.executable, os.path.abspath(sys.argv[0])
+            boot.arrange(
+                [*program, *(f"--config-file={f}" for f in files), "gateway", "setup"]
+            )
+        self.say(f"{'would ' * parsed_args.dry_run}enable {boot.UNIT}, for each boot")
 
     def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
         conf = self.app.configuration

@@ -2,6 +2,9 @@
 
 import argparse
 import functools
+import shlex
+import time
+from collections.abc import Callable, Sequence
 
 from oslo_utils import netutils
 
@@ -15,14 +18,14 @@ from l3_route_agent.cli.base import (
 from l3_route_agent.dataplane import handback, namespaces
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
-from l3_route_agent.model import names, route_api
+from l3_route_agent.model import ip, names, route_api
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.parts import desire_parts
-from l3_route_agent.model.resources import Resource
-from l3_route_agent.model.router import Settings
-from l3_route_agent.plan.handback import Refused
+from l3_route_agent.model.parts import Parts, desire_parts
+from l3_route_agent.model.router import Router, Settings
+from l3_route_agent.plan.handback import HasResources, NotYet, Refused
 from l3_route_agent.state import RecordError, State
 
+_RETRY_SECONDS = 0.5
 _FAILURES = (
     Refused,
     CommandError,
@@ -41,6 +44,7 @@ class Release(base.Command):
         parser.add_argument(
             "routers", nargs="*", metavar="router", help=f"{ROUTER_HELP} (default: all)"
         )
+        base.add_wait_option(parser, "the stock classes to take the routers over")
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> int:
@@ -51,46 +55,80 @@ class Release(base.Command):
         ] or hosted_routers()
         if not chosen:
             self.say("There is no router on this node")
+        self._deadline = time.monotonic() + parsed_args.wait
         released = [self._release(router_id) for router_id in chosen]
         return 0 if all(released) else 1
 
     def _release(self, router_id: str) -> bool:
-        resources: list[Resource] = []
+        fetched: list[Parts] = []
         conf = self.app.configuration
 
-        @functools.cache
-        def ask_server() -> dict[str, Desired]:
-            # Imported here: the messaging libraries are slow to load.
-            from l3_route_agent.cli.server import fetch_router
+        def ask_server(namespace: str) -> Desired | None:
+            if not fetched:
+                # Imported here: the messaging libraries are slow to load.
+                from l3_route_agent.cli.server import fetch_router
 
-            settings = Settings(host=conf.host, agent_mode=conf.agent_mode)
-            router, parts = desire_parts(fetch_router(conf, router_id), settings)
-            resources.extend(router.resources.valid)
-            return {each.namespace: each for each in parts}
+                settings = Settings(host=conf.host, agent_mode=conf.agent_mode)
+                fetched.append(desire_parts(fetch_router(conf, router_id), settings))
+            return next(
+                (d for d in fetched[0].namespaces if d.namespace == namespace), None
+            )
 
         first, snat = names.own_namespaces(router_id)
+        # Only the snat namespace can refuse for keepalived's sake.
+        own = (snat, first) if namespaces.identity(snat) else (first,)
         done = []
         try:
-            # Only the snat namespace can refuse for keepalived's sake.
-            for name in (snat, first) if namespaces.identity(snat) else (first,):
-                done += handback.release(
-                    name,
-                    netutils.is_ipv6_enabled(),
-                    functools.partial(lambda name: ask_server().get(name), name),
-                    self._had_resources(router_id),
+            for name in own:
+                done += self._release_namespace(
+                    name, functools.partial(ask_server, name)
                 )
         except _FAILURES as error:
             self.warn(f"Router {router_id} is not released: {error}")
+            if isinstance(error, HasResources):
+                self._advise(fetched[0].router, own, must_delete=True)
             return False
         self._state.forget(router_id)
         result = "; ".join(done) or "nothing of ours is left"
         self.say(f"Router {router_id}: {result}")
-        for each in resources:
-            self.warn(
-                f"Router {router_id}: nobody maintains the route {each.id} to "
-                f"{each.destination} now. Move it to the router's routes attribute"
-            )
+        for router, _ in fetched:
+            for each in router.resources.valid:
+                self.warn(
+                    f"Router {router_id}: nobody maintains the route {each.id} to "
+                    f"{each.destination} now"
+                )
+            self._advise(router, own, must_delete=False)
         return True
+
+    def _release_namespace(
+        self, name: str, ask_server: Callable[[], Desired | None]
+    ) -> list[str]:
+        had_resources = self._had_resources(names.router_id(name))
+        while True:
+            try:
+                return handback.release(
+                    name, netutils.is_ipv6_enabled(), ask_server, had_resources
+                )
+            except NotYet as error:
+                if time.monotonic() >= self._deadline:
+                    raise NotYet(f"{error}; --wait waits for that") from None
+                time.sleep(_RETRY_SECONDS)
+
+    def _advise(self, router: Router, own: Sequence[str], must_delete: bool) -> None:
+        in_use = {r for name in own for r in handback.read_routes_in_use(name, router)}
+        if in_use:
+            routes = (
+                f"--route=destination={prefix},gateway={ip.show(nexthop)}"
+                for prefix, nexthop in sorted(in_use)
+            )
+            self.warn("To keep the nexthops that are in use, and no backup, run:")
+            self.warn(
+                shlex.join(["openstack", "router", "add", "route", *routes, router.id])
+            )
+        if must_delete:
+            ids = (each.id for each in router.resources.valid)
+            self.warn("Before you release it again, run:")
+            self.warn(f"openstack router static route delete {shlex.join(ids)}")
 
     def _had_resources(self, router_id: str) -> bool | None:
         try:

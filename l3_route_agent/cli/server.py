@@ -13,7 +13,10 @@ _ADMIN_CONTEXT = {"is_admin": True, "roles": ["admin"]}
 
 def fetch_router(conf: Any, router_id: str) -> Any:
     oslo_messaging.set_transport_defaults(control_exchange="neutron")
-    transport = oslo_messaging.get_rpc_transport(conf)
+    url = oslo_messaging.TransportURL.parse(conf)
+    # It would name our one queue from a shared file, under a lock that we lack.
+    url.query["use_queue_manager"] = "false"
+    transport = oslo_messaging.get_rpc_transport(conf, url)
     target = oslo_messaging.Target(topic=topics.L3PLUGIN, version="1.0")
     client = oslo_messaging.get_rpc_client(
         transport, target, timeout=_TIMEOUT_SECONDS, retry=1

@@ -206,13 +206,7 @@ class Ready(base.Command):
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
-        parser.add_argument(
-            "--wait",
-            type=float,
-            default=0,
-            metavar="SECONDS",
-            help="how long to wait for it",
-        )
+        base.add_wait_option(parser, "it")
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> int:

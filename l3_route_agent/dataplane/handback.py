@@ -14,11 +14,14 @@ from l3_route_agent.dataplane import (
 )
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model.desired import COMPAT_MODE_SYSCTL, Desired
+from l3_route_agent.model.router import ExtraRoute, Router
 from l3_route_agent.model.routes import Selection
 from l3_route_agent.plan.handback import (
+    NotYet,
     Refused,
     beside_keepalived,
     plan_handback,
+    routes_in_use,
     special_routes,
 )
 
@@ -39,7 +42,7 @@ def release(
         Netlink(netlink.NETFILTER) as netfilter,
     ):
         if any(gates.read(use_ipv6).open):
-            raise Refused(
+            raise NotYet(
                 "its traffic still goes through our rules. Restart the agent without "
                 "the extension, or with the router excluded, and let it sync first"
             )
@@ -76,3 +79,10 @@ def release(
         if nftables.delete_tables(netfilter):
             done.append("removed the nftables table")
         return done
+
+
+def read_routes_in_use(namespace: str, router: Router) -> set[ExtraRoute]:
+    with namespaces.entered(namespace), Netlink() as rtnl:
+        names = links.router_names()
+        live = routing.read_routes(rtnl, names, True)
+        return routes_in_use(router, live, *nexthops.read(rtnl, names))

@@ -37,12 +37,14 @@ def count(bridge: str, table: int | None = None) -> int:
 
 
 def incarnation(bridge: str) -> int:
-    """Changes when the bridge, or ovs-vswitchd, starts anew. 0 while there is none."""
+    """Changes when the bridge, or ovs-vswitchd, starts anew."""
     folder = os.environ.get("OVS_RUNDIR", "/var/run/openvswitch")
-    try:
-        return Path(folder, f"{_our_bridge(bridge)}.mgmt").stat().st_ctime_ns
-    except FileNotFoundError:
-        return 0
+    path = Path(folder, f"{_our_bridge(bridge)}.mgmt")
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{path} is missing: ovs-vswitchd is stopped, or has another run folder"
+        )
+    return path.stat().st_ctime_ns
 
 
 def local_vlans(physical: str) -> list[int]:

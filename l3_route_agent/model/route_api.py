@@ -10,3 +10,9 @@ WEIGHTS = range(1, 256)
 # The classic ``routes`` attribute has these too.
 DEFAULT_DISTANCE = 1
 DEFAULT_WEIGHT = 1
+
+# In an agent's configurations: words that say which distributed routers it leaves on
+# the stock classes. Each is a sign, and then a kind, ALL, or the start of an id.
+CHOICE_KEY = "l3_route_agent_choice"
+LEAVES, TAKES, ALL = " -", " +", "all"
+ID_LENGTH = 8

@@ -18,6 +18,7 @@ from l3_route_agent.ovs.database import BridgeError, Database, Endpoint, refusal
 from l3_route_agent.plan.flows import UNTAGGED
 
 _PAIR_KEY, _HOME_KEY = "l3-route-agent-gateway", "l3-route-agent-home"
+_MINIMUM_BANDWIDTH = "minimum_bandwidth"
 _COLUMNS = {
     "Open_vSwitch": ["next_cfg", "cur_cfg", "bridges"],
     "Bridge": [
@@ -28,7 +29,8 @@ _COLUMNS = {
         "external_ids",
         "other_config",
     ],
-    "Port": ["name", "interfaces", "tag", "other_config"],
+    "Port": ["name", "interfaces", "tag", "other_config", "qos"],
+    "QoS": ["external_ids"],
     "Interface": ["name", "type", "options", "ofport", "error"],
 }
 
@@ -128,6 +130,27 @@ class GatewayBridges:
             if not working:
                 raise BridgeError(f"OVS refuses {pair.uplink}: {refusal(members[0])}")
         return sorted(working)
+
+    def lacking_qos(self, pair: Pair) -> Any:
+        """The id of the L2 agent's minimum-bandwidth queues, if the uplink lacks them.
+
+        The L2 agent gives them only to NICs that are in the physical bridge itself.
+        """
+        api = self._database.api
+        with api.ovsdb_connection.lock:
+            port = api.lookup("Port", pair.uplink)
+            if port.qos or any(each.type for each in port.interfaces):
+                return None
+            rows = api.tables["QoS"].rows.values()
+            found = (
+                r for r in rows if r.external_ids.get("_type") == _MINIMUM_BANDWIDTH
+            )
+            return next((each.uuid for each in found), None)
+
+    def set_qos(self, pair: Pair, qos_id: Any) -> None:
+        self._database.commit(
+            [self._database.api.db_set("Port", pair.uplink, ("qos", qos_id))]
+        )
 
     def attachments(self, ports: Iterable[Port]) -> dict[str, Attachment]:
         """By port id, for those on a flat or VLAN network."""

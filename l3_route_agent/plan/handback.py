@@ -8,6 +8,7 @@ from l3_route_agent.model.candidates import route_legs, unweighted
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import THROW, UNREACHABLE, Address, Group, Leg, Route
+from l3_route_agent.model.router import ExtraRoute, Router
 from l3_route_agent.model.routes import (
     OVERRIDE_METRIC_V6,
     Selection,
@@ -23,14 +24,41 @@ class Refused(Exception):
     pass
 
 
+class NotYet(Refused):
+    """It needs only time."""
+
+
+class HasResources(Refused):
+    """An ordinary route in their place would not outlast a failover."""
+
+
+def routes_in_use(
+    router: Router,
+    live: list[Route],
+    nexthops: Mapping[int, Leg | None],
+    groups: Mapping[int, Group],
+) -> set[ExtraRoute]:
+    """What the routes attribute lacks to forward as the route resources now do.
+
+    It has no distances, so a backup or a dead nexthop there would get its share.
+    """
+    used = {
+        ExtraRoute(route.prefix, leg.gateway)
+        for route in live
+        for leg in legs_in_use(route, nexthops, groups)
+    }
+    asked = {(each.destination, each.nexthop) for each in router.resources.valid}
+    return {each for each in used if each in asked}.difference(router.routes)
+
+
 def beside_keepalived(
     desired: Desired, live: list[Route], addresses: Iterable[Address]
 ) -> Selection:
     """On the stock classes, extra routes are keepalived's, so none is wanted of us."""
     for resource in desired.router.resources.valid:
-        raise Refused(
+        raise HasResources(
             f"keepalived knows nothing of the route {resource.id} to "
-            f"{resource.destination}. Move it to the router's routes attribute first"
+            f"{resource.destination}"
         )
     is_active = not set(
         desired.virtual.addresses if desired.virtual else ()
@@ -39,7 +67,7 @@ def beside_keepalived(
         theirs = {route[:2] for route in live if route.legs and is_ours(route)}
         asked = {route.destination for route in desired.router.routes}
         for prefix in (asked & desired.selection.routes.keys()) - theirs:
-            raise Refused(f"keepalived has yet to add the route to {prefix}; try again")
+            raise NotYet(f"keepalived has yet to add the route to {prefix}")
     return dataclasses.replace(desired.selection, routes={}, ecmp={}, terms={})
 
 

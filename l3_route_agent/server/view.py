@@ -17,6 +17,8 @@ from neutron_lib.db import standard_attr
 from oslo_config import cfg
 from oslo_utils import timeutils
 
+from l3_route_agent.model import route_api
+from l3_route_agent.model.parts import Kind
 from l3_route_agent.server import models
 
 PENDING = "PENDING"
@@ -89,15 +91,30 @@ def _lacks_extension(table: Any) -> Any:
     return ~table.c.configurations.contains('"l3_route_agent"', autoescape=True)
 
 
-_some_host_lacks_extension = (
-    sa.exists()
-    .where(
-        _distributed_bindings.c.router_id == routes.c.router_id,
-        _other_agents.c.host == _distributed_bindings.c.host,
-        _other_agents.c.agent_type == constants.AGENT_TYPE_L3,
-        _lacks_extension(_other_agents),
+def _some_host(condition: Any) -> Any:
+    """Of those that have a distributed router."""
+    return (
+        sa.exists()
+        .where(
+            _distributed_bindings.c.router_id == routes.c.router_id,
+            _other_agents.c.host == _distributed_bindings.c.host,
+            _other_agents.c.agent_type == constants.AGENT_TYPE_L3,
+            condition,
+        )
+        .correlate(routes, _kinds)
     )
-    .correlate(routes)
+
+
+def _says(sign: str, word: Any) -> Any:
+    return _other_agents.c.configurations.contains(sa.literal(sign) + word + " ")
+
+
+_short_id = sa.func.substr(routes.c.router_id, 1, route_api.ID_LENGTH, type_=sa.String)
+_leaves_router = sa.or_(
+    _kinds.c.ha & _says(route_api.LEAVES, Kind.DISTRIBUTED_HA.value),
+    ~_kinds.c.ha & _says(route_api.LEAVES, Kind.DISTRIBUTED.value),
+    _says(route_api.LEAVES, _short_id),
+    _says(route_api.LEAVES, route_api.ALL) & ~_says(route_api.TAKES, _short_id),
 )
 _actives = (
     sa.select(sa.func.min(_ha_bindings.c.l3_agent_id))
@@ -149,8 +166,12 @@ _doubt = sa.case(
     (agents.c.id.is_(None), "the router is not on any agent"),
     (_lacks_extension(agents), "the router's agent lacks the l3_route_agent extension"),
     (
-        _kinds.c.distributed & _some_host_lacks_extension,
+        _kinds.c.distributed & _some_host(_lacks_extension(_other_agents)),
         "an agent that has the router lacks the l3_route_agent extension",
+    ),
+    (
+        _kinds.c.distributed & _some_host(_leaves_router),
+        "an agent that has the router leaves it on the stock classes",
     ),
     (_agent_is_disabled, "the router's agent is disabled"),
     (_agent_is_down, "the router's agent is down"),
