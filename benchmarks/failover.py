@@ -7,6 +7,7 @@ import time
 
 import psutil
 
+from benchmarks import work
 from benchmarks.watching import processor_seconds
 from functional.node import agent, base
 from functional.sandbox import crashes
@@ -19,6 +20,7 @@ from l3_route_agent.model.health import Health
 from tests import payloads
 
 ROUTES, NEXTHOPS, FLOWS, DEATHS = 10_000, 1_000, 512, 7
+SILENT, SILENT_DEATHS = 15_000, 6
 SERVICE = "172.16.0.1"
 PROBING_SECONDS = 30
 
@@ -99,6 +101,42 @@ def failover(running):
     }
 
 
+def beside_silence(running):
+    """Detection on one router, while another has far more nexthops than get probes."""
+    legs = [host(running.ovs, 2, f"10.2.0.{21 + n}/16") for n in range(2)]
+    router, noisy = new_router(), payloads.router(payloads.port(3, "10.3.0.1/16"))
+    router["routes"] = [payloads.route(f"{SERVICE}/32", leg.address()) for leg in legs]
+    noisy["routes"] = [
+        route | {"nexthop": f"10.3.{1 + n // 250}.{1 + n % 250}"}
+        for n, route in enumerate(payloads.many_routes(SILENT, None))
+    ]
+    running.update(router)
+    wait_until(lambda: all_up(running, router, len(legs)), "both legs", 120)
+    running.update(noisy)
+    steering = running.node.watcher.find(base.namespace_of(router).namespace)
+    members = steering.reconciler.routing.steering.members
+    seconds = []
+    for number in range(SILENT_DEATHS):
+        victim = legs[number % len(legs)]
+        wait_until(lambda: all_up(running, router, len(legs)), "both legs", 120)
+        time.sleep(random.uniform(1, 2))
+        seconds.append(
+            work.milliseconds(
+                lambda victim=victim: crashes.kill(victim),
+                lambda: [len(each) for each in members().values()] == [1],
+            )
+            / 1e3
+        )
+        crashes.revive(victim)
+    for each in (router, noisy):
+        running.remove(each["id"])
+    row = f"Failover beside {SILENT:,} silent nexthops"
+    return {
+        f"{row}, median, s": statistics.median(seconds),
+        f"{row}, slowest of {SILENT_DEATHS}, s": max(seconds),
+    }
+
+
 def probing(running):
     answering = host(running.ovs, 2, "10.2.0.10/16")
     addresses = [f"10.2.{1 + n // 250}.{1 + n % 250}" for n in range(NEXTHOPS)]
@@ -124,4 +162,8 @@ def probing(running):
 
 if __name__ == "__main__":
     under_test = agent.Agent(agent.Server())
-    print(json.dumps(failover(under_test) | probing(under_test)))
+    print(
+        json.dumps(
+            failover(under_test) | beside_silence(under_test) | probing(under_test)
+        )
+    )

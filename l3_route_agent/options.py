@@ -135,7 +135,7 @@ def set_slips_aside(conf: cfg.ConfigOpts) -> list[str]:
 def _bad_value(conf: cfg.ConfigOpts, name: str) -> str | None:
     try:
         value = conf[GROUP][name]
-    except cfg.ConfigFileValueError as error:
+    except cfg.Error as error:
         return f"is not valid: {error.__context__ or error}"
     if value is None:
         return "is empty; give it a value, or remove the line"

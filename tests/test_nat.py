@@ -52,7 +52,7 @@ UNTRANSLATED = {
 }
 
 
-def dropped(sweep, desired, connections):
+def dropped(sweep, desired, connections, has_exemptions=True):
     local = {entry.address for entry in desired.addresses + desired.aliases}
     local.add(ip.parse_address(FORWARDED))
     routes = desired.selection.routes.items()
@@ -62,6 +62,7 @@ def dropped(sweep, desired, connections):
         desired.elements,
         local,
         lambda to: "" if to in local else devices.get(to),
+        lambda: has_exemptions,
     )
     return {name for name, each in connections.items() if judge.is_stale(each)}
 
@@ -92,6 +93,14 @@ class SweepTest(testtools.TestCase):
         self.assertEqual(
             {"early client", "early VM"}, dropped_by(before, after, UNTRANSLATED)
         )
+
+    def test_a_start_drops_what_is_stuck_untranslated_unless_it_may_be_exempt(self):
+        sweep, stuck = (
+            conntrack.full_sweep(wanting()),
+            {"stuck": UNTRANSLATED["routed"]},
+        )
+        self.assertEqual({"stuck"}, dropped(sweep, wanting(), stuck, False))
+        self.assertEqual(set(), dropped(sweep, wanting(), stuck, True))
 
     def test_turning_snat_on_drops_what_left_untranslated(self):
         found = dropped_by(wanting(enable_snat=False), wanting(), UNTRANSLATED)

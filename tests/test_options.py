@@ -44,6 +44,7 @@ class OptionsTest(testtools.TestCase):
             ("nexthop_rejoin_after", "inf", "less than or equal to 86400"),
             ("nexthop_rejoin_after", "-1", "greater than or equal to 0"),
             ("ecmp_idle_timer", "", "is empty"),
+            ("ecmp_idle_timer", "$nothing", "is not valid"),
             ("metrics_port", "1e9", "1e9"),
             ("resilient_ecmp", "", "boolean"),
         ):

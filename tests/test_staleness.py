@@ -74,7 +74,9 @@ class StalenessTest(testtools.TestCase):
             }
             return self.refetches(self.staleness.notice_port, port)
 
-        hosts = "", "one", "one", "two"
-        self.assertEqual([False, True, False, True], list(map(pushed, hosts)))
+        hosts = "", "one", "one", "two", ""
+        self.assertEqual([False, False, False, True, True], list(map(pushed, hosts)))
+        self.router.accepted["_floatingips"].append({"port_id": "vm"})
+        self.assertTrue(pushed("one"))
         self.router.hosts_snat = False
         self.assertFalse(pushed("three"))

@@ -170,7 +170,9 @@ class ReadingTest(CommandsTestCase):
         )
         faults = {row["Check"] for row in json.loads(result.stdout) if row["Remedy"]}
         self.assertEqual(
-            {row["Check"] for row in rows} - {"Neutron", "resilient groups"}, faults
+            {row["Check"] for row in rows}
+            - {"Neutron", "resilient groups", "listed routers"},
+            faults,
         )
         self.assertEqual((1, ""), (result.returncode, result.stderr))
 

@@ -196,7 +196,12 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
         self.assertIn("no device nosuch0", str(failure))
         self.assertOnline()
 
-        command.run(*self.words, "teardown")
+        self.reboot()
+        os.unlink(self.words[0].partition("=")[2])
+        self.assertRaises(CommandFailed, run, *unit_command)
+        self.assertOnline()
+
+        command.run("gateway", "teardown")
         self.assertEqual([], self.boot_commands())
         self.assertFalse((single_nic.UNITS / UNIT).exists())
 

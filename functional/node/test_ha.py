@@ -266,6 +266,12 @@ class HaTest(base.NodeTest):
         self.assertEqual("standby", self.listed()["Role"])
         wait_until(self.visited, "a visit of the watcher")
 
+    def test_a_failover_with_authenticated_advertisements_needs_no_pass(self):
+        self.configure(ha_vrrp_auth_type="AH", ha_vrrp_auth_password="secret")
+        self.activate_with_no_pass()
+        self.assertEqual("standby", self.listed()["Role"])
+        wait_until(self.visited, "a visit of the watcher")
+
     def test_many_addresses_are_announced_in_short_bursts(self):
         self.router["_floatingips"] += [
             payloads.floating_ip(f"198.18.0.{n}", f"10.1.0.{n}") for n in range(60, 250)

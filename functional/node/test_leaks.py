@@ -17,10 +17,13 @@ FAR, FAR_PREFIX = "203.0.113.5", "203.0.113.0/24"
 class LeakTest(base.NodeTest):
     def setUp(self):
         super().setUp()
-        self.router = base.usual_router()
+        self.router = self.make_router()
         self.namespace = base.namespace_of(self.router)
         self.exposed, self.hidden = self.vm(A), self.vm(A, 11)
         self.appliance, self.outside = self.vm(B), self.upstream()
+
+    def make_router(self):
+        return base.usual_router()
 
     def change(self, **fields):
         self.router |= fields
@@ -45,6 +48,7 @@ class ReroutedTest(LeakTest):
             host.add_address(FAR, "lo")
         self.inward = [payloads.route(FAR_PREFIX, self.appliance.address())]
         self.build(self.router | {"routes": self.inward})
+        self.assertReaches(self.hidden, self.outside)
 
     def stream(self, client):
         return Stream(client, self.appliance, FAR, also=[self.outside])
@@ -93,6 +97,23 @@ class ReroutedWhileStoppedTest(ReroutedTest):
         self.restart()
 
 
+class ReroutedHaTest(ReroutedTest):
+    def make_router(self):
+        return payloads.with_vrrp(super().make_router())
+
+    def test_a_running_flow_follows_a_subnet_that_is_attached(self):
+        first, second = self.router["_interfaces"]
+        address = self.appliance.address()
+        self.outside.add_address(address, "lo")
+        self.change(_interfaces=[first], routes=[])
+        with Stream(
+            self.hidden, self.appliance, address, also=[self.outside]
+        ) as stream:
+            self.wait_for_source(stream, self.outside, GATEWAY_IP)
+            self.change(_interfaces=[first, second])
+            self.wait_for_source(stream, self.appliance, self.hidden.address())
+
+
 class OtherLeaksTest(LeakTest):
     with_route_plugin = True
 
@@ -107,10 +128,24 @@ class OtherLeaksTest(LeakTest):
         )
         with Stream(self.hidden, self.appliance, FAR, also=[self.outside]) as stream:
             self.wait_for_source(stream, self.appliance, self.hidden.address())
+            command.run("pause", self.router["id"])
             crashes.kill(self.appliance)
             self.wait_for_source(stream, self.outside, GATEWAY_IP)
+            command.run("resume", self.router["id"])
             crashes.revive(self.appliance)
             self.wait_for_source(stream, self.appliance, self.hidden.address())
+
+    def test_a_start_frees_a_flow_that_was_stuck_before_it(self):
+        for host in (self.appliance, self.outside):
+            host.add_address(FAR, "lo")
+        self.change(routes=[payloads.route(FAR_PREFIX, self.appliance.address())])
+        with Stream(self.hidden, self.appliance, FAR, also=[self.outside]) as stream:
+            self.wait_for_source(stream, self.appliance, self.hidden.address())
+            self.agent.halt()
+            self.namespace.run("ip", "route", "delete", FAR_PREFIX)
+            self.server.routers[self.router["id"]]["routes"] = []
+            self.restart()
+            self.wait_for_source(stream, self.outside, GATEWAY_IP)
 
     def test_replies_stop_when_their_subnet_moves_to_another_scope(self):
         self.change()

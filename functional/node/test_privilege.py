@@ -22,6 +22,7 @@ CALLS = {
     entrypoints.change_rules: ([],),
     entrypoints.change_neighbours: ([],),
     entrypoints.forget_learned: (),
+    entrypoints.read_addresses: (),
     entrypoints.create_namespace: (),
     entrypoints.delete_namespace: (),
     entrypoints.sysctls_hold: ({},),

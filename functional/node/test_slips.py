@@ -38,6 +38,10 @@ class SlipTest(base.NodeTest):
         self.restart()
         self.build(payloads.router())
         self.assertEqual({live["id"], rebooted["id"]}, self.ours())
+        with self.agent._locks[live["id"]]:
+            run("ip", "netns", "delete", base.namespace_of(live).namespace)
+        self.build(live)
+        self.assertEqual({live["id"], rebooted["id"]}, self.ours())
         self.assertTrue(
             self.log_lines("'include_router'", "nearest is include_routers")
         )

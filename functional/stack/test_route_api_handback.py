@@ -57,11 +57,11 @@ class HandBackTest(route_api.RouteApiTestCase):
         words = f"--config-file={file}", "release", self.router.id
         self.assertIn("--wait", command.attempt(*words).stderr)
 
-        self.addCleanup(self.stack.restart_and_sync)
         excluded = {"l3_route_agent": {"exclude_routers": self.router.id}}
         with concurrent.futures.ThreadPoolExecutor() as pool:
             waiting = pool.submit(command.attempt, *words, "--wait", "100")
             self.stack.restart_l3_agent(overrides=excluded)
+        self.stack.restart_and_sync()
         result = waiting.result()
         self.assertEqual(0, result.returncode, result.stderr)
         program, *advice = shlex.split(result.stderr.splitlines()[-1])

@@ -7,6 +7,7 @@ from l3_route_agent.agent.steering import Steering
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Observed
+from l3_route_agent.model.route_states import Installed
 from l3_route_agent.plan import conntrack, turns
 
 
@@ -17,7 +18,10 @@ class Connections:
         self._namespace = namespace
         self._steering = steering
         self._sweep = conntrack.Sweep()
-        self._steered = 0
+        self._keepaliveds: turns.Sides | None = None
+        # Of the last pass, if a failover can turn one of its prefixes.
+        self._two_sided: tuple[Desired, Installed] | None = None
+        self._failover_is_unswept = False
         # The kernel before the first pass whose routes are not judged yet.
         self._before: Observed | None = None
         self._was_cut_short = False
@@ -37,21 +41,48 @@ class Connections:
         self._before = self._before or observed
 
     def note_routes(self, desired: Desired, outcome: Outcome) -> None:
-        before, self._before = self._before, None
-        steered, self._steered = self._steered, self._steering.writes
-        has_failed_over = steered != self._steered
-        if not (before and outcome.installed and desired.elements) or desired.standby:
+        before, self._before, installed = self._before, None, outcome.installed
+        if not (before and installed and desired.elements):
             return
-        if outcome.rerouted or has_failed_over or self._was_cut_short:
-            members = self._steering.members()
-            turned = turns.plan_turns(
-                desired, before, outcome.installed, members, has_failed_over
+        known = self._keepaliveds
+        now = self._keepaliveds = turns.keepaliveds_sides(desired, before, known)
+        was = now if known is None else known
+        can_turn = not desired.standby and turns.two_sided(installed)
+        self._two_sided = (desired, installed) if can_turn else None
+        if desired.standby:
+            return
+        members = self._steering.members()
+        if outcome.rerouted or self._was_cut_short or was != now:
+            turned = turns.turns_of_pass(
+                desired, before, installed, members, (was, now)
             )
-            self.doubt(
-                conntrack.sweep_for_routes(
-                    turned if desired.way_out else {}, desired.elements
+            self.doubt(conntrack.sweep_for_routes(turned, desired))
+        # The pass itself may have steered, as after a pause of the probes.
+        if self._failover_is_unswept or self._steering.writes != outcome.steered_before:
+            self._failover_is_unswept = False
+            turned = turns.turns_of_failover(desired, installed, members)
+            self.doubt(conntrack.sweep_for_routes(turned, desired))
+
+    @property
+    def failover_can_leak(self) -> bool:
+        return self._two_sided is not None
+
+    def sweep_after_failover(self) -> None:
+        """It needs no lock, since failover goes on while no pass can run."""
+        if last := self._two_sided:
+            desired, installed = last
+            turned = turns.turns_of_failover(
+                desired, installed, self._steering.members()
+            )
+            try:
+                entrypoints.sweep_connections(
+                    self._namespace,
+                    conntrack.sweep_for_routes(turned, desired),
+                    desired.elements,
                 )
-            )
+            except Exception:
+                self._failover_is_unswept = True
+                raise
 
     def sweep(self, desired: Desired, outcome: Outcome) -> None:
         if self._sweep:

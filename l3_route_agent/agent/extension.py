@@ -58,6 +58,11 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         slips = options.set_slips_aside(conf)
         for slip in slips:
             LOG.error("%s. No further router is taken over until that is mended", slip)
+        self._agent = intake.loading_agent()
+        # Until the node has passed its checks, it takes no router.
+        self._choice = Choice(set(), set(), set(), in_doubt=False)
+        self._taken: set[str] = set()
+        intake.add_to_heartbeat(self._agent, self._add_to_heartbeat)
         client.configure(conf.AGENT.root_helper)
         try:
             kernel_has_groups = _check_node(conf)
@@ -80,10 +85,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         self._choice = Choice(
             kinds, set(ours.include_routers), set(ours.exclude_routers), bool(slips)
         )
-        self._agent = intake.loading_agent()
         self.node = Node(conf, self._agent, kernel_has_groups, self._our_routers)
         self.node.readiness.on_ready = self._log_choice
-        self._updates = intake.install(self._agent, self._add_to_heartbeat)
+        self._updates = intake.install(self._agent)
         self._register_classes(conf)
         stock_extensions.mend(self._agent)
         self._keep_gateways(conf, self.node)
@@ -188,6 +192,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         if not takes:
             self.node.state.forget(router_id)
             return stock(**kwargs)
+        if self._choice.in_doubt:
+            # A rebuild removes every sign that it was ours.
+            self._taken.add(router_id)
         # Our hook must follow all others, in whatever order they were listed.
         manager = agent.l3_ext_manager
         manager.extensions = sorted(manager, key=lambda each: each.obj is self)
@@ -196,6 +203,8 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
     def _was_ours(self, router_id: str) -> bool:
         """By its iptables rules; after a reboot, by its record."""
         assert self.node
+        if router_id in self._taken:
+            return True
         survey = Survey((), (), rule_options(Settings()), netutils.is_ipv6_enabled())
         if observed := client.survey(names.namespace(router_id), survey):
             return observed.armed

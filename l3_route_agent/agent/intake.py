@@ -21,15 +21,22 @@ def loading_agent() -> Any:
     return next(each for each in callers if isinstance(each, stock.L3NATAgent))
 
 
-def install(
-    agent: Any, before_heartbeat: Callable[[dict[str, Any]], None]
-) -> UpdateQueue:
-    """``before_heartbeat`` may add to what the agent says of itself."""
+def add_to_heartbeat(agent: Any, add: Callable[[dict[str, Any]], None]) -> None:
+    """``add`` gets what the agent is about to say of itself, if it reports at all."""
+
+    def report_state() -> None:
+        add(agent.agent_state)
+        type(agent)._report_state(agent)
+
+    agent._report_state = report_state
+
+
+def install(agent: Any) -> UpdateQueue:
     queue = UpdateQueue(
         lambda router_ids: agent.plugin_rpc.get_routers(agent.context, router_ids),
         agent.router_info,
     )
-    agent._our_queue, agent._before_heartbeat = queue, before_heartbeat
+    agent._our_queue = queue
     agent._wants_sync, agent._syncs_asked = agent.fullsync, 0
     own = type(agent)
     agent.__class__ = types.new_class(own.__name__, (_WithOurQueue, own))
@@ -40,7 +47,6 @@ class _WithOurQueue(_Agent):
     """It goes before the agent's own class among a class's bases."""
 
     _our_queue: UpdateQueue
-    _before_heartbeat: Callable[[dict[str, Any]], None]
     _wants_sync: bool
     _syncs_asked: int
 
@@ -65,7 +71,7 @@ class _WithOurQueue(_Agent):
         asked = self._syncs_asked
         with self._queue.syncing() as newer:
             super().fetch_and_sync_all_routers(context, _Sparing(ns_manager, newer))
-            for router_id in list(self.router_info):
+            for router_id in list(newer):
                 ns_manager.keep_router(router_id)
         # The agent has just cleared the flag, even if it was raised again meanwhile.
         if self._syncs_asked != asked:
@@ -77,10 +83,6 @@ class _WithOurQueue(_Agent):
     def _process_next(self) -> bool:
         self._process_update()
         return not self._exiting
-
-    def _report_state(self) -> None:
-        self._before_heartbeat(self.agent_state)
-        super()._report_state()
 
 
 class _Sparing:

@@ -70,6 +70,7 @@ class Node:
         self.route_reporter = Reporter[Report]("route", route_rpc.MOST_PER_CALL)
         self.recorder = Timers("Recording routers")
         self.large_failovers = Timers("Failing large routers over")
+        self.failover_sweeps = Timers("Dropping connections after a failover")
         self.reloads = Timers("Reloading keepalived")
         self.neighbour_workers = futures.ThreadPoolExecutor(4, "Updating neighbours")
         # The keepers of fip namespaces, by external network.
@@ -89,13 +90,15 @@ class Node:
         self.readiness = Readiness(
             self.state, conf.handle_internal_only_routers, self.recovery.fetch_again
         )
-        server_calls.overhear(agent.plugin_rpc, self.recovery, self.readiness)
+        self.staleness = Staleness(our_routers)
+        server_calls.overhear(
+            agent.plugin_rpc, self.recovery, self.readiness, self.staleness
+        )
         self.metrics = Metrics(
             self.prober, self.readiness, ours.metrics_per_floating_ip
         )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
-        self.staleness = Staleness(our_routers)
         self._pushes = Pushes(self.notice_port, self.staleness.notice_subnet)
         self._counting = threading.Lock()
         self.repairs = 0
@@ -118,6 +121,7 @@ class Node:
             self.readiness,
             self.prober,
             self.large_failovers,
+            self.failover_sweeps,
             self.resolver,
             self.watcher,
             self._janitor,

@@ -100,7 +100,7 @@ class Reconciler:
     def _reconcile(self, desired: Desired, confirmed: bool) -> Outcome:
         outcome = Outcome(steered_before=self.routing.steering.writes)
         with outcome.phase("read"):
-            whole = self._start(desired, confirmed)
+            whole = self._start(desired, confirmed, outcome)
         desired = owners.in_role(desired, whole)
         self.connections.note_start(whole)
         outcome.standby = desired.standby
@@ -191,7 +191,7 @@ class Reconciler:
             raise NamespaceMissing(f"{self._namespace} does not exist")
         return observed
 
-    def _start(self, desired: Desired, confirmed: bool) -> Observed:
+    def _start(self, desired: Desired, confirmed: bool, outcome: Outcome) -> Observed:
         if self._hash_policy is not None:
             observed = self._observe_whole(desired)
         else:
@@ -202,8 +202,8 @@ class Reconciler:
             observed = found or self._observe_whole(desired)
             if observed.armed and not observed.rules_intact:
                 self.had_another_kind = self._has_rules_of_another_kind(desired)
-            if found and not (observed.rules_intact or desired.distributed):
-                self._forget_distributed_neighbours(desired)
+            if found and policy.may_have_been_distributed(desired, observed):
+                self._forget_distributed_neighbours(desired, outcome)
             # Whatever it is, it stays: a change would move live flows.
             self._hash_policy = {
                 name: value
@@ -218,12 +218,12 @@ class Reconciler:
         found = (client.survey(self._namespace, each) for each in surveys)
         return any(each and each.rules_intact for each in found)
 
-    def _forget_distributed_neighbours(self, desired: Desired) -> None:
+    def _forget_distributed_neighbours(
+        self, desired: Desired, outcome: Outcome
+    ) -> None:
         found = client.survey(self._namespace, desired.survey._replace(policy=True))
         changes = policy.plan_former_neighbours(desired.router, found) if found else []
-        refused = batches.send(entrypoints.change_neighbours, self._namespace, changes)
-        for change, cause in refused.items():
-            raise OSError(f"cannot remove the {change}: {cause}")
+        batches.write(entrypoints.change_neighbours, self._namespace, changes, outcome)
 
     def _silence(
         self, desired: Desired, observed: Observed, outcome: Outcome

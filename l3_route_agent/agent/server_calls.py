@@ -5,13 +5,20 @@ from typing import Any
 
 from l3_route_agent.agent.outages import OutageRecovery
 from l3_route_agent.agent.readiness import Readiness
+from l3_route_agent.agent.staleness import Staleness
 
 
-def overhear(server_api: Any, recovery: OutageRecovery, readiness: Readiness) -> None:
+def overhear(
+    server_api: Any,
+    recovery: OutageRecovery,
+    readiness: Readiness,
+    staleness: Staleness,
+) -> None:
     list_routers, fetch = server_api.get_router_ids, server_api.get_routers
 
     def get_router_ids(context: Any) -> Any:
         recovery.sync_began()
+        staleness.forget()
         router_ids = list_routers(context)
         readiness.listed(router_ids)
         return router_ids

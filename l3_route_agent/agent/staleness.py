@@ -39,6 +39,10 @@ class Staleness:
     def stop(self) -> None:
         self._timers.stop()
 
+    def forget(self) -> None:
+        """At a full sync: pushes may have been lost."""
+        self._heard = {}
+
     def notice_port(self, port: Fields) -> None:
         if "network_id" not in port:
             self._heard.pop(port["id"], None)
@@ -89,16 +93,29 @@ class Staleness:
     def _notice_vm_port(self, port: Fields) -> None:
         """Whether its floating IP is on the network node depends on its host's mode."""
         bindings = map(fields_of, port.get("bindings") or ())
-        hosts = [b["host"] for b in bindings if b["status"] == constants.ACTIVE]
-        if self._heard.get(port["id"], [""]) == (hosts or [""]):
+        host = next(
+            (b["host"] for b in bindings if b["status"] == constants.ACTIVE), ""
+        )
+        heard = self._heard.get(port["id"])
+        if heard == host:
             return
+        # Before its first binding, a port's floating IP is on the network node.
+        is_first = heard == "" or (
+            heard is None and (port.get("revision_number") or 0) <= 1
+        )
         for router in self._routers():
             inside = router.accepted.get(constants.INTERFACE_KEY) or ()
             if router.hosts_snat and any(
                 each.get("network_id") == port["network_id"] for each in inside
             ):
-                self._heard[port["id"]] = hosts or [""]
-                router.refetch()
+                self._heard[port["id"]] = host
+                floating_ips = router.accepted.get(constants.FLOATINGIP_KEY) or ()
+                if not is_first or port["id"] in (
+                    each.get("port_id")
+                    for each in floating_ips
+                    if isinstance(each, dict)
+                ):
+                    router.refetch()
 
 
 def _ports(router: Hosted) -> Iterator[Mapping[str, Any]]:

@@ -327,4 +327,15 @@ class Upkeep:
         return True
 
     def _steer(self) -> None:
-        self.reconciler.routing.steering.steer()
+        steering, connections = (
+            self.reconciler.routing.steering,
+            self.reconciler.connections,
+        )
+        writes = steering.writes
+        try:
+            steering.steer()
+        finally:
+            if steering.writes != writes and connections.failover_can_leak:
+                self._node.failover_sweeps.call_later(
+                    0, connections.sweep_after_failover
+                )

@@ -138,7 +138,12 @@ class Setup(_Change):
         boot.check()
         if not parsed_args.dry_run:
             files = map(os.path.abspath, self.app.configuration.config_file)
-            program = sys.executable, os.path.abspath(sys.argv[0])
+            # The host needs its addresses back even if a file has gone.
+            program = (
+                sys.executable,
+                os.path.abspath(sys.argv[0]),
+                "--skip-missing-files",
+            )
             boot.arrange(
                 [*program, *(f"--config-file={f}" for f in files), "gateway", "setup"]
             )

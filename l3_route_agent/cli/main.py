@@ -74,6 +74,11 @@ class Application(app.App):
             help="one of the agent's configuration files; repeat it for each "
             f"(default: {' and '.join(_DEFAULT_FILES)})",
         )
+        parser.add_argument(
+            "--skip-missing-files",
+            action="store_true",
+            help="pass over a --config-file that cannot be read, as at a boot",
+        )
         return parser
 
     def interact(self) -> None:
@@ -102,7 +107,9 @@ class Application(app.App):
         options.register(conf)
         for group, group_options in _NEUTRON_OPTIONS.items():
             conf.register_opts(group_options, group)
-        files = self.options.config_file or filter(_is_readable, _DEFAULT_FILES)
+        files = self.options.config_file or _DEFAULT_FILES
+        if self.options.skip_missing_files or not self.options.config_file:
+            files = filter(_is_readable, files)
         try:
             conf(
                 [f"--config-file={each}" for each in files],

@@ -116,7 +116,14 @@ class Release(base.Command):
 
     def _advise(self, router: Router, own: Sequence[str], must_delete: bool) -> None:
         in_use = {r for name in own for r in handback.read_routes_in_use(name, router)}
-        if in_use:
+        kept = {each.destination for each in (*in_use, *router.routes)}
+        for prefix in sorted(
+            {each.destination for each in router.resources.valid} - kept
+        ):
+            self.warn(
+                f"Router {router.id}: no nexthop for {prefix} is in use on this node"
+            )
+        if in_use := in_use.difference(router.routes):
             routes = (
                 f"--route=destination={prefix},gateway={ip.show(nexthop)}"
                 for prefix, nexthop in sorted(in_use)

@@ -11,7 +11,11 @@ _ORDINARY_CALLS = 8
 THREADS = 64
 # They are brief, and each but write_groups has one caller.
 _NEVER_WAIT = frozenset(
-    {"send_probes", "collect_answers", "write_groups", "changed_namespaces", "announce"}
+    (
+        *("send_probes", "collect_answers", "write_groups"),
+        *("changed_namespaces", "announce"),
+        *("bridge_incarnation", "read_local_vlans", "replace_flows", "renew_flows"),
+    )
 )
 
 

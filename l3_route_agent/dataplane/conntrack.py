@@ -5,7 +5,7 @@ import functools
 import socket
 import struct
 
-from l3_route_agent.dataplane import links, lookups, netlink, routing, sysctls
+from l3_route_agent.dataplane import gates, links, lookups, netlink, routing, sysctls
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Elements
@@ -39,7 +39,9 @@ def sweep(where: Sweep, elements: Elements) -> None:
             return devices.get(lookups.egress_index(rtnl, destination), "")
 
         local = {entry.address for entry in routing.held_addresses(rtnl)}
-        judge = Judge(where, elements, local, device_toward)
+        judge = Judge(
+            where, elements, local, device_toward, functools.cache(gates.has_exemptions)
+        )
         deletions = []
         for body in netfilter.stream(_GET, _IPV4):
             found = netlink.attributes(body, len(_IPV4))

@@ -46,6 +46,15 @@ def read(use_ipv6: bool) -> Gates:
     return Gates(found, hashlib.sha256("\n".join(rules).encode()).digest())
 
 
+def has_exemptions() -> bool:
+    """Whether a rule lets packets out of the gateway with no SNAT, as VPNaaS's do."""
+    rules = programs.run("iptables-save", "--table", "nat").splitlines()
+    return any(
+        rule.endswith(("-j ACCEPT", "-j RETURN")) and " ! -o " not in rule
+        for rule in rules
+    )
+
+
 def _reachable(saved: str, gates: dict[tuple[str, str], int]) -> list[bool]:
     targets: dict[tuple[str, str], list[str]] = {}
     table = ""

@@ -114,8 +114,8 @@ chain count_leaving {
 ENTER_STANDBY = f"nft add element {_OURS} {Set.STANDBY} '{{ ipv4, ipv6 }}'"
 
 # A standby must send and forward nothing, whether or not an agent runs. keepalived
-# advertises before it adds an address, so a failover waits for no program. A port with
-# no link-local address sends multicast reports with no source, even before that.
+# advertises before it adds an address, by VRRP or within AH, so a failover waits for no
+# program. A port with no link-local address sends multicast reports with no source.
 _QUIET_CHAINS = """
 chain deafen_standby {
     type filter hook prerouting priority -310;
@@ -124,6 +124,7 @@ chain deafen_standby {
 chain quiet_standby {
     type filter hook output priority 0;
     oifname "ha-*" meta l4proto 112 delete @standby { ipv4 } delete @standby { ipv6 }
+    oifname "ha-*" meta l4proto 51 delete @standby { ipv4 } delete @standby { ipv6 }
     meta nfproto @standby oifname != "ha-*" oifname != "lo" drop
     ip6 saddr :: icmpv6 type mld2-listener-report drop
     ip6 saddr :: icmpv6 type 131-132 drop

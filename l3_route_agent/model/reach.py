@@ -21,9 +21,16 @@ def routed_outside(router: Router) -> set[bytes]:
     lengths = ip.PrefixTable(
         (prefix, prefix.length) for prefix in division.outer_prefixes(router, outer)
     )
-    subnets = _inside_devices(router)
-    fixed = (each.fixed_address for each in router.floating_ips)
-    found = {each for each in fixed if lengths.get(each) and not subnets.get(each)}
+    connected = ip.PrefixTable(
+        (ip.prefix_of(*fixed), fixed.length)
+        for port in router.interfaces
+        for fixed in port.fixed_ips
+    )
+    found = {
+        address
+        for address in (each.fixed_address for each in router.floating_ips)
+        if (lengths.get(address) or 0) > (connected.get(address) or 0)
+    }
     return found if lengths.get(METADATA) is None else found | {METADATA}
 
 
@@ -33,7 +40,11 @@ class WaysIn:
     def __init__(
         self, router: Router, selection: Selection, working: Container[str]
     ) -> None:
-        self._subnets = _inside_devices(router)
+        self._subnets = ip.PrefixTable(
+            (ip.prefix_of(*fixed), port.device)
+            for port in router.interfaces
+            for fixed in port.fixed_ips
+        )
         self._gateway = router.gateway and router.gateway.device
         self._selection = selection
         self._working = working
@@ -57,11 +68,3 @@ class WaysIn:
             and (leg.device != self._gateway or bool(leg.gateway and prefix.length))
             for leg in legs
         )
-
-
-def _inside_devices(router: Router) -> ip.PrefixTable[str]:
-    return ip.PrefixTable(
-        (ip.prefix_of(*fixed), port.device)
-        for port in router.interfaces
-        for fixed in port.fixed_ips
-    )

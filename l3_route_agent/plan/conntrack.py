@@ -87,10 +87,12 @@ def sweep_for_table(before: Elements, after: Elements) -> Sweep:
     )
 
 
-def sweep_for_routes(turns: dict[Prefix, Turn], elements: Elements) -> Sweep:
+def sweep_for_routes(turns: dict[Prefix, Turn], desired: Desired) -> Sweep:
     """With several scopes, any new route may lead a connection into another."""
     plain = tuple((prefix, int(turn)) for prefix, turn in turns.items())
-    return Sweep(turns=plain, rescoped=_has_scopes(elements))
+    return Sweep(
+        turns=plain if desired.way_out else (), rescoped=_has_scopes(desired.elements)
+    )
 
 
 def _has_scopes(elements: Elements) -> bool:
@@ -126,8 +128,13 @@ class Judge:
         elements: Elements,
         local: Container[bytes],
         device_toward: Callable[[bytes], str],
+        has_exemptions: Callable[[], bool],
     ) -> None:
-        """``device_toward`` answers with nothing where there is no route."""
+        """``device_toward`` answers with nothing where there is no route.
+
+        ``has_exemptions`` tells whether another extension keeps some packets from SNAT.
+        """
+        self._has_exemptions = has_exemptions
         self._changed = frozenset(sweep.changed)
         self._doubted = ip.PrefixTable((prefix, True) for prefix in sweep.doubted)
         self._sources = ip.PrefixTable((prefix, True) for prefix in sweep.sources)
@@ -178,15 +185,16 @@ class Judge:
 
     def _lacks_source(self, connection: Connection) -> bool:
         source = connection.source
-        # One that is answered is routed back by the upstream, or is in a tunnel.
-        if not self._sources.get(source) or (
-            connection.answered and not self._snat_began
-        ):
+        if not self._sources.get(source):
             return False
         hidden = self._is_hidden(source, connection)
-        return (
-            hidden or (source in self._floating_of and not connection.answered)
-        ) and names.is_way_out(self._device_toward(connection.new_destination))
+        # With no SNAT, the upstream has routed an answered one back.
+        if not (hidden or (source in self._floating_of and not connection.answered)):
+            return False
+        # An answered one may be in a tunnel. If not, it began on a route that is gone.
+        return names.is_way_out(self._device_toward(connection.new_destination)) and (
+            not connection.answered or self._snat_began or not self._has_exemptions()
+        )
 
     def _turned_in(self, connection: Connection) -> bool:
         """It was translated for the outside, and no longer goes there."""

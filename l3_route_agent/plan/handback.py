@@ -38,7 +38,7 @@ def routes_in_use(
     nexthops: Mapping[int, Leg | None],
     groups: Mapping[int, Group],
 ) -> set[ExtraRoute]:
-    """What the routes attribute lacks to forward as the route resources now do.
+    """What the routes attribute needs to forward as the route resources now do.
 
     It has no distances, so a backup or a dead nexthop there would get its share.
     """
@@ -48,21 +48,25 @@ def routes_in_use(
         for leg in legs_in_use(route, nexthops, groups)
     }
     asked = {(each.destination, each.nexthop) for each in router.resources.valid}
-    return {each for each in used if each in asked}.difference(router.routes)
+    return {each for each in used if each in asked}
 
 
 def beside_keepalived(
     desired: Desired, live: list[Route], addresses: Iterable[Address]
 ) -> Selection:
     """On the stock classes, extra routes are keepalived's, so none is wanted of us."""
-    for resource in desired.router.resources.valid:
-        raise HasResources(
-            f"keepalived knows nothing of the route {resource.id} to "
-            f"{resource.destination}"
-        )
     is_active = not set(
         desired.virtual.addresses if desired.virtual else ()
     ).isdisjoint(addresses)
+    for resource in desired.router.resources.valid:
+        cause = (
+            f"keepalived knows nothing of the route {resource.id} to "
+            f"{resource.destination}"
+        )
+        if is_active:
+            raise HasResources(cause)
+        # A standby takes every nexthop for alive.
+        raise Refused(f"{cause}. On the active node, release says how to move it")
     if is_active:
         theirs = {route[:2] for route in live if route.legs and is_ours(route)}
         asked = {route.destination for route in desired.router.routes}

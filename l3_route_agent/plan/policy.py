@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from l3_route_agent.model import ip, names
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import MAIN_TABLE, Observed, Route, Rule
 from l3_route_agent.model.policy import FLOATING_TABLE, Policy
 from l3_route_agent.model.router import Router
@@ -71,6 +72,16 @@ def plan_neighbours(policy: Policy, observed: Observed) -> list[NeighbourChange]
             and not key[0].startswith(names.AGENT_GATEWAY_PREFIX)
         ),
     ]
+
+
+def may_have_been_distributed(desired: Desired, observed: Observed) -> bool:
+    """Unless our table, or a port that only other namespaces have, says otherwise."""
+    telling = names.GATEWAY_PREFIX, names.VRRP_PREFIX, names.SNAT_PORT_PREFIX
+    return not (
+        desired.distributed
+        or observed.rules_intact
+        or any(name.startswith(telling) for name in observed.links)
+    )
 
 
 def plan_former_neighbours(router: Router, observed: Observed) -> list[NeighbourChange]:

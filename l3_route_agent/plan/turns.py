@@ -12,8 +12,10 @@ from l3_route_agent.plan import groups
 from l3_route_agent.plan.routes import is_ours
 
 # Bits. A closed prefix has neither, and one with several legs may have both.
-_INSIDE, _OUTSIDE = 1, 2
+_INSIDE, _OUTSIDE, _BOTH = 1, 2, 3
 Sides = dict[Prefix, int]
+# By group: the legs that it has now.
+Members = Mapping[int, Iterable[Leg]]
 
 
 class Turn(IntEnum):
@@ -22,55 +24,99 @@ class Turn(IntEnum):
     INWARD = 2
 
 
-def plan_turns(
+def keepaliveds_sides(
+    desired: Desired, observed: Observed, known: Sides | None
+) -> Sides:
+    """Those of its routes that are in force. It adds a new one only when it reloads.
+
+    ``known`` is the last answer. Any that was in force still counts: a failover and a
+    repair put it back at once.
+    """
+    if not desired.virtual:
+        return {}
+    router = desired.router
+    wanted = routes.direct_routes(router) | routes.default_routes(
+        router, desired.settings
+    )
+    sides = _route_sides(wanted.values())
+    if known is None or desired.standby or sides.keys() <= known.keys():
+        return sides
+    present = {*known, *(route.prefix for route in observed.routes)}
+    return {prefix: side for prefix, side in sides.items() if prefix in present}
+
+
+def turns_of_pass(
     desired: Desired,
     before: Observed,
     installed: Installed,
-    members: Mapping[int, Iterable[Leg]],
-    has_failed_over: bool,
+    members: Members,
+    keepaliveds: tuple[Sides, Sides],
 ) -> dict[Prefix, Turn]:
-    """A table for longest matches. ``members`` has each group's legs as they are now.
-
-    With ``has_failed_over``, a group may have had any of its legs since the last pass.
-    """
-    # What the main table cannot route, a distributed router sends to its joint.
-    old = {ip.DEFAULT_V4: _OUTSIDE} if desired.distributed else {}
-    new = dict(old)
-    others = [r for r in desired.policy.routes if r.kind == THROW]
-    others += (
-        r for r in before.routes if not is_ours(r) and r.protocol != PROTOCOL_KERNEL
-    )
-    if desired.virtual:
-        others += routes.direct_routes(desired.router).values()
-        others += routes.default_routes(desired.router, desired.settings).values()
-        old |= _route_sides(others)
-    new |= _route_sides(others)
-    # The kernel lists a prefix's best route first.
-    old |= _route_sides(
+    """A table for longest matches. ``keepaliveds`` are its sides before and after."""
+    old_virtual, new_virtual = keepaliveds
+    found = (
         route._replace(
             legs=(*groups.legs_in_use(route, before.nexthops, before.groups),)
         )
         if route.group
         else route
+        # The kernel lists a prefix's best route first.
         for route in reversed(before.routes)
     )
-    new |= {
-        p: 0 for p in installed.selection.pending if old.get(p, _OUTSIDE) != _OUTSIDE
+    old = _last_resort(desired) | old_virtual | _route_sides(found)
+    for prefix in new_virtual.keys() - old_virtual.keys():
+        old.pop(prefix, None)
+    foreign = (
+        r for r in before.routes if not is_ours(r) and r.protocol != PROTOCOL_KERNEL
+    )
+    closed = (
+        p for p in installed.selection.pending if old.get(p, _OUTSIDE) != _OUTSIDE
+    )
+    new = _last_resort(desired) | new_virtual | _route_sides(foreign)
+    new |= dict.fromkeys(closed, 0) | _our_sides(desired, installed, members)
+    return _turns(old, new, {prefix for prefix, _ in old.items() ^ new.items()})
+
+
+def two_sided(installed: Installed) -> set[Prefix]:
+    """The prefixes that a failover can turn."""
+    sides = {
+        candidates: _side(each.leg for each in candidates)
+        for candidates in {use.candidates for use in installed.uses.values()}
     }
-    new |= _route_sides(installed.selection.routes.values())
-    moved = set()
+    return {
+        prefix
+        for prefix, use in installed.uses.items()
+        if sides[use.candidates] == _BOTH and ip.version(prefix.network) == 4
+    }
+
+
+def turns_of_failover(
+    desired: Desired, installed: Installed, members: Members
+) -> dict[Prefix, Turn]:
+    """Each two-sided prefix may have had any of its legs since the last sweep."""
+    moved = two_sided(installed)
+    connected = _route_sides(routes.direct_routes(desired.router).values())
+    new = connected | _our_sides(desired, installed, members)
+    return _turns(new | dict.fromkeys(moved, _BOTH), new, moved)
+
+
+def _last_resort(desired: Desired) -> Sides:
+    """What the main table cannot route, a distributed router sends to its joint."""
+    return {ip.DEFAULT_V4: _OUTSIDE} if desired.distributed else {}
+
+
+def _our_sides(desired: Desired, installed: Installed, members: Members) -> Sides:
+    thrown = (route for route in desired.policy.routes if route.kind == THROW)
+    sides = _route_sides((*thrown, *installed.selection.routes.values()))
     for prefix, use in installed.uses.items():
         if ip.version(prefix.network) == 4:
-            new[prefix] = _side(members.get(use.group, use.shares))
-            could_be = _side(each.leg for each in use.candidates)
-            if has_failed_over and could_be == _INSIDE | _OUTSIDE:
-                old[prefix] = could_be
-                moved.add(prefix)
-    moved.update(prefix for prefix, _ in old.items() ^ new.items())
-    return _turns(old, new, moved) if moved else {}
+            sides[prefix] = _side(members.get(use.group, use.shares))
+    return sides
 
 
 def _turns(old: Sides, new: Sides, moved: set[Prefix]) -> dict[Prefix, Turn]:
+    if not moved:
+        return {}
     was, now = ip.PrefixTable(old.items()), ip.PrefixTable(new.items())
 
     def turn(prefix: Prefix) -> Turn:
