@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeVar
 
 from oslo_log import log
@@ -34,11 +34,11 @@ class Allowance:
         self._left = 0
         self._renewal = 0.0
 
-    def allow(self, items: Collection[T]) -> list[T]:
-        """Those that may be logged. It says so once if some may not."""
+    def allow(self, items: Collection[T]) -> Iterator[T]:
+        """Those that may be logged. After them it says so, once, if some may not."""
         if items and time.monotonic() >= self._renewal:
             self._left, self._renewal = _LINES_PER_MINUTE, time.monotonic() + 60
-        allowed = list(itertools.islice(items, max(self._left, 0)))
+        yield from itertools.islice(items, max(self._left, 0))
         if 0 <= self._left < len(items):
             LOG.warning(
                 "%s: too many lines on %s, so for up to a minute some are left out. "
@@ -46,7 +46,6 @@ class Allowance:
                 *self._words,
             )
         self._left -= len(items)
-        return allowed
 
 
 class Journal:
