@@ -93,11 +93,11 @@ class NexthopCare:
         self._node.resolver.watch(self._namespace, frozenset(), self._on_news)
 
     def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
-        if changes and self._rivals.isdisjoint(changes):
-            self._node.watcher.revisit(self._namespace)
-        elif len(self._rivals) <= _MOST_RIVALS_INLINE:
+        # A prefix's only nexthop stays, whatever its health.
+        can_fail_over = not (changes and self._rivals.isdisjoint(changes))
+        if can_fail_over and len(self._rivals) <= _MOST_RIVALS_INLINE:
             self._fail_over()
-        elif not self._steering_is_planned:
+        elif can_fail_over and not self._steering_is_planned:
             self._steering_is_planned = True
             self._node.large_failovers.call_later(0, self._fail_over)
         self._on_news()

@@ -116,8 +116,8 @@ class Prober:
             self._sent, self._wires_changed = [], True
             delay = self._backoff.fail()
             LOG.error("Cannot probe nexthops; retrying in %.0f s: %r", delay, error)
-        # However long this round took, its probes get most of one to be answered.
-        spent = min(time.monotonic() - began, self._round_seconds / 4)
+        # However long this round took, its probes get half of one to be answered.
+        spent = min(time.monotonic() - began, self._round_seconds / 2)
         self._timers.call_later(delay - spent, self._run_round)
 
     def _collect(self) -> None:
