@@ -153,9 +153,9 @@ def probing(running):
     wait_until(lambda: all_up(running, router, NEXTHOPS), "all nexthops to answer", 120)
     time.sleep(5)
     processes = [psutil.Process(), privileged_daemon()]
-    before, _ = processor_seconds(processes)
+    before = processor_seconds(processes)
     time.sleep(PROBING_SECONDS)
-    used = processor_seconds(processes)[0] - before
+    used = processor_seconds(processes) - before
     assert all_up(running, router, NEXTHOPS)
     return {f"Probing {NEXTHOPS:,} nexthops, % of a core": used / PROBING_SECONDS * 100}
 

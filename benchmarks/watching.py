@@ -41,11 +41,9 @@ def thread_seconds(is_wanted):
 
 
 def processor_seconds(processes):
-    """In all, and in oslo.messaging's workers, which wake each second in any agent."""
     # No real agent polls an in-memory broker.
     polling = thread_seconds(lambda thread: "(_runner)" in thread.name)
-    workers = thread_seconds(lambda thread: "futurist" in type(thread).__module__)
-    return sum(sum(each.cpu_times()[:4]) for each in processes) - polling, workers
+    return sum(sum(each.cpu_times()[:4]) for each in processes) - polling
 
 
 def seconds_to_repair(node, router, edit):
@@ -134,13 +132,9 @@ def main(count, backend):
             base.namespace_of(router).namespace, random.uniform(0, IDLE_SECONDS / 3)
         )
     time.sleep(IDLE_SECONDS)
-    whole, workers = (
-        (now - then) / IDLE_SECONDS * 100
-        for now, then in zip(processor_seconds(processes), before, strict=True)
-    )
+    used = processor_seconds(processes) - before
     figures = {
-        "Idle cost, % of a core": whole,
-        "Of that, oslo.messaging's idle workers": workers,
+        "Idle cost, % of a core": used / IDLE_SECONDS * 100,
         "Threads in the agent and its daemon": sum(p.num_threads() for p in processes),
     }
     assert running.node.repairs == 0
