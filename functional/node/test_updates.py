@@ -2,7 +2,11 @@
 
 import threading
 
+import oslo_messaging
+
 from functional.node import agent, base
+from functional.sandbox import hosts
+from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.router import ReconciledRouter
 from tests import payloads
@@ -78,7 +82,7 @@ class UpdatesTest(base.NodeTest):
 
         def fail(router_ids):
             if bad in router_ids:
-                raise agent.stock_agent.oslo_messaging.RemoteError("KeyError")
+                raise oslo_messaging.RemoteError("KeyError")
 
         fetches = self.record_fetches(fail)
         # So that all of them wait before any worker looks.
@@ -87,6 +91,24 @@ class UpdatesTest(base.NodeTest):
         wait_until(lambda: all(self.agent.processed[i] == 2 for i in good), "the rest")
         self.assertEqual(sorted([bad, *good]), fetches[0])
         self.assertIn(bad, self.agent.router_info)
+
+    def test_a_bad_router_keeps_its_namespace_and_fails_no_other_at_a_start(self):
+        bad, *good = self.host_routers(3)
+        shared = hosts.Namespace(f"fip-{payloads.network_id(base.OUTSIDE)}")
+        run("ip", "netns", "add", shared.namespace)
+        self.addCleanup(run, "ip", "netns", "delete", shared.namespace)
+
+        def fail(router_ids):
+            if bad["id"] in router_ids:
+                raise oslo_messaging.RemoteError("HostNotCompatibleWithFixedIps")
+
+        self.record_fetches(fail)
+        self.agent.halt()
+        self.agent = agent.Agent(self.server)
+        self.agent.periodic_sync_routers_task(None)
+        wait_until(lambda: all(self.agent.processed[r["id"]] for r in good), "the rest")
+        self.assertTrue(base.namespace_of(bad).exists() and shared.exists())
+        self.assertFalse(self.agent.fullsync)
 
     def test_a_router_that_the_server_adds_to_an_answer_is_fetched_and_built(self):
         (asked,) = self.host_routers(1)

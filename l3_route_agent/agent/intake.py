@@ -5,9 +5,15 @@ import types
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
+import oslo_messaging
+from neutron.agent.common import resource_processing_queue
 from neutron.agent.l3 import agent as stock
+from oslo_log import log
 
 from l3_route_agent.agent.update_queue import UpdateQueue
+from l3_route_agent.model import names
+
+LOG = log.getLogger(__name__)
 
 if TYPE_CHECKING:
     from neutron.agent.l3.agent import L3NATAgent as _Agent
@@ -70,12 +76,32 @@ class _WithOurQueue(_Agent):
     def fetch_and_sync_all_routers(self, context: Any, ns_manager: Any) -> None:
         asked = self._syncs_asked
         with self._queue.syncing() as newer:
-            super().fetch_and_sync_all_routers(context, _Sparing(ns_manager, newer))
+            try:
+                super().fetch_and_sync_all_routers(context, _Sparing(ns_manager, newer))
+            except oslo_messaging.MessagingTimeout:
+                raise
+            except Exception:
+                LOG.exception("The full sync failed; fetching its routers in parts")
+                self._sync_in_parts(context, ns_manager)
             for router_id in list(newer):
                 ns_manager.keep_router(router_id)
         # The agent has just cleared the flag, even if it was raised again meanwhile.
         if self._syncs_asked != asked:
             self.fullsync = True
+
+    def _sync_in_parts(self, context: Any, ns_manager: Any) -> None:
+        """One bad router fails each full sync, and the queue lets it fail alone."""
+        for router_id in {*self.plugin_rpc.get_router_ids(context), *self.router_info}:
+            self._queue.add(
+                resource_processing_queue.ResourceUpdate(
+                    router_id, stock.PRIORITY_SYNC_ROUTERS_TASK, stock.ADD_UPDATE_ROUTER
+                )
+            )
+        # Only the payloads would tell which of these are stale.
+        for namespace in ns_manager.list_all():
+            if namespace.startswith(names.FLOATING_NAMESPACE_PREFIX):
+                ns_manager.keep_ext_net(ns_manager.get_prefix_and_id(namespace)[1])
+        self.fullsync = False
 
     def _process_routers_loop(self) -> None:
         self._queue.serve(self._process_next)
