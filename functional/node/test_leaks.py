@@ -1,6 +1,7 @@
 """No private address leaves untranslated, and no flow sticks to its former way."""
 
 import socket
+import threading
 
 from functional.node import agent, base
 from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
@@ -21,6 +22,8 @@ class LeakTest(base.NodeTest):
         self.namespace = base.namespace_of(self.router)
         self.exposed, self.hidden = self.vm(A), self.vm(A, 11)
         self.appliance, self.outside = self.vm(B), self.upstream()
+        # As on the Internet, nothing that is sent to a private address comes back.
+        self.outside.run("ip", "route", "add", "10.0.0.0/8", "via", "198.18.0.254")
 
     def make_router(self):
         return base.usual_router()
@@ -128,12 +131,41 @@ class OtherLeaksTest(LeakTest):
         )
         with Stream(self.hidden, self.appliance, FAR, also=[self.outside]) as stream:
             self.wait_for_source(stream, self.appliance, self.hidden.address())
+            wait_until(lambda: len(self.log_lines("is up")) == 2, "both to answer")
             command.run("pause", self.router["id"])
             crashes.kill(self.appliance)
             self.wait_for_source(stream, self.outside, GATEWAY_IP)
             command.run("resume", self.router["id"])
             crashes.revive(self.appliance)
             self.wait_for_source(stream, self.appliance, self.hidden.address())
+
+    def test_a_late_reply_does_not_revive_a_flow_whose_route_has_gone(self):
+        for host in (self.appliance, self.outside):
+            host.add_address(FAR, "lo")
+        self.change(routes=[payloads.route(FAR_PREFIX, self.appliance.address())])
+        self.assertReaches(self.hidden, self.appliance, at=FAR)
+        self.namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        go_on = threading.Event()
+        self.addCleanup(go_on.set)
+        self.agent.node.sweeps.call_later(0, go_on.wait)
+        with (
+            self.hidden.socket(kind=socket.SOCK_DGRAM) as caller,
+            self.appliance.socket(kind=socket.SOCK_DGRAM) as late,
+            Capture(self.outside) as capture,
+        ):
+            caller.bind((self.hidden.address(), 0))
+            late.bind((FAR, 0))
+            self.change(routes=[])
+            late.sendto(b"late", caller.getsockname())
+            caller.settimeout(10)
+            _, far_end = caller.recvfrom(16)
+            go_on.set()
+
+            def is_translated():
+                caller.sendto(b"hello", far_end)
+                return capture.packets(source=GATEWAY_IP, destination=FAR)
+
+            wait_until(is_translated, "the flow to be translated")
 
     def test_a_start_frees_a_flow_that_was_stuck_before_it(self):
         for host in (self.appliance, self.outside):

@@ -1,20 +1,29 @@
 """The part of a pass that drops the connections which its changes made wrong."""
 
+import contextlib
 from collections.abc import Iterable
 
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.steering import Steering
+from l3_route_agent.agent.timers import Timers
 from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Observed
 from l3_route_agent.model.route_states import Installed
 from l3_route_agent.plan import conntrack, turns
 
+# A reply that was still on its way starts a dropped connection anew, from its far end.
+_SECOND_LOOK_SECONDS = 1
+
 
 class Connections:
     """Remembers where to look until a sweep has succeeded."""
 
-    def __init__(self, namespace: str, steering: Steering) -> None:
+    def __init__(self, namespace: str, steering: Steering, timers: Timers) -> None:
+        self._timers = timers
+        # Of the last sweep that had any.
+        self._turns: object = None
         self._namespace = namespace
         self._steering = steering
         self._sweep = conntrack.Sweep()
@@ -75,11 +84,7 @@ class Connections:
                 desired, installed, self._steering.members()
             )
             try:
-                entrypoints.sweep_connections(
-                    self._namespace,
-                    conntrack.sweep_for_routes(turned, desired),
-                    desired.elements,
-                )
+                self._send(conntrack.sweep_for_routes(turned, desired), desired)
             except Exception:
                 self._failover_is_unswept = True
                 raise
@@ -90,7 +95,23 @@ class Connections:
                 outcome.failing_alone("tracked connections"),
                 outcome.phase("conntrack"),
             ):
-                entrypoints.sweep_connections(
-                    self._namespace, self._sweep, desired.elements
-                )
+                self._send(self._sweep, desired)
                 self._sweep = conntrack.Sweep()
+
+    def _send(self, sweep: conntrack.Sweep, desired: Desired) -> None:
+        entrypoints.sweep_connections(self._namespace, sweep, desired.elements)
+        if not sweep.turns:
+            return
+        self._turns = sweep.turns
+
+        def look_again() -> None:
+            # A later change may have turned them back, or the router may be gone.
+            if self._turns is sweep.turns:
+                with contextlib.suppress(NamespaceMissing):
+                    again = conntrack.Sweep(turns=sweep.turns)
+                    entrypoints.sweep_connections(
+                        self._namespace, again, desired.elements
+                    )
+
+        if any(turn == turns.Turn.OUTWARD for _, turn in sweep.turns):
+            self._timers.call_later(_SECOND_LOOK_SECONDS, look_again)

@@ -70,7 +70,7 @@ class Node:
         self.route_reporter = Reporter[Report]("route", route_rpc.MOST_PER_CALL)
         self.recorder = Timers("Recording routers")
         self.large_failovers = Timers("Failing large routers over")
-        self.failover_sweeps = Timers("Dropping connections after a failover")
+        self.sweeps = Timers("Dropping connections between passes")
         self.reloads = Timers("Reloading keepalived")
         self.neighbour_workers = futures.ThreadPoolExecutor(4, "Updating neighbours")
         # The keepers of fip namespaces, by external network.
@@ -121,7 +121,7 @@ class Node:
             self.readiness,
             self.prober,
             self.large_failovers,
-            self.failover_sweeps,
+            self.sweeps,
             self.resolver,
             self.watcher,
             self._janitor,

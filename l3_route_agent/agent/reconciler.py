@@ -10,6 +10,7 @@ from l3_route_agent.agent.nexthop_care import NexthopCare
 from l3_route_agent.agent.outcome import Outcome
 from l3_route_agent.agent.policy_routing import PolicyRouting
 from l3_route_agent.agent.routing import Routing
+from l3_route_agent.agent.timers import Timers
 from l3_route_agent.agent.unannounced import Unannounced
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
@@ -57,6 +58,7 @@ class Reconciler:
         bridge: IntegrationBridge,
         arm: Callable[[], bool],
         nexthops: NexthopCare,
+        sweeps: Timers,
     ) -> None:
         """``arm`` makes iptables set our gates, or returns False if it is too soon."""
         self._namespace = namespace
@@ -74,7 +76,7 @@ class Reconciler:
         self._removed_aliases = False
         self._hash_policy: dict[str, int] | None = None
         self._sysctls: dict[str, int] = {}
-        self.connections = Connections(namespace, self.routing.steering)
+        self.connections = Connections(namespace, self.routing.steering, sweeps)
         self._unannounced = Unannounced()
 
     def convert(self) -> None:

@@ -165,7 +165,11 @@ class Upkeep:
 
     def _begin(self) -> None:
         self.reconciler: Reconciler = Reconciler(
-            self.ns_name, self._node.bridge, self._arm, self._nexthops
+            self.ns_name,
+            self._node.bridge,
+            self._arm,
+            self._nexthops,
+            self._node.sweeps,
         )
 
     def _repair(self, urgent: bool) -> bool:
@@ -336,6 +340,4 @@ class Upkeep:
             steering.steer()
         finally:
             if steering.writes != writes and connections.failover_can_leak:
-                self._node.failover_sweeps.call_later(
-                    0, connections.sweep_after_failover
-                )
+                self._node.sweeps.call_later(0, connections.sweep_after_failover)
