@@ -144,6 +144,8 @@ class Agent(stock_agent.L3NATAgent):
         self.ovs = ovs and open_vswitch()
         self.server = server
         self._locks = collections.defaultdict(threading.Lock)
+        # Routers that a test has updated or removed past the queue.
+        self._bypassed = set()
         self._processed = threading.Condition()
         # By router, how many of its payloads have been processed.
         self.processed = collections.Counter()
@@ -176,6 +178,7 @@ class Agent(stock_agent.L3NATAgent):
 
     def process(self, payload):
         with self._locks[payload["id"]]:
+            self._bypassed.add(payload["id"])
             self._process_router_if_compatible(payload)
 
     def sync(self):
@@ -193,6 +196,7 @@ class Agent(stock_agent.L3NATAgent):
     def remove(self, router_id):
         self.server.routers.pop(router_id, None)
         with self._locks[router_id]:
+            self._bypassed.add(router_id)
             if not self._safe_router_removed(router_id):
                 raise AssertionError(f"the agent failed to delete router {router_id}")
 
@@ -248,5 +252,12 @@ class Agent(stock_agent.L3NATAgent):
 
     def _process_router_update(self, processor, update):
         with self._locks[update.id]:
+            if update.id in self._bypassed:
+                # The queue cannot know that what it fetched may be out of date.
+                hosted = update.id in self.server.routers
+                if update.resource != (
+                    self.server.fetch(update.id) if hosted else None
+                ):
+                    update.action, update.resource = stock_agent.ADD_UPDATE_ROUTER, None
             if not self._exiting:
                 super()._process_router_update(processor, update)

@@ -11,12 +11,13 @@ import testtools
 from functional import convergence
 from functional.node import agent
 from functional.node.route_plugin import RoutePlugin
-from functional.sandbox import command, hosts
+from functional.sandbox import command, config, hosts
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.cli import main
+from l3_route_agent.state import State
 from tests import payloads
 
 A, B, OUTSIDE = 1, 2, 100
@@ -75,6 +76,8 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
     def _remove_routers(self):
         for router_id in list(self.server.routers):
             self.agent.remove(router_id)
+            # An agent without the extension leaves its record for later tests to find.
+            State(config.NEUTRON_STATE).forget(router_id)
         self.agent.halt()
 
     def configure(self, group=None, **options):

@@ -14,6 +14,7 @@ from functional.sandbox import config, crashes, hosts, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent import daemons, janitor
+from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.context import privileged
 from tests import payloads
@@ -137,15 +138,17 @@ class IsolationTest(base.NodeTest):
     def test_the_metering_chain_stays_ahead_of_ours_and_is_no_drift(self):
         router = self.build(base.usual_router())
         namespace = base.namespace_of(router)
-        iptables_manager.IptablesManager(
+        ours = self.agent.router_info[router["id"]].iptables_manager
+        meter = iptables_manager.IptablesManager(
             namespace=namespace.namespace, binary_name="neutron-meter", state_less=True
-        ).apply()
-        jumps = namespace.run("iptables", "-S", "FORWARD")
-        self.assertIn("filter-top\n-A FORWARD -j neutron-meter-FORWARD", jumps)
+        )
+        with namespace_lock(namespace.namespace):
+            meter.apply()
+            self.assertEqual(([], []), (ours.apply(), meter.apply()))
         namespace.run("ip", "route", "delete", "default")
         wait_until(lambda: self.log_lines("repaired drift", "0.0.0.0/0"), "a repair")
-        self.agent.router_info[router["id"]].iptables_manager.apply()
-        self.assertEqual(jumps, namespace.run("iptables", "-S", "FORWARD"))
+        jumps = namespace.run("iptables", "-S", "FORWARD")
+        self.assertIn("filter-top\n-A FORWARD -j neutron-meter-FORWARD", jumps)
         self.assertEqual([], self.log_lines("drift", "iptables"))
 
     def test_an_extension_may_remove_its_rules_after_snat_has_left(self):

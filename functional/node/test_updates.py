@@ -17,6 +17,7 @@ class UpdatesTest(base.NodeTest):
         routers = [payloads.router() for _ in range(count)]
         self.server.routers = {each["id"]: each for each in routers}
         self.agent.sync()
+        wait_until(lambda: not self.agent._queue._backlog._taken, "the workers to end")
         return routers
 
     def record_fetches(self, meanwhile=lambda router_ids: None):

@@ -12,7 +12,8 @@ from neutron_lib import constants
 from l3_route_agent.dataplane.gates import gate_target
 from l3_route_agent.model import ip, nat
 
-_METERING_JUMP = re.compile(r"-A (?P<chain>[A-Z]+) -j neutron-meter-(?P=chain)")
+_METERING = "neutron-meter"
+_METERING_JUMP = re.compile(rf"-A (?!{_METERING})\S+ .*-j {_METERING}-\S+")
 _NEW_FORWARD = re.compile(r"-I .* -d (?P<address>[\d.]+)/32 .*-j DNAT ")
 
 
@@ -24,11 +25,11 @@ class _AfterMetering(iptables_manager.IptablesManager):
 
     def _modify_rules(self, *args: Any) -> list[str]:
         lines: list[str] = super()._modify_rules(*args)
-        for jump in list(filter(None, map(_METERING_JUMP.fullmatch, lines))):
-            ours = f"-A {jump['chain']} -j {self.wrap_name}-{jump['chain']}"
+        for jump in list(filter(_METERING_JUMP.fullmatch, lines)):
+            ours = jump.replace(_METERING, self.wrap_name)
             if ours in lines:
-                lines.remove(jump.string)
-                lines.insert(lines.index(ours), jump.string)
+                lines.remove(jump)
+                lines.insert(lines.index(ours), jump)
         return lines
 
 
