@@ -160,22 +160,25 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
         self.assertReaches(outside, base.namespace_of(stock), at="198.18.0.4")
 
     def test_lost_flows_come_back_and_foreign_ones_stay(self):
+        def ours():
+            return set(physical.flows(OUR_FLOWS).splitlines())
+
         outside, routers = self.two_routers()
+        self.assertHeardBy(routers[1:], outside, "198.18.0.3", routers)
+        before = ours()
         foreign = "cookie=0x5,table=7,actions=drop"
         run("ovs-ofctl", "add-flow", physical.GATEWAY_BRIDGE, foreign)
         run("ovs-ofctl", "del-flows", physical.GATEWAY_BRIDGE, f"table=2,{OUR_FLOWS}")
+        # Packets alone would not tell: the datapath's cache outlives a flow.
+        wait_until(lambda: ours() == before, "the deleted flows")
         self.assertHeardBy(routers[:1], outside, "198.18.0.50", routers)
         self.assertIn("cookie=0x5", physical.flows("table=7"))
         self.assertEqual(
             "", run(*f"ovs-ofctl --no-stats dump-flows br-ex {OUR_FLOWS}".split())
         )
 
-        before = sorted(physical.flows(OUR_FLOWS).splitlines())
         self.ovs.vswitchd.restart()
-        wait_until(
-            lambda: sorted(physical.flows(OUR_FLOWS).splitlines()) == before,
-            "our flows, before the L2 agent's",
-        )
+        wait_until(lambda: ours() == before, "our flows, before the L2 agent's")
         physical.connect(self.ovs, VLANS)
         self.assertReaches(outside, base.namespace_of(routers[1]), at="198.18.0.3")
 
