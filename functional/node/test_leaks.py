@@ -167,6 +167,42 @@ class OtherLeaksTest(LeakTest):
 
             wait_until(is_translated, "the flow to be translated")
 
+    def test_replies_to_an_inside_host_that_is_routed_outside_do_not_leave(self):
+        for host in (self.appliance, self.outside):
+            host.add_address(FAR, "lo")
+        self.change()
+        self.namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        for vm in (self.hidden, self.exposed):
+            self.assertReaches(vm, self.outside)
+            with Capture(self.outside) as capture:
+                seen, _ = probes.udp_exchange(
+                    self.appliance, vm, vm.address(), source=FAR
+                )
+                self.assertEqual(FAR, seen[0])
+                # It takes the same way, so the reply would have come first.
+                self.assertReaches(vm, self.outside)
+                self.assertEqual([], capture.packets(source=vm.address()))
+
+    def test_replies_to_an_outside_host_that_has_a_route_in_still_leave(self):
+        self.change()
+        self.outside.run("ip", "route", "add", "10.1.0.0/24", "via", GATEWAY_IP)
+        self.assertReaches(self.outside, self.hidden)
+
+    def test_tcp_of_which_the_router_sees_one_side_passes_between_subnets(self):
+        self.change()
+        shortcut = f"link add way type veth peer way netns {self.appliance.namespace}"
+        self.hidden.run("ip", *shortcut.split())
+        for host in (self.hidden, self.appliance):
+            host.run("ip", "link", "set", "way", "up")
+        # First the router sees only the caller's packets, and then only the answers.
+        for host, peer in (
+            (self.appliance, self.hidden),
+            (self.hidden, self.appliance),
+        ):
+            host.run("ip", "route", "add", peer.address(), "dev", "way")
+            self.assertReaches(self.hidden, self.appliance, protocols=["tcp"])
+            host.run("ip", "route", "delete", peer.address())
+
     def test_a_start_frees_a_flow_that_was_stuck_before_it(self):
         for host in (self.appliance, self.outside):
             host.add_address(FAR, "lo")

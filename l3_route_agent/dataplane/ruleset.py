@@ -153,6 +153,7 @@ def _gate(bit: int, also_clear: int = 0) -> str:
 
 def _chains(options: RuleOptions) -> str:
     scope = f"meta mark & {nat.SCOPE_MASK:#x}"
+    stored_scope = f"ct mark & {nat.SCOPE_MASK:#x}"
     flags = "fully-random" if options.random_fully else ""
     # A distributed router translates a floating IP only as it comes from outside.
     inbound = 'iifname "rfp-*" ' if options.distributed else ""
@@ -165,32 +166,36 @@ def _chains(options: RuleOptions) -> str:
     # guard_scope marks again before it drops: for a moment at takeover, stock's
     # marks, which may number the scopes differently, still override ours.
     # NAT skips an invalid packet, such as the FIN of a connection that has expired.
-    # guard_invalid asks its maps by mapping: before Linux 6.5, a map is not a set.
+    # It also skips a reply, even to a host inside whose address is routed outside.
+    # guard_source asks its maps by mapping: before Linux 6.5, a map is not a set.
     way_out = "rfp-*" if options.distributed else "qg-*"
     return f"""
 chain mark_scope {{
     type filter hook prerouting priority -160;
     {inbound}meta mark set ip daddr map @crossing_floating accept
-    ct direction reply ct mark != 0 meta mark set ct mark accept
+    ct direction reply {stored_scope} != 0 meta mark set {stored_scope} accept
     meta mark set meta nfproto . iifname map @port_scope
 }}
-chain guard_invalid {{
+chain guard_source {{
     rt ipsec exists return
     ip saddr set ip saddr map @fixed_to_floating drop
     {scope} @routed_scope return
     ip saddr set meta nfproto map @gateway_source drop
 }}
 chain guard_exit {{
-    ct state invalid jump guard_invalid
+    ct state invalid jump guard_source
     ip daddr {ip.show(reach.METADATA)} ip daddr != @routed_outside drop
     ct status dnat ip daddr != @routed_outside drop
 }}
 chain guard_scope {{
     type filter hook forward priority 10;
     {_gate(nat.FORWARD_GATE, also_clear=nat.DNAT_GATE)}
+    ct direction reply oifname "{way_out}" ct mark & {nat.BEGAN_INSIDE:#x} != 0 \\
+        ct status & (snat | dnat) == 0 iifname != "{way_out}" jump guard_source
     ct direction reply accept
     oifname "{way_out}" jump guard_exit
-    ct mark set {scope}
+    iifname "{way_out}" ct mark set {scope}
+    iifname != "{way_out}" ct mark set {scope} | {nat.BEGAN_INSIDE:#x}
     meta nfproto . oifname . {scope} @allowed_exits accept
     ip saddr @crossing_fixed oifname @outer_ports accept
     ct status expected accept

@@ -12,6 +12,8 @@ DNAT_GATE = 0x4000_0000
 SNAT_GATE = 0x2000_0000
 FORWARD_GATE = 0x1000_0000
 SCOPE_MASK = 0x0FFF_0000
+# Beside its scope in a connection's mark: it did not come in from outside.
+BEGAN_INSIDE = 0x0000_8000
 _FIRST_SCOPE_MARK = 1024 << 16
 
 # By address scope.
