@@ -35,7 +35,7 @@ _IN_TURNS = {
     "breakdown": (("breakdown",),),
 }
 # These take long to set up, and run all their contenders in one sandbox.
-_WHOLE = ("traffic", "fleet", "rpc", "vrrp")
+_WHOLE = ("traffic", "fleet", "rpc", "vrrp", "idling")
 _OURS_ALONE = ("failover", "watching", "gateway")
 _DEFAULT = ("updates", "rpc", "fleet", "kinds", "traffic", "scale", "breakdown")
 

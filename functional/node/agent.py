@@ -13,22 +13,18 @@ import threading
 import uuid
 from unittest import mock
 
-from oslo_service import backend
+from neutron.agent import l3_agent
+from neutron.agent.l3 import agent as stock_agent
+from neutron.agent.l3 import l3_agent_extensions_manager
+from neutron.common import config as common_config
+from neutron.conf.agent import common as agent_config
+from oslo_config import cfg
 
-backend.init_backend(backend.BackendType.THREADING)
-
-from neutron.agent import l3_agent  # noqa: E402
-from neutron.agent.l3 import agent as stock_agent  # noqa: E402
-from neutron.agent.l3 import l3_agent_extensions_manager  # noqa: E402
-from neutron.common import config as common_config  # noqa: E402
-from neutron.conf.agent import common as agent_config  # noqa: E402
-from oslo_config import cfg  # noqa: E402
-
-from functional.sandbox import command, config, seal  # noqa: E402
-from functional.sandbox.ovs import OpenVSwitch  # noqa: E402
-from l3_route_agent import options  # noqa: E402
-from l3_route_agent.agent import node  # noqa: E402
-from l3_route_agent.model.names import PORT_PREFIXES  # noqa: E402
+from functional.sandbox import command, config, seal
+from functional.sandbox.ovs import OpenVSwitch
+from l3_route_agent import options
+from l3_route_agent.agent import node
+from l3_route_agent.model.names import PORT_PREFIXES
 
 BRIDGE = config.INTEGRATION_BRIDGE
 OURS = ("l3_route_agent",)

@@ -87,6 +87,19 @@ class IsolationTest(base.NodeTest):
         wait_until(lambda: "radvd" not in str(daemons_of(router)), "radvd to stop")
         go_on.set()
 
+    def test_many_silent_nexthops_do_not_flood_the_log(self):
+        routes = [
+            payloads.route(f"172.17.{n}.0/24", f"10.2.0.{n}") for n in range(20, 220)
+        ]
+        namespace = base.namespace_of(self.build(base.usual_router(routes=routes)))
+        health = self.agent.node.prober.health
+        wait_until(
+            lambda: list(health(namespace.namespace).values()) == ["down"] * 200,
+            "all to be found dead",
+        )
+        wait_until(lambda: self.log_lines("too many lines"), "the log to say so")
+        self.assertEqual(50, len(self.log_lines("nexthop", "is down")))
+
     def test_a_refused_group_costs_neither_its_route_nor_a_floating_ip(self):
         def refuse(namespace, settings):
             return {each.number: "no memory" for each in settings}

@@ -5,7 +5,7 @@ import threading
 import oslo_messaging
 
 from functional.node import agent, base
-from functional.sandbox import hosts
+from functional.sandbox import hosts, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.router import ReconciledRouter
@@ -54,6 +54,28 @@ class UpdatesTest(base.NodeTest):
         self.assertIn("10.1.0.1", base.namespace_of(grown).run("ip", "address"))
         self.assertEqual(1, self.agent.processed[deleted["id"]])
         self.assertFalse(base.namespace_of(deleted).exists())
+
+    def test_a_full_sync_spares_the_snat_namespace_of_a_gateway_that_is_newer(self):
+        self.configure(agent_mode="dvr_snat")
+        self.restart()
+        self.host_routers(1)
+        router = payloads.distributed(base.usual_router(floating_ips=[]), seal.HOSTNAME)
+        no_gateway = {"gw_port": None, "external_gateway_info": None}
+        self.build(router | no_gateway | {"_snat_router_interfaces": []})
+        snat = hosts.Namespace("snat-" + router["id"])
+        identities = []
+
+        def set_gateway(router_ids):
+            if len(router_ids) == 2:
+                self.server.routers[router["id"]] = router
+                self.agent.notify(router["id"])
+                identities.append(snat.run("readlink", "/proc/self/ns/net"))
+                # It keeps the namespace's number from being used again.
+                self.addCleanup(snat.socket().close)
+
+        self.record_fetches(set_gateway)
+        self.agent.sync()
+        self.assertEqual(identities, [snat.run("readlink", "/proc/self/ns/net")])
 
     def test_a_full_sync_that_is_asked_for_during_one_is_not_lost(self):
         self.host_routers(1)
