@@ -11,6 +11,11 @@ SYSTEM_PACKAGES=(
     iputils-arping iputils-ping keepalived mariadb-server ncat nftables
     openvswitch-switch procps python3 python3-venv rabbitmq-server radvd sudo util-linux
 )
+# For the tests on Debian's kernel.
+GUEST_PACKAGES=(
+    busybox-static e2fsprogs kmod libstrongswan-standard-plugins qemu-system-x86
+    strongswan-charon strongswan-starter systemd
+)
 
 die() {
     echo "$0: $*" >&2

@@ -3,6 +3,7 @@
     tally.py check COMMAND...
     tally.py suite FOLDER [STESTR_ARGUMENT...]
     tally.py sealed-suite FOLDER [STESTR_ARGUMENT...]
+    tally.py guest-suite NAME...
 
 A skipped test counts as failed, and so does a suite that cannot run.
 """
@@ -19,6 +20,7 @@ import testtools
 RESULTS = Path(".test-results")
 TRACEBACK_LINES = 8
 SEAL = [sys.executable, "-m", "functional.sandbox.seal"]
+GUEST = [sys.executable, "-m", "functional.guest"]
 
 
 def check(*command):
@@ -26,12 +28,29 @@ def check(*command):
 
 
 def suite(folder, *arguments, wrapper=()):
-    repository = Path(tempfile.mkdtemp(prefix=f"{Path(folder).name}-", dir=RESULTS))
+    repository = new_repository(Path(folder).name)
     stestr = ["stestr", "--repo-url", repository, "--test-path", folder]
-    exit_code = subprocess.call([*wrapper, *stestr, "run", *arguments])
+    return count(repository, subprocess.call([*wrapper, *stestr, "run", *arguments]))
+
+
+def guest_suite(*names):
+    """Names are of modules, classes or tests. stestr would be slow in the guest."""
+    repository = new_repository("guest")
+    runner = [*GUEST, *SEAL, sys.executable, "-m", "subunit.run", *names]
+    load = ["stestr", "--repo-url", repository, "load", "--force-init"]
+    with subprocess.Popen(runner, stdout=subprocess.PIPE) as guest:
+        exit_code = subprocess.call([*load, "--subunit-trace"], stdin=guest.stdout)
+    return count(repository, exit_code or guest.returncode)
+
+
+def new_repository(name):
+    return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=RESULTS))
+
+
+def count(repository, exit_code):
     tests = []
     if (repository / ".stestr/0").exists():
-        last = [*stestr, "last", "--subunit"]
+        last = ["stestr", "--repo-url", repository, "last", "--subunit"]
         tests = read_tests(subprocess.check_output(last))
     failed = [test for test in tests if test["status"] != "success"]
     for test in failed:
@@ -58,8 +77,8 @@ def read_tests(stream):
 
 def main(kind, *arguments):
     RESULTS.mkdir(exist_ok=True)
-    run = {"check": check, "suite": suite, "sealed-suite": sealed_suite}[kind]
-    passed, failed = run(*arguments)
+    suites = {"suite": suite, "sealed-suite": sealed_suite, "guest-suite": guest_suite}
+    passed, failed = (suites | {"check": check})[kind](*arguments)
     with (RESULTS / "tally").open("a") as tally:
         print(passed, failed, *arguments, file=tally)
     return 1 if failed else 0

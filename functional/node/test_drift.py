@@ -1,7 +1,7 @@
 from functional import convergence
 from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
-from functional.sandbox import command
+from functional.sandbox import command, crashes
 from functional.sandbox.processes import run
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
@@ -155,7 +155,7 @@ class FencingTest(DriftTest):
 
     def test_a_deleted_device(self):
         self.restored_only_once_confirmed(
-            lambda: self.namespace.run("ip", "link", "delete", self.outer)
+            lambda: crashes.delete_device(self.namespace, self.outer)
         )
 
     def test_a_port_taken_off_the_bridge(self):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from functional.sandbox import config, processes, seal
+from functional.sandbox import config, machine, processes, seal
 
 FILE_OPTIONS = [
     f"--config-file={each}" for each in (config.COMMON_FILE, config.L3_AGENT_FILE)
@@ -18,7 +18,9 @@ def attempt(*arguments, before=()):
     """The finished process, whatever its exit status."""
     seal.require()
     words = [*before, "l3-route-agent", *FILE_OPTIONS, *arguments]
-    return subprocess.run(words, capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        words, capture_output=True, text=True, timeout=120 * machine.SLOWNESS
+    )
 
 
 def table(*arguments):

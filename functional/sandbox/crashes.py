@@ -1,5 +1,6 @@
-"""Makes a test host fall silent, and answer again."""
+"""Makes a test host fall silent and answer again, or a device vanish."""
 
+from functional.sandbox import machine
 from functional.sandbox.processes import run
 
 _DEAF = (
@@ -21,3 +22,11 @@ def kill(host):
 def revive(host):
     run("ovs-ofctl", "del-flows", "br-int", f"in_port={host.port_name}")
     host.run("nft", "delete", "table", "inet", "deaf")
+
+
+def delete_device(namespace, device):
+    """An internal port of OVS's. On the kernel datapath, `ip` may not delete one."""
+    if machine.IS_GUEST:
+        run("ovs-dpctl", "del-if", "ovs-system", device)
+    else:
+        namespace.run("ip", "link", "delete", device)

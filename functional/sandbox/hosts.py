@@ -7,7 +7,7 @@ import secrets
 import socket
 from pathlib import Path
 
-from functional.sandbox import libc, seal
+from functional.sandbox import libc, machine, seal
 from functional.sandbox.processes import run
 
 NAMESPACES = Path("/run/netns")
@@ -155,7 +155,8 @@ class Host(Namespace):
             node.run("sysctl", "-q", f"net.ipv6.conf.{self.port_name}.disable_ipv6=1")
         (node.run if node else run)("ip", "link", "set", self.port_name, "up")
         # The userspace datapath forwards frames without finishing their checksums.
-        self.run("ethtool", "--offload", DEVICE, "tx", "off")
+        if not machine.IS_GUEST:
+            self.run("ethtool", "--offload", DEVICE, "tx", "off")
         self.run("ip", "-batch", "-", stdin=f"link set lo up\nlink set {DEVICE} up\n")
 
     def _plug(self, bridge, tag, external_ids):

@@ -1,12 +1,12 @@
-"""A private Open vSwitch on the userspace datapath."""
+"""A private Open vSwitch."""
 
 import socket
 import tempfile
 import uuid
 from pathlib import Path
 
-from functional.sandbox import seal
-from functional.sandbox.processes import Daemon, run
+from functional.sandbox import machine, seal
+from functional.sandbox.processes import Daemon, listens, run
 
 # The sandbox's /run is its own, and here every OVS tool finds the sockets unaided.
 _RUN = Path("/run/openvswitch")
@@ -20,7 +20,7 @@ class OpenVSwitch:
     """`ovsdb` and `vswitchd` are Daemons: stop, kill or restart either."""
 
     connection = f"unix:{_DATABASE_SOCKET}"
-    datapath_type = "netdev"
+    datapath_type = "system" if machine.IS_GUEST else "netdev"
 
     def __init__(self, run_folder=_RUN, node=None):
         """A node sees its `run_folder` in the usual place."""
@@ -29,6 +29,8 @@ class OpenVSwitch:
         self._socket = run_folder / _DATABASE_SOCKET.name
         self._database = Path(tempfile.mkdtemp(prefix="ovs-")) / "conf.db"
         common = ["--pidfile", "--no-chdir", "-vsyslog:off", "-vconsole:info"]
+        # Or it would load a module into the machine's own kernel.
+        only_userspace = [] if machine.IS_GUEST else ["--disable-system"]
         self.ovsdb = Daemon(
             "ovsdb-server",
             [
@@ -44,7 +46,7 @@ class OpenVSwitch:
         )
         self.vswitchd = Daemon(
             "ovs-vswitchd",
-            [*_PRIORITY, "ovs-vswitchd", self.connection, "--disable-system", *common],
+            [*_PRIORITY, "ovs-vswitchd", self.connection, *only_userspace, *common],
             ready=self._configuration_applied,
             node=node,
         )
@@ -60,7 +62,8 @@ class OpenVSwitch:
 
     def vsctl(self, *arguments):
         database = f"--db=unix:{self._socket}"
-        return run("ovs-vsctl", database, "--timeout=30", *arguments).strip()
+        timeout = f"--timeout={30 * machine.SLOWNESS}"
+        return run("ovs-vsctl", database, timeout, *arguments).strip()
 
     def add_bridge(self, name):
         datapath = f"datapath_type={self.datapath_type}"
@@ -75,5 +78,4 @@ class OpenVSwitch:
         return True
 
     def _database_listens(self):
-        with socket.socket(socket.AF_UNIX) as client:
-            return client.connect_ex(str(self._socket)) == 0
+        return listens(socket.AF_UNIX, str(self._socket))

@@ -3,11 +3,12 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 
 import psutil
 
-from functional.sandbox import seal
+from functional.sandbox import machine, seal
 from functional.sandbox.waiting import wait_until
 
 LOGS = seal.STATE / "logs"
@@ -30,7 +31,7 @@ def run(*command, stdin=None, timeout=120):
         input=stdin or "",
         capture_output=True,
         text=True,
-        timeout=timeout,
+        timeout=timeout * machine.SLOWNESS,
         check=False,
     )
     if result.returncode != 0:
@@ -39,6 +40,15 @@ def run(*command, stdin=None, timeout=120):
             f"{result.stdout}{result.stderr}"
         )
     return result.stdout
+
+
+def listens(family, address):
+    with socket.socket(family) as client:
+        try:
+            client.connect(address)
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+    return True
 
 
 class Daemon:
@@ -122,7 +132,7 @@ class Daemon:
     def _end(self, number, timeout):
         if self.running:
             os.kill(self.pid, number)
-            self._process.wait(timeout)
+            self._process.wait(timeout * machine.SLOWNESS)
 
     def log_size(self):
         return self.log_path.stat().st_size if self.log_path.exists() else 0

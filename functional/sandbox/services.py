@@ -7,7 +7,7 @@ import time
 import pymysql
 
 from functional.sandbox import config, seal
-from functional.sandbox.processes import Daemon, run
+from functional.sandbox.processes import Daemon, listens, run
 
 _DATABASE_FILES = seal.STATE / "mariadb"
 _BROKER_FILES = seal.STATE / "rabbitmq"
@@ -17,11 +17,6 @@ _MARIADB_OPTIONS = ("--no-defaults", f"--datadir={_DATABASE_FILES}")
 
 def _neutron(program, files, prefix=config.PREFIX):
     return [prefix / "bin" / program, *(w for f in files for w in ("--config-file", f))]
-
-
-def _listens(family, address):
-    with socket.socket(family) as client:
-        return client.connect_ex(address) == 0
 
 
 def database():
@@ -36,7 +31,7 @@ def database():
             "--skip-grant-tables",
             "--innodb-flush-log-at-trx-commit=0",
         ],
-        ready=lambda: _listens(socket.AF_UNIX, str(config.DATABASE_SOCKET)),
+        ready=lambda: listens(socket.AF_UNIX, str(config.DATABASE_SOCKET)),
     )
 
 
@@ -92,7 +87,7 @@ def broker():
                 "+sbwt none +sbwtdcpu none +sbwtdio none"
             ),
         },
-        ready=lambda: _listens(socket.AF_INET, ("127.0.0.1", config.BROKER_PORT)),
+        ready=lambda: listens(socket.AF_INET, ("127.0.0.1", config.BROKER_PORT)),
     )
 
 

@@ -4,6 +4,8 @@ import concurrent.futures
 import operator
 import time
 
+from functional.sandbox import machine
+
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.25
 
@@ -18,6 +20,7 @@ def wait_until(predicate, what, timeout=30):
     `what` completes "waiting for ...". Make it a callable to describe the state
     at the moment of giving up.
     """
+    timeout *= machine.SLOWNESS
     deadline = time.monotonic() + timeout
     pause = _FIRST_PAUSE
     while not (value := predicate()):

@@ -1,0 +1,1 @@
+"""Debian's kernel under QEMU, with no network card and no KVM."""
