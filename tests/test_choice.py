@@ -7,8 +7,8 @@ import uuid
 import sqlalchemy as sa
 import testtools
 
-from l3_route_agent.agent.choice import Choice
 from l3_route_agent.model import route_api
+from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.parts import Kind
 from l3_route_agent.server import view
 

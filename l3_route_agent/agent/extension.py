@@ -21,7 +21,6 @@ from l3_route_agent.agent import (
     pushes,
     stock_extensions,
 )
-from l3_route_agent.agent.choice import Choice
 from l3_route_agent.agent.gateways import Gateways
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
@@ -29,6 +28,7 @@ from l3_route_agent.agent.staleness import Hosted
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names, route_api
+from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.gateway import GatewayError
 from l3_route_agent.model.kernel import Survey

@@ -15,6 +15,7 @@ from l3_route_agent.cli import base, gateway, kernel
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import client, entrypoints, nexthops, nftables, programs
 from l3_route_agent.dataplane.context import privileged
+from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.router import Settings
 
@@ -57,10 +58,12 @@ def _options(conf: Any) -> str:
 
 def _listed_routers(conf: Any) -> str:
     ours = conf[options.GROUP]
-    listed = {*ours.include_routers, *ours.exclude_routers}
-    if unmatched := sorted(listed.difference(base.hosted_routers())):
+    included, excluded = set(ours.include_routers), set(ours.exclude_routers)
+    choice = Choice(set(), included, excluded, in_doubt=False)
+    if unmatched := choice.unmatched(base.hosted_routers()):
         raise CommandError(f"no router on this node has the id {', '.join(unmatched)}")
-    return f"all {len(listed)} are on this node" if listed else "none is listed"
+    count = len(included | excluded)
+    return f"all {count} are on this node" if count else "none is listed"
 
 
 def _driver(conf: Any) -> str:
