@@ -1,7 +1,8 @@
 import copy
+import shlex
 import shutil
 
-from functional.node import agent, base
+from functional.node import agent, base, confined
 from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
 from functional.sandbox import seal
 from functional.sandbox.stream import Stream
@@ -126,6 +127,13 @@ class StartUpTest(base.NodeTest):
         helper = shutil.which("privsep-helper")
         self.restart_with_daemon_command(f"env PATH=/nonexistent {helper}")
         self.assertTrue(self.log_lines("nft is not installed", "Install the nftables"))
+
+    def test_an_selinux_denial_is_explained(self):
+        self.restart_with_daemon_command(
+            shlex.join([*confined.COMMAND, "privsep-helper"])
+        )
+        (line,) = self.log_lines("is off", "SELinux denies neutron_t", "policy module")
+        self.assertNotIn("sudoers", line)
 
     def test_a_daemon_that_rootwrap_cannot_start_is_explained(self):
         configuration = seal.STATE / "no-helper.conf"

@@ -171,7 +171,8 @@ class ReadingTest(CommandsTestCase):
         faults = {row["Check"] for row in json.loads(result.stdout) if row["Remedy"]}
         self.assertEqual(
             {row["Check"] for row in rows}
-            - {"Neutron", "resilient groups", "listed routers"},
+            - {"Neutron", "resilient groups", "listed routers"}
+            - {"nft for keepalived", "SELinux", "OVS run folder", "start script"},
             faults,
         )
         self.assertEqual((1, ""), (result.returncode, result.stderr))

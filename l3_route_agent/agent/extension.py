@@ -25,7 +25,7 @@ from l3_route_agent.agent.gateways import Gateways
 from l3_route_agent.agent.node import Node
 from l3_route_agent.agent.router import ReconciledRouter
 from l3_route_agent.agent.staleness import Hosted
-from l3_route_agent.dataplane import client, entrypoints
+from l3_route_agent.dataplane import client, entrypoints, selinux
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names, route_api
 from l3_route_agent.model.choice import Choice
@@ -246,6 +246,8 @@ def _check_node(conf: Any) -> bool:
         return entrypoints.check_node(rule_options(settings), settings.use_ipv6)
     except ProgramError as error:
         raise _Obstacle(f"{error}. {client.NETFILTER_REMEDY}") from error
+    except selinux.Denied as error:
+        raise _Obstacle(f"{error}. {selinux.REMEDY}") from error
     except (daemon.FailedToDropPrivileges, OSError) as error:
         cause = f"its privileged daemon cannot run ({error})."
         raise _Obstacle(f"{cause} {client.DAEMON_REMEDY}") from error

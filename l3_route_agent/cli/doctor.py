@@ -5,16 +5,26 @@ import importlib.metadata
 import logging
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.cli import base, gateway, kernel
+from l3_route_agent.cli import base, gateway, kernel, processes
 from l3_route_agent.cli.base import CommandError, Table
-from l3_route_agent.dataplane import client, entrypoints, nexthops, nftables, programs
+from l3_route_agent.dataplane import (
+    client,
+    entrypoints,
+    nexthops,
+    nftables,
+    openflow,
+    programs,
+    selinux,
+)
 from l3_route_agent.dataplane.context import privileged
+from l3_route_agent.diagnosis import start_script
 from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.router import Settings
@@ -22,10 +32,19 @@ from l3_route_agent.model.router import Settings
 _RELEASES = range(26, 30)
 _OVS_DRIVERS = ("openvswitch", "neutron.agent.linux.interface.OVSInterfaceDriver")
 _NEUTRONS_OTHER_DRIVERS = ("null", "linuxbridge", "neutron.agent.linux.interface.")
+_OVS_REMEDY = "Start Open vSwitch and the L2 agent, which makes the bridge."
 
 
 class _Doubt(CommandError):
     """Only a warning, whatever the check."""
+
+
+class _OtherCause(CommandError):
+    """One that the check's usual remedy would not mend."""
+
+    def __init__(self, finding: str, remedy: str) -> None:
+        super().__init__(finding)
+        self.remedy = remedy
 
 
 class _Check(NamedTuple):
@@ -82,6 +101,28 @@ def _nftables(conf: Any) -> str:
     return f"{programs.run('nft', '--version').strip()} loads our rules"
 
 
+def _keepalived(conf: Any) -> str:
+    found = processes.keepalived_finds("nft", base.hosted_routers())
+    if lacking := sorted(each for each, finds in found.items() if not finds):
+        raise CommandError(
+            f"the keepalived of {', '.join(lacking)} has no nft on its PATH, so only "
+            "a running agent silences this node when it becomes a standby"
+        )
+    return f"all {len(found)} find it" if found else "no router's keepalived runs here"
+
+
+def _selinux(conf: Any) -> str:
+    if not selinux.is_enforcing():
+        return "it is not enforcing"
+    # This command runs unconfined, so its own trials prove nothing for the agent.
+    labels = sorted(set(filter(None, map(selinux.label_of, processes.agents()))))
+    if not labels:
+        raise _Doubt("it is enforcing, and no agent runs whose domain could be checked")
+    for label in labels:
+        selinux.check_policy(label)
+    return f"{', '.join(labels)} may use nftables"
+
+
 def _iptables(conf: Any) -> str:
     return programs.run("iptables-save", "--version").strip()
 
@@ -111,6 +152,34 @@ def _ovs(conf: Any) -> str:
     return f"{conf.OVS.integration_bridge} exists"
 
 
+def _run_folder(conf: Any) -> str:
+    folder = openflow.run_folder()
+    if not conf[options.GROUP].gateway_uplinks:
+        return "only gateway bridges need it"
+    if openflow.sees_run_folder():
+        return f"{folder} has OVS's sockets"
+    try:
+        kernel.bridge_rows(conf)
+    except CommandError as error:
+        raise _OtherCause(str(error), _OVS_REMEDY) from error
+    raise CommandError(
+        f"OVS runs, but its run folder is not mounted at {folder}, so gateway bridges "
+        "get no flows"
+    )
+
+
+def _start_script(conf: Any) -> str:
+    path = shutil.which(start_script.NAME)
+    if not path:
+        return f"there is no {start_script.NAME}"
+    if start_script.deletes_routers(Path(path).read_text(errors="replace")):
+        raise CommandError(
+            f"{path} runs `neutron-netns-cleanup --force`, so each start of the agent "
+            "deletes every router and stops its traffic"
+        )
+    return f"{path} leaves routers alone"
+
+
 def _gateways(conf: Any) -> str:
     if not options.read_pairs(conf):
         return "gateway_uplinks is not set"
@@ -126,6 +195,8 @@ def _privsep(conf: Any) -> str:
     client.configure(conf.agent.root_helper)
     try:
         entrypoints.check_node(rule_options(Settings()), netutils.is_ipv6_enabled())
+    except programs.ProgramError as error:
+        raise _OtherCause(f"it starts, but {error}", client.NETFILTER_REMEDY) from error
     finally:
         privileged.stop()
     return f"it starts through {conf.agent.root_helper!r}, as root"
@@ -151,18 +222,45 @@ _CHECKS = (
         "Set it to openvswitch. A subclass of that driver works too.",
     ),
     _Check("nftables", _nftables, client.NETFILTER_REMEDY),
+    _Check(
+        "nft for keepalived",
+        _keepalived,
+        "Put nft there. If it has a container from an older image, stop that, and the "
+        "agent starts a new one.",
+        "warning",
+    ),
+    _Check("SELinux", _selinux, "Run this again while the agent runs."),
     _Check("iptables", _iptables, client.NETFILTER_REMEDY),
     _Check("resilient groups", _groups, "Use Linux 5.13 or later.", "warning"),
     _Check(
         "nftables for ARP", _arp, "Use a kernel with CONFIG_NF_TABLES_ARP.", "warning"
     ),
     _Check("radvd", _radvd, "Install the radvd package.", "warning"),
-    _Check("OVS", _ovs, "Start Open vSwitch and the L2 agent, which makes the bridge."),
+    _Check("OVS", _ovs, _OVS_REMEDY),
+    _Check(
+        "OVS run folder",
+        _run_folder,
+        "Mount the host's /run/openvswitch in the agent's container. With "
+        "kolla-ansible, add it to neutron_l3_agent_extra_volumes.",
+        "warning",
+    ),
     _Check(
         "gateway bridges", _gateways, "See `l3-route-agent gateway show`.", "warning"
     ),
     _Check("privsep", _privsep, client.DAEMON_REMEDY),
+    _Check(
+        "start script",
+        _start_script,
+        "Set kolla-ansible's neutron_agents_wrappers to true, and deploy again.",
+        "warning",
+    ),
 )
+
+
+def _remedy(check: _Check, error: Exception) -> str:
+    if isinstance(error, selinux.Denied):
+        return selinux.REMEDY
+    return error.remedy if isinstance(error, _OtherCause) else check.remedy
 
 
 class Doctor(base.Lister):
@@ -177,6 +275,6 @@ class Doctor(base.Lister):
                 rows.append((check.name, "ok", check.run(conf), ""))
             except Exception as error:
                 result = "warning" if isinstance(error, _Doubt) else check.failure
-                rows.append((check.name, result, str(error), check.remedy))
+                rows.append((check.name, result, str(error), _remedy(check, error)))
                 self.exit_status |= result == "failed"
         return ("Check", "Result", "Finding", "Remedy"), rows

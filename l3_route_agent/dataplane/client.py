@@ -20,7 +20,7 @@ from l3_route_agent.model.kernel import (
 
 NETFILTER_REMEDY = (
     "Install the nftables (1.0.6 or later) and iptables packages, on Linux 5.5 or "
-    "later with nftables NAT."
+    "later with nftables NAT. In a container, they belong in its image."
 )
 DAEMON_REMEDY = (
     "Check [agent] root_helper and sudoers. In rootwrap.conf, exec_dirs must lead to "

@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 
 from pyroute2 import netlink as constants
 
+from l3_route_agent.dataplane import selinux
+
 ROUTE: int = constants.NETLINK_ROUTE
 NETFILTER: int = constants.NETLINK_NETFILTER
 CREATE: int = constants.NLM_F_CREATE
@@ -81,11 +83,24 @@ def attach_filter(listener: socket.socket, instructions: bytes) -> None:
     listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, pointer)
 
 
+def _open(protocol: int) -> socket.socket:
+    try:
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+    except PermissionError as error:
+        # Opening one takes no privilege, so only a security module answers this.
+        if error.errno != errno.EACCES:
+            raise
+        kind = (
+            selinux.NETFILTER_SOCKET if protocol == NETFILTER else selinux.ROUTE_SOCKET
+        )
+        raise selinux.denial(kind) from error
+
+
 class Netlink:
     """Bound for life to the namespace that it was opened in, which it keeps alive."""
 
     def __init__(self, protocol: int = ROUTE) -> None:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+        self._socket = _open(protocol)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_CAP_ACK, 1)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_EXT_ACK, 1)
         self._socket.setsockopt(

@@ -38,9 +38,9 @@ def count(bridge: str, table: int | None = None) -> int:
 
 def incarnation(bridge: str) -> int:
     """Changes when the bridge, or ovs-vswitchd, starts anew."""
-    folder = os.environ.get("OVS_RUNDIR", "/var/run/openvswitch")
-    path = Path(folder, f"{_our_bridge(bridge)}.mgmt")
+    path = run_folder() / f"{_our_bridge(bridge)}.mgmt"
     if not path.exists():
+        _require_run_folder()
         raise FileNotFoundError(
             f"{path} is missing: ovs-vswitchd is stopped, or has another run folder"
         )
@@ -55,6 +55,23 @@ def local_vlans(physical: str) -> list[int]:
     return sorted(set(map(int, re.findall(r"\bdl_vlan=(\d+)", listing))))
 
 
+def run_folder() -> Path:
+    return Path(os.environ.get("OVS_RUNDIR", "/var/run/openvswitch"))
+
+
+def sees_run_folder() -> bool:
+    """ovsdb-server keeps sockets there too, even while ovs-vswitchd is stopped."""
+    return any(each.is_socket() for each in run_folder().glob("*"))
+
+
+def _require_run_folder() -> None:
+    if not sees_run_folder():
+        raise FileNotFoundError(
+            f"{run_folder()} has none of OVS's sockets: if OVS runs, its run folder "
+            "is not mounted here"
+        )
+
+
 def _our_bridge(name: str) -> str:
     if not (is_device_name(name) and name.startswith(BRIDGE_PREFIX)):
         raise ValueError(f"{name!r} is not a gateway bridge")
@@ -63,4 +80,9 @@ def _our_bridge(name: str) -> str:
 
 def _ofctl(*arguments: str, text: str = "") -> str:
     common = ("--protocols=OpenFlow14", "--no-names", "--timeout=20")
-    return programs.run("ovs-ofctl", *common, *arguments, text=text)
+    try:
+        return programs.run("ovs-ofctl", *common, *arguments, text=text)
+    except programs.ProgramError:
+        # It would say that there is no such bridge.
+        _require_run_folder()
+        raise
