@@ -37,6 +37,7 @@ class Janitor:
         self._bridge = bridge
         self._state = state
         self._is_hosted = is_hosted
+        self._planned: set[str] = set()
         self._timers = Timers("Removing leftovers")
         self._timers.call_later(_ROUND_SECONDS, self._clean)
 
@@ -45,6 +46,7 @@ class Janitor:
 
     def _clean(self) -> None:
         self._timers.call_later(_ROUND_SECONDS, self._clean)
+        self._planned = set()
         # Each in a call of its own, so that one which fails stops no other.
         for step in (self._state.occupy, self._find_files, self._find_rows):
             self._timers.call_later(0, step)
@@ -63,8 +65,9 @@ class Janitor:
                 self._timers.call_later(0, functools.partial(self._clean_shared, label))
 
     def _plan(self, router_ids: set[str]) -> None:
-        for each in router_ids:
+        for each in router_ids - self._planned:
             if not self._is_hosted(each) and names.is_uuid(each):
+                self._planned.add(each)
                 self._timers.call_later(0, functools.partial(self._clean_router, each))
 
     def _clean_shared(self, namespace: str) -> None:

@@ -60,19 +60,19 @@ class Release(base.Command):
         return 0 if all(released) else 1
 
     def _release(self, router_id: str) -> bool:
-        fetched: list[Parts] = []
         conf = self.app.configuration
 
-        def ask_server(namespace: str) -> Desired | None:
-            if not fetched:
-                # Imported here: the messaging libraries are slow to load.
-                from l3_route_agent.cli.server import fetch_router
+        @functools.cache
+        def fetch() -> Parts:
+            # Imported here: the messaging libraries are slow to load.
+            from l3_route_agent.cli.server import fetch_router
 
-                settings = Settings(host=conf.host, agent_mode=conf.agent_mode)
-                fetched.append(desire_parts(fetch_router(conf, router_id), settings))
-            return next(
-                (d for d in fetched[0].namespaces if d.namespace == namespace), None
-            )
+            settings = Settings(host=conf.host, agent_mode=conf.agent_mode)
+            return desire_parts(fetch_router(conf, router_id), settings)
+
+        def ask_server(namespace: str) -> Desired | None:
+            parts = fetch().namespaces
+            return next((d for d in parts if d.namespace == namespace), None)
 
         first, snat = names.own_namespaces(router_id)
         # Only the snat namespace can refuse for keepalived's sake.
@@ -86,12 +86,13 @@ class Release(base.Command):
         except _FAILURES as error:
             self.warn(f"Router {router_id} is not released: {error}")
             if isinstance(error, HasResources):
-                self._advise(fetched[0].router, own, must_delete=True)
+                self._advise(fetch().router, own, must_delete=True)
             return False
         self._state.forget(router_id)
         result = "; ".join(done) or "nothing of ours is left"
         self.say(f"Router {router_id}: {result}")
-        for router, _ in fetched:
+        if fetch.cache_info().currsize:
+            router = fetch().router
             for each in router.resources.valid:
                 self.warn(
                     f"Router {router_id}: nobody maintains the route {each.id} to "

@@ -184,11 +184,6 @@ def parse_port(value: object, device_prefix: str) -> Port:
         return Port(
             id=port_id,
             network_id=field(raw, "network_id", as_optional_text),
-            subnet_ids=frozenset(
-                field(as_mapping(subnet), "id", as_optional_text) or ""
-                for key in ("subnets", "extra_subnets")
-                for subnet in field(raw, key, as_sequence)
-            ),
             device=names.device(device_prefix, port_id),
             mac=field(raw, "mac_address", parse_mac),
             mtu=field(raw, "mtu", _mtu),

@@ -63,7 +63,6 @@ class Subnet:
 class Port:
     id: str
     network_id: str | None
-    subnet_ids: frozenset[str]
     device: str
     mac: bytes
     mtu: int | None
