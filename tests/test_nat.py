@@ -62,7 +62,7 @@ def dropped(sweep, desired, connections, has_exemptions=True):
         desired.elements,
         local,
         lambda to: "" if to in local else devices.get(to),
-        lambda: has_exemptions,
+        lambda: [conntrack.Exemption(ip.DEFAULT_V4, ip.DEFAULT_V4)] * has_exemptions,
     )
     return {name for name, each in connections.items() if judge.is_stale(each)}
 

@@ -190,6 +190,27 @@ class HaTest(base.NodeTest):
         for address in (FAR, FAR_V6):
             self.assertReaches(self.client, appliance, at=address)
 
+    def test_a_keepalived_that_stops_silences_its_node_before_any_script(self):
+        appliance = self.appliances[0]
+        appliance.add_address(FAR_V6, "lo")
+        self.router["routes"] = [payloads.route(f"{FAR_V6}/128", appliance.address(6))]
+        self.addCleanup(self.restart)
+        self.unconverged.add(self.router["id"])
+        for authentication in ("PASS", "AH"):
+            self.configure(ha_vrrp_auth_type=authentication, ha_vrrp_auth_password="pw")
+            self.restart()
+            self.activate()
+            self.assertReaches(self.client, appliance, at=FAR_V6)
+            self.agent.halt()
+            folder = config.NEUTRON_STATE / "ha_confs" / self.router["id"]
+            (folder / "enter-standby.sh").write_text("")
+            stop_keepalived(self.router)
+            wait_until(
+                lambda: "keepalived'" not in str(daemons_of(self.router)), "it to end"
+            )
+            self.assertForwardsNothing(appliance)
+            self.client.run("ip", "route", "delete", FAR_V6)
+
     def test_a_promotion_amid_a_standbys_pass_costs_no_address(self):
         self.activate()
         desired = self.agent.node.watcher.find(self.namespace.namespace).desired

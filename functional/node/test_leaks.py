@@ -167,22 +167,6 @@ class OtherLeaksTest(LeakTest):
 
             wait_until(is_translated, "the flow to be translated")
 
-    def test_replies_to_an_inside_host_that_is_routed_outside_do_not_leave(self):
-        for host in (self.appliance, self.outside):
-            host.add_address(FAR, "lo")
-        self.change()
-        self.namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
-        for vm in (self.hidden, self.exposed):
-            self.assertReaches(vm, self.outside)
-            with Capture(self.outside) as capture:
-                seen, _ = probes.udp_exchange(
-                    self.appliance, vm, vm.address(), source=FAR
-                )
-                self.assertEqual(FAR, seen[0])
-                # It takes the same way, so the reply would have come first.
-                self.assertReaches(vm, self.outside)
-                self.assertEqual([], capture.packets(source=vm.address()))
-
     def test_replies_to_an_outside_host_that_has_a_route_in_still_leave(self):
         self.change()
         self.outside.run("ip", "route", "add", "10.1.0.0/24", "via", GATEWAY_IP)
@@ -204,12 +188,15 @@ class OtherLeaksTest(LeakTest):
             host.run("ip", "route", "delete", peer.address())
 
     def test_a_start_frees_a_flow_that_was_stuck_before_it(self):
+        # VPNaaS's rule for some other tunnel.
+        exempt = "POSTROUTING -s 10.1.0.0/24 -d 172.30.0.0/24 -j ACCEPT"
         for host in (self.appliance, self.outside):
             host.add_address(FAR, "lo")
         self.change(routes=[payloads.route(FAR_PREFIX, self.appliance.address())])
         with Stream(self.hidden, self.appliance, FAR, also=[self.outside]) as stream:
             self.wait_for_source(stream, self.appliance, self.hidden.address())
             self.agent.halt()
+            self.namespace.run("iptables", "-t", "nat", "-I", *exempt.split())
             self.namespace.run("ip", "route", "delete", FAR_PREFIX)
             self.server.routers[self.router["id"]]["routes"] = []
             self.restart()

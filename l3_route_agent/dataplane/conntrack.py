@@ -40,7 +40,7 @@ def sweep(where: Sweep, elements: Elements) -> None:
 
         local = {entry.address for entry in routing.held_addresses(rtnl)}
         judge = Judge(
-            where, elements, local, device_toward, functools.cache(gates.has_exemptions)
+            where, elements, local, device_toward, functools.cache(gates.exemptions)
         )
         deletions = []
         for body in netfilter.stream(_GET, _IPV4):

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from l3_route_agent.dataplane import libc, programs
-from l3_route_agent.model import nat
+from l3_route_agent.model import ip, nat
+from l3_route_agent.plan.conntrack import Exemption
 
 _GATES_V6 = {("filter", "FORWARD"): nat.FORWARD_GATE}
 _GATES_V4 = _GATES_V6 | {
@@ -46,13 +47,19 @@ def read(use_ipv6: bool) -> Gates:
     return Gates(found, hashlib.sha256("\n".join(rules).encode()).digest())
 
 
-def has_exemptions() -> bool:
-    """Whether a rule lets packets out of the gateway with no SNAT, as VPNaaS's do."""
+def exemptions() -> list[Exemption]:
+    """The rules that let packets out of the gateway with no SNAT, as VPNaaS's do."""
     rules = programs.run("iptables-save", "--table", "nat").splitlines()
-    return any(
-        rule.endswith(("-j ACCEPT", "-j RETURN")) and " ! -o " not in rule
+    return [
+        Exemption(_prefix("-s", rule), _prefix("-d", rule))
         for rule in rules
-    )
+        if rule.endswith(("-j ACCEPT", "-j RETURN")) and " ! -o " not in rule
+    ]
+
+
+def _prefix(option: str, rule: str) -> ip.Prefix:
+    found = re.search(rf"(?<!!) {option} ([\d.]+/\d+) ", rule)
+    return ip.parse_prefix(found[1]) if found else ip.DEFAULT_V4
 
 
 def _reachable(saved: str, gates: dict[tuple[str, str], int]) -> list[bool]:

@@ -90,6 +90,7 @@ SCHEMAS: dict[str, Schema] = {
     Set.CROSSING_FLOATING: Schema((_ADDRESS,), _MARK),
     Set.CROSSING_FIXED: Schema((_ADDRESS,)),
     Set.OUTER_PORTS: Schema((_DEVICE,)),
+    Set.HIDDEN_PORTS: Schema((_DEVICE,)),
     Set.COUNT_RECEIVED: Schema((_ADDRESS,), counts=True),
     Set.COUNT_SENT: Schema((_ADDRESS,), counts=True),
     Set.ROUTED_OUTSIDE: Schema((_ADDRESS,)),
@@ -115,14 +116,20 @@ ENTER_STANDBY = f"nft add element {_OURS} {Set.STANDBY} '{{ ipv4, ipv6 }}'"
 
 # A standby must send and forward nothing, whether or not an agent runs. keepalived
 # advertises before it adds an address, by VRRP or within AH, so a failover waits for no
-# program. A port with no link-local address sends multicast reports with no source.
+# program. As it stops, it advertises priority 0 before it removes one.
+# A port with no link-local address sends multicast reports with no source.
 _QUIET_CHAINS = """
 chain deafen_standby {
     type filter hook prerouting priority -310;
     meta nfproto @standby iifname != "ha-*" iifname != "lo" drop
 }
+chain enter_standby {
+    add @standby { ipv4 } add @standby { ipv6 }
+}
 chain quiet_standby {
     type filter hook output priority 0;
+    oifname "ha-*" ip protocol 112 @nh,176,8 0 goto enter_standby
+    oifname "ha-*" ip protocol 51 @nh,368,8 0 goto enter_standby
     oifname "ha-*" meta l4proto 112 delete @standby { ipv4 } delete @standby { ipv6 }
     oifname "ha-*" meta l4proto 51 delete @standby { ipv4 } delete @standby { ipv6 }
     meta nfproto @standby oifname != "ha-*" oifname != "lo" drop
@@ -167,8 +174,12 @@ def _chains(options: RuleOptions) -> str:
     # marks, which may number the scopes differently, still override ours.
     # NAT skips an invalid packet, such as the FIN of a connection that has expired.
     # It also skips a reply, even to a host inside whose address is routed outside.
-    # guard_source asks its maps by mapping: before Linux 6.5, a map is not a set.
+    # guard_invalid asks its maps by mapping: before Linux 6.5, a map is not a set.
     way_out = "rfp-*" if options.distributed else "qg-*"
+    leaking_reply = (
+        f'ct direction reply oifname "{way_out}" ct mark & {nat.BEGAN_INSIDE:#x} != 0 '
+        "meta nfproto ipv4 rt ipsec missing"
+    )
     return f"""
 chain mark_scope {{
     type filter hook prerouting priority -160;
@@ -176,22 +187,21 @@ chain mark_scope {{
     ct direction reply {stored_scope} != 0 meta mark set {stored_scope} accept
     meta mark set meta nfproto . iifname map @port_scope
 }}
-chain guard_source {{
+chain guard_invalid {{
     rt ipsec exists return
     ip saddr set ip saddr map @fixed_to_floating drop
     {scope} @routed_scope return
     ip saddr set meta nfproto map @gateway_source drop
 }}
 chain guard_exit {{
-    ct state invalid jump guard_source
+    ct state invalid jump guard_invalid
     ip daddr {ip.show(reach.METADATA)} ip daddr != @routed_outside drop
     ct status dnat ip daddr != @routed_outside drop
 }}
 chain guard_scope {{
     type filter hook forward priority 10;
     {_gate(nat.FORWARD_GATE, also_clear=nat.DNAT_GATE)}
-    ct direction reply oifname "{way_out}" ct mark & {nat.BEGAN_INSIDE:#x} != 0 \\
-        ct status & (snat | dnat) == 0 iifname != "{way_out}" jump guard_source
+    {leaking_reply} iifname @hidden_ports ct status & (snat | dnat) == 0 drop
     ct direction reply accept
     oifname "{way_out}" jump guard_exit
     iifname "{way_out}" ct mark set {scope}
@@ -204,6 +214,15 @@ chain guard_scope {{
     {inbound}meta mark set ct original ip daddr map @crossing_floating
     iifname "qg-*" meta mark set meta mark | {options.ingress_mark:#x}
     meta nfproto . oifname . {scope} != @allowed_exits drop
+}}
+chain mark_local {{
+    type filter hook input priority 10;
+    iifname @hidden_ports ct direction original \\
+        ct mark set ct mark | {nat.BEGAN_INSIDE:#x}
+}}
+chain guard_local {{
+    type filter hook output priority 10;
+    {leaking_reply} drop
 }}
 chain translate_arriving {{
     type nat hook prerouting priority -90;

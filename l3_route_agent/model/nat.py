@@ -36,6 +36,7 @@ class Set(StrEnum):
     CROSSING_FLOATING = "crossing_floating"
     CROSSING_FIXED = "crossing_fixed"
     OUTER_PORTS = "outer_ports"
+    HIDDEN_PORTS = "hidden_ports"
     COUNT_RECEIVED = "count_received"
     COUNT_SENT = "count_sent"
     ROUTED_OUTSIDE = "routed_outside"
@@ -82,6 +83,7 @@ def nat_elements(
         elements[Set.HAIRPIN_SOURCE][4] = source
         if router.snat:
             elements[Set.GATEWAY_SOURCE][4] = source
+    elements[Set.HIDDEN_PORTS] = dict.fromkeys(_hidden_ports(router, router))
     elements[Set.ROUTED_OUTSIDE] = dict.fromkeys(reach.routed_outside(router))
     _add_scopes(router, elements, marks or scope_marks(router))
     return elements
@@ -98,7 +100,22 @@ def distributed_elements(
     joined = dataclasses.replace(router, gateway=way_out, snat=False)
     elements = nat_elements(joined, settings.count_floating_ips, marks)
     outside = dict.fromkeys(reach.routed_outside(whole) & {reach.METADATA})
-    return elements | {Set.HAIRPIN_SOURCE: {}, Set.ROUTED_OUTSIDE: outside}
+    return elements | {
+        Set.HAIRPIN_SOURCE: {},
+        Set.ROUTED_OUTSIDE: outside,
+        Set.HIDDEN_PORTS: dict.fromkeys(_hidden_ports(router, whole)),
+    }
+
+
+def _hidden_ports(part: Router, whole: Router) -> list[str]:
+    """The interfaces whose addresses SNAT is meant to hide."""
+    gateway = whole.gateway
+    if not (gateway and whole.snat):
+        return []
+    if all(ip.version(address) == 6 for address, _ in gateway.fixed_ips):
+        return []
+    outer = gateway.scope(4)
+    return [p.device for p in part.interfaces if not outer or p.scope(4) != outer]
 
 
 def _add_scopes(router: Router, elements: Elements, marks: Marks) -> None:

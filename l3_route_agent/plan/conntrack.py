@@ -65,6 +65,13 @@ class Connection(NamedTuple):
     expected: bool = False
 
 
+class Exemption(NamedTuple):
+    """Another extension may keep packets between these from SNAT."""
+
+    sources: Prefix
+    destinations: Prefix
+
+
 def sweep_for_table(before: Elements, after: Elements) -> Sweep:
     floating = (
         before[Set.FLOATING_TO_FIXED].items() ^ after[Set.FLOATING_TO_FIXED].items()
@@ -128,13 +135,10 @@ class Judge:
         elements: Elements,
         local: Container[bytes],
         device_toward: Callable[[bytes], str],
-        has_exemptions: Callable[[], bool],
+        exemptions: Callable[[], Iterable[Exemption]],
     ) -> None:
-        """``device_toward`` answers with nothing where there is no route.
-
-        ``has_exemptions`` tells whether another extension keeps some packets from SNAT.
-        """
-        self._has_exemptions = has_exemptions
+        """``device_toward`` answers with nothing where there is no route."""
+        self._exemptions = exemptions
         self._changed = frozenset(sweep.changed)
         self._doubted = ip.PrefixTable((prefix, True) for prefix in sweep.doubted)
         self._sources = ip.PrefixTable((prefix, True) for prefix in sweep.sources)
@@ -193,7 +197,16 @@ class Judge:
             return False
         # An answered one may be in a tunnel. If not, it began on a route that is gone.
         return names.is_way_out(self._device_toward(connection.new_destination)) and (
-            not connection.answered or self._snat_began or not self._has_exemptions()
+            not connection.answered
+            or self._snat_began
+            or not self._is_exempt(connection)
+        )
+
+    def _is_exempt(self, connection: Connection) -> bool:
+        return any(
+            ip.contains(sources, connection.source)
+            and ip.contains(destinations, connection.new_destination)
+            for sources, destinations in self._exemptions()
         )
 
     def _turned_in(self, connection: Connection) -> bool:

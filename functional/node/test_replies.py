@@ -1,0 +1,63 @@
+"""Replies to a host inside, whose address the router's routes send outside."""
+
+from functional.node import agent, base
+from functional.node.base import FLOATING_IP, A, B
+from functional.sandbox import probes, seal
+from functional.sandbox.capture import Capture
+from functional.sandbox.waiting import wait_until
+from tests import payloads
+
+FAR = "203.0.113.5"
+
+
+class RepliesTest(base.NodeTest):
+    def setUp(self):
+        agent.open_vswitch()
+        self.configure(agent_mode="dvr_snat")
+        super().setUp()
+        self.router = base.usual_router()
+        self.exposed, self.hidden = self.vm(A), self.vm(A, 11)
+        self.caller, self.outside = self.vm(B), self.upstream()
+        for host in (self.caller, self.outside):
+            host.add_address(FAR, "lo")
+
+    def replies_outside(self, server, address=None):
+        """How many replies leave with the address that was called."""
+        address = address or server.address()
+        namespace = base.namespace_of(self.router)
+        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.assertReaches(self.outside, self.exposed, at=FLOATING_IP)
+        with Capture(self.outside) as capture:
+            wait_until(
+                lambda: probes.udp_exchange(self.caller, server, address, source=FAR)[
+                    0
+                ],
+                "a request to arrive",
+            )
+            # It takes the same way, so a reply would have come first.
+            self.assertReaches(self.exposed, self.outside)
+            return len(capture.packets(source=address))
+
+    def test_those_that_snat_should_hide_are_dropped(self):
+        namespace = base.namespace_of(self.build(self.router))
+        self.assertEqual(0, self.replies_outside(self.hidden))
+        self.assertEqual(0, self.replies_outside(self.exposed))
+        self.assertEqual(0, self.replies_outside(namespace, "10.1.0.1"))
+
+    def test_with_no_snat_they_leave(self):
+        self.build(self.router | {"enable_snat": False})
+        self.assertNotEqual(0, self.replies_outside(self.exposed))
+
+    def test_in_the_external_networks_scope_they_leave(self):
+        for port in (*self.router["_interfaces"], self.router["gw_port"]):
+            port["address_scopes"]["4"] = "public"
+        self.router["_floatingips"][0]["fixed_ip_address_scope"] = "public"
+        self.build(self.router)
+        self.assertNotEqual(0, self.replies_outside(self.exposed))
+
+    def test_a_distributed_router_drops_them_on_the_way_to_its_floating_ips(self):
+        self.router["_floatingips"][0]["host"] = seal.HOSTNAME
+        router = self.build(payloads.distributed(self.router, seal.HOSTNAME))
+        self.assertEqual(0, self.replies_outside(self.exposed))
+        self.build(router | {"enable_snat": False})
+        self.assertNotEqual(0, self.replies_outside(self.exposed))
