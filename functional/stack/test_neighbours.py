@@ -24,11 +24,9 @@ class NeighbourTests:
         self.namespace.run("nft", "delete", "table", "inet", EXTENSION)
         self.neighbours.check(self)
 
-        # fwaas_v2 empties conntrack as it starts, which ends sessions through SNAT.
-        paths = [path for path in tenant.paths if path.name != "SNAT"]
         forbidden = [*tenant.forbidden, self.neighbours.firewalled]
         for _start in ("takeover", "restart"):
-            with Traffic(paths, forbidden) as traffic:
+            with Traffic(tenant.paths, forbidden) as traffic:
                 tenant_base.restart_and_sync(self.with_ours, self.overrides)
             self.assertEqual([], traffic.faults())
             self.check()
