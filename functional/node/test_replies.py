@@ -34,6 +34,7 @@ class RepliesTest(base.NodeTest):
                 ],
                 "a request to arrive",
             )
+            probes.source_seen(self.caller, server, address, "tcp", source=FAR)
             # It takes the same way, so a reply would have come first.
             self.assertReaches(self.exposed, self.outside)
             return len(capture.packets(source=address))
