@@ -1,18 +1,19 @@
 """The cluster that the tests of one process share, and their base class."""
 
 import functools
-import itertools
+import os
 
 import testtools
 from testtools import content
 
+from functional.cluster import sites
 from functional.sandbox import config, queues
 from functional.sandbox.assertions import ConnectivityAssertions
-from functional.sandbox.cloud import PROJECT, Cloud
+from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
+from functional.sandbox.reverse_path import ReversePathFilter
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
-from functional.stack.deployment import INTERNET
 from functional.stack.tenant import FORWARDED_PORT
 from functional.stack.traffic import Path
 
@@ -26,23 +27,31 @@ OURS = (EXTENSION, "port_forwarding")
 STOCK = ("port_forwarding",)
 # At one second, a busy machine makes keepalived fail over by itself.
 _AGENT_OPTIONS = {"DEFAULT": {"ha_vrrp_advert_int": 2, "ha_conntrackd_enabled": True}}
-_NUMBERS = itertools.count(1)
+_OTHER_PORTS = "host", "int-", "patch-tun"
 
 
 @functools.cache
 def shared():
     plugins = ("router", "port_forwarding", config.ROUTE_PLUGIN)
     cluster = Cluster(
-        MODES, _AGENT_OPTIONS, service_plugins=plugins, extensions=OURS
+        MODES,
+        _AGENT_OPTIONS,
+        os.environ.get("TENANT_NETWORKS", "vxlan"),
+        service_plugins=plugins,
+        extensions=OURS,
     ).start()
     cloud = Cloud(cluster)
-    public = cloud.network("public", "198.18.0.0/24", "2001:db8:e::/64", external=True)
-    upstream = cloud.physical_host(
-        "upstream", public, "198.18.0.1/24", "2001:db8:e::1/64"
-    )
-    for address in INTERNET.values():
-        upstream.add_address(address, device="lo")
-    return cluster, cloud, public, upstream
+    return cluster, cloud, *sites.outside(cloud)
+
+
+def with_rp_filter(value):
+    """For a test's router namespaces: 1 is strict, and 2 is loose."""
+
+    def mark(test):
+        test.rp_filter = value
+        return test
+
+    return mark
 
 
 class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
@@ -55,46 +64,31 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
         self.cluster, self.cloud, self.public, self.upstream = shared()
         self.api = self.cloud.api
         self.net1, self.net2, self.compute, self.inner = self.cluster.nodes.values()
-        # conntrackd syncs in bursts of hundreds of frames, on the tenants' cables.
-        for machine in (self.cluster, *self.cluster.nodes.values()):
-            queues.deepen_ports(machine.ovs)
+        queues.deepen_all(self.cluster)
         starts = {
             node: node.l3_agent.log_size() for node in self.cluster.nodes.values()
         }
         self.addOnException(lambda _: self._attach_logs(starts))
+        value = getattr(getattr(self, self._testMethodName), "rp_filter", 0)
+        self._filter = self.useFixture(
+            ReversePathFilter(self.cluster.nodes.values(), value)
+        )
 
     def tearDown(self):
+        self.assertIn(f"qrouter-{self.router.id}", self._filter.set_in)
         for node in self.cluster.nodes.values():
-            self.settle(node)
+            self.cluster.settle(node)
         super().tearDown()
 
-    def settle(self, node):
-        wait_until(
-            lambda: node.command("check").returncode == 0,
-            lambda: f"{node} to match: {node.command('check')}",
-        )
-
     def build(self, **kind):
-        self.a, self.b = (
-            self.cloud.network(name, f"10.0.{number}.0/24", f"2001:db8:a:{number}::/64")
-            for name, number in zip("ab", _NUMBERS, strict=False)
+        self.router, self.a, self.b = sites.dual_stack_router(
+            self.cloud, self.public, self.upstream, **kind
         )
-        self.router = self.cloud.router("own", gateway=self.public, kind=kind)
-        for network in (self.a, self.b):
-            if kind.get("is_distributed"):
-                # Of a port with several subnets, Neutron gives only one a SNAT port.
-                for subnet in network.subnets:
-                    self.api.add_interface_to_router(self.router, subnet.id)
-            else:
-                self.cloud.attach(self.router, network)
         self.addCleanup(self._disable)
         self.gateway = self.cloud.gateway_address(self.router)
-        for subnet in (self.a.subnet(6), self.b.subnet(6)):
-            way_back = self.cloud.gateway_address(self.router, 6)
-            self.upstream.run("ip", "route", "add", subnet.cidr, "via", way_back)
 
-    def vm(self, network, node):
-        return self.cloud.vm("vm", network, node=node)
+    def vm(self, network, node, secured=False):
+        return self.cloud.vm("vm", network, node=node, secured=secured)
 
     def floating_ip(self, vm):
         floating_ip = self.cloud.floating_ip(self.public, vm)
@@ -116,28 +110,11 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
             "port forward", upstream, vm, address, upstream.address(), FORWARDED_PORT
         )
 
-    def static_route(self, destination, nexthop, **fields):
-        body = {
-            "project_id": PROJECT,
-            "router_id": self.router.id,
-            "destination": destination,
-            "nexthop": nexthop,
-        }
-        response = self.api.post("/router-routes", json={"router_route": body | fields})
-        response.raise_for_status()
-        return response.json()["router_route"]["id"]
+    def static_route(self, destination, nexthop):
+        return sites.static_route(self.cloud, self.router, destination, nexthop)
 
     def assertRouteStatus(self, route_id, status, reason=""):
-        def shown():
-            return self.api.get(f"/router-routes/{route_id}").json()["router_route"]
-
-        wait_until(
-            lambda: (
-                (route := shown())["status"] == status
-                and reason in route["status_reason"]
-            ),
-            lambda: f"{status} {reason!r}, not {shown()}",
-        )
+        sites.wait_for_route(self.cloud, route_id, status, reason)
 
     def use_stock(self, *nodes):
         for node in nodes:
@@ -166,7 +143,7 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
                 ports = node.ovs.ports(config.INTEGRATION_BRIDGE)
                 found[node] = [
                     *node.namespaces(),
-                    *(name for name in ports if not name.startswith(("host", "int-"))),
+                    *(name for name in ports if not name.startswith(_OTHER_PORTS)),
                     *(
                         p
                         for p in node.run("ps", "-eo", "args").splitlines()
@@ -184,3 +161,6 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
             self.addDetail(
                 node.name, content.text_content(node.l3_agent.log(since=start))
             )
+            if node.ovs.vswitchd.running:
+                flows = node.run("ovs-ofctl", "-OOpenFlow14", "dump-flows", "br-tun")
+                self.addDetail(f"{node}'s tunnels", content.text_content(flows))

@@ -3,7 +3,7 @@
 import contextlib
 
 from functional.cluster import base
-from functional.sandbox import probes
+from functional.sandbox import probes, services
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.flows import Flows
 from functional.sandbox.waiting import wait_until
@@ -11,6 +11,10 @@ from functional.stack.deployment import INTERNET
 from functional.stack.traffic import Path, Traffic, wait_for_paths
 
 FAR = "172.16.0.1"
+_ACTIVE_BINDINGS = (
+    "SELECT 1 FROM ml2_distributed_port_bindings "
+    "WHERE router_id = %s AND status = 'ACTIVE'"
+)
 
 
 class DistributedTestCase(base.ClusterTestCase):
@@ -19,7 +23,8 @@ class DistributedTestCase(base.ClusterTestCase):
     def setUp(self):
         super().setUp()
         self.build(is_distributed=True, is_ha=self.is_ha)
-        self.near, self.plain = (self.vm(self.a, self.compute) for _ in range(2))
+        self.near = self.vm(self.a, self.compute, secured=True)
+        self.plain = self.vm(self.a, self.compute)
         self.far = self.vm(self.b, self.inner)
         self.snat_node = self.cluster.active_node(self.router, self.gateway, "snat-")
         self.floating, self.centralised = map(self.floating_ip, (self.near, self.far))
@@ -53,6 +58,7 @@ class DistributedTest(DistributedTestCase):
             self.cluster.start_node(self.snat_node)
             wait_for_paths(self.central_paths)
 
+    @base.with_rp_filter(1)
     def test_extra_routes_apply_wherever_they_are_needed(self):
         beyond = self.cloud.physical_host("beyond", self.public, "198.18.0.222/24")
         self.addCleanup(beyond.destroy)
@@ -82,9 +88,10 @@ class DistributedTest(DistributedTestCase):
         self.cluster.restart_agent(self.inner)
         self.assertRouteStatus(inner, "ACTIVE")
 
+    @base.with_rp_filter(2)
     def test_a_port_forward_works_on_the_network_node(self):
         wait_for_paths([self.port_forward(self.plain)])
-        self.settle(self.snat_node)
+        self.cluster.settle(self.snat_node)
 
     def bind_as_nova(self, vm, **binding):
         self.api.put(
@@ -145,6 +152,7 @@ class DistributedTest(DistributedTestCase):
         wait_until(lambda: self.announce(self.far), "its port to be wired")
         wait_for_paths(self.central_paths)
 
+    @base.with_rp_filter(2)
     def test_rolling_back_and_out_loses_nothing(self):
         nodes = (self.compute, self.inner, self.snat_node)
         # Each start of stock takes centralised floating IPs off, and puts them back.
@@ -157,9 +165,10 @@ class DistributedTest(DistributedTestCase):
         with self.assertLossless(ipv4):
             for node in nodes:
                 self.cluster.restart_agent(node)
-                self.settle(node)
+                self.cluster.settle(node)
         wait_for_paths(self.central_paths)
 
+    @base.with_rp_filter(2)
     def test_conversions_leave_nothing_behind(self):
         # In converting to distributed, the server makes no IPv6 SNAT ports here.
         central = [each for each in self.central_paths if "IPv6" not in each.name]
@@ -171,6 +180,12 @@ class DistributedTest(DistributedTestCase):
         ):
             self.api.update_router(self.router.id, is_admin_state_up=False)
             self.assertNothingLeft()
+            # The server keeps a distributed port's bindings through a conversion, and
+            # l2population says nothing of one that is already ACTIVE.
+            wait_until(
+                lambda: not services.sql(_ACTIVE_BINDINGS, self.router.id),
+                "the L2 agents to report the ports down",
+            )
             self.api.update_router(
                 self.router.id, is_distributed=is_distributed, is_ha=is_ha
             )
@@ -181,6 +196,7 @@ class DistributedTest(DistributedTestCase):
 class DistributedHaTest(DistributedTestCase):
     is_ha = True
 
+    @base.with_rp_filter(1)
     def test_snat_fails_over_while_compute_nodes_go_on(self):
         self.far.add_address(FAR, "lo")
         route = self.static_route(f"{FAR}/32", self.far.address())

@@ -20,7 +20,7 @@ class HaTest(base.ClusterTestCase):
     def setUp(self):
         super().setUp()
         self.build(is_ha=True)
-        self.client = self.vm(self.a, self.compute)
+        self.client = self.vm(self.a, self.compute, secured=True)
         self.appliances = [self.vm(self.b, self.compute), self.vm(self.b, self.inner)]
         for host in self.appliances:
             for address in FAR.values():
@@ -88,16 +88,9 @@ class HaTest(base.ClusterTestCase):
         self.namespace(before).run("ip", "link", "set", port["ifname"], "up")
         self.active, self.standby = self.standby, before
         if self.active.l3_agent.running:
-            wait_until(self.ports_have_moved, "the server to bind the ports anew", 90)
+            self.cluster.wait_for_bindings(self.cloud, self.router, self.active)
             # Stock's standby sends frames in the updates that this brings on.
             self.wait_for_updates()
-
-    def ports_have_moved(self):
-        return all(
-            (port.binding_host_id, port.status) == (self.active.name, "ACTIVE")
-            for port in self.api.ports(device_id=self.router.id)
-            if "ha_interface" not in port.device_owner
-        )
 
     def wait_for_updates(self):
         def idle(node):
@@ -138,6 +131,7 @@ class HaTest(base.ClusterTestCase):
                 1, len([r for r in routes if r.get("type") != "unreachable"]), routes
             )
 
+    @base.with_rp_filter(1)
     def test_ecmp_health_and_the_route_api_before_and_after_a_failover(self):
         self.route_through(*self.appliances)
         route = self.static_route("172.17.0.0/16", self.appliances[0].address())
@@ -177,10 +171,11 @@ class HaTest(base.ClusterTestCase):
         states = {row["State"] for row in self.standby.table("routes", self.router.id)}
         self.assertEqual({"standby"}, states)
 
+    @base.with_rp_filter(2)
     def test_it_fails_over_and_back_with_both_agents_stopped(self):
         wait_for_paths(self.paths(4, 6))
         for node in (self.net1, self.net2):
-            self.settle(node)
+            self.cluster.settle(node)
             self.addCleanup(self._ensure_ours, node)
             node.l3_agent.stop()
         for _ in range(2):
@@ -192,7 +187,7 @@ class HaTest(base.ClusterTestCase):
 
     def test_restarts_and_a_reboot_of_the_standby_disturb_nothing(self):
         with self.assertUndisturbed(4, 6, trunk_lasts=False):
-            self.settle(self.active)
+            self.cluster.settle(self.active)
             with Writes(self.namespace(self.active)) as writes:
                 self.cluster.restart_agent(self.active)
             self.assertEqual({}, writes.seen)
@@ -206,7 +201,7 @@ class HaTest(base.ClusterTestCase):
                 "keepalived",
                 60,
             )
-            self.settle(self.standby)
+            self.cluster.settle(self.standby)
             # keepalived reloads on both nodes while one agent restarts.
             self.cloud.floating_ip(self.public, self.appliances[1])
             self.cluster.restart_agent(self.active)
@@ -217,6 +212,7 @@ class HaTest(base.ClusterTestCase):
         for node in (self.net1, self.net2):
             self.assertOneCopyOfEachRoute(node)
 
+    @base.with_rp_filter(1)
     def test_rolling_back_and_out_causes_no_failover(self):
         # Stock turns IPv6 forwarding off each time that it starts.
         with self.assertUndisturbed(4):
@@ -239,5 +235,5 @@ class HaTest(base.ClusterTestCase):
         self.use_stock(self.active)
         with self.assertUndisturbed(4, 6):
             self.cluster.restart_agent(self.active)
-            self.settle(self.active)
+            self.cluster.settle(self.active)
         self.assertOneCopyOfEachRoute(self.active)

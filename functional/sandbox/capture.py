@@ -9,11 +9,12 @@ from functional.sandbox import hosts, queues
 
 _ETH_P_ALL = 0x0003
 _ETHERNET_HEADER = 14
+_VXLAN_PORT, _UDP_AND_VXLAN_HEADERS = 4789, 16
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmpv6"}
 
 
 class Packet(typing.NamedTuple):
-    """For ARP, the addresses are the sender's and the target's."""
+    """For ARP, the sender and the target. For VXLAN, the inner packet."""
 
     protocol: str
     source: str
@@ -67,6 +68,8 @@ def _parse(frame):
             payload = body[40:]
         case _:
             return None
+    if protocol == socket.IPPROTO_UDP and int.from_bytes(payload[2:4]) == _VXLAN_PORT:
+        return _parse(payload[_UDP_AND_VXLAN_HEADERS:])
     return Packet(
         protocol=_PROTOCOLS.get(protocol, str(protocol)),
         source=str(ipaddress.ip_address(source)),

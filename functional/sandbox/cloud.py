@@ -1,6 +1,7 @@
 """Build networks, routers and VMs through the API, as a user of the cloud would."""
 
 import dataclasses
+import functools
 import ipaddress
 import itertools
 
@@ -52,6 +53,7 @@ class Cloud:
 
     def __init__(self, stack):
         self._ovs = stack.ovs
+        self._tenant_networks = stack.tenant_networks
         self._vlans = itertools.count(100)
         http = session.Session(auth=noauth.NoAuth(config.API_URL), timeout=120)
         self.api = openstack.connection.Connection(
@@ -60,14 +62,16 @@ class Cloud:
 
     def network(self, name, *cidrs, external=False, **subnet_attributes):
         vlan = next(self._vlans)
+        kind = "vlan" if external else self._tenant_networks
+        cable = {"provider_physical_network": config.PHYSICAL_NETWORK}
         created = self.api.create_network(
             name=name,
             project_id=PROJECT,
             is_router_external=external,
             is_port_security_enabled=False,
-            provider_network_type="vlan",
-            provider_physical_network=config.PHYSICAL_NETWORK,
+            provider_network_type=kind,
             provider_segmentation_id=vlan,
+            **(cable if kind == "vlan" else {}),
         )
         network = Network(created.id, vlan, [])
         for cidr in cidrs:
@@ -133,16 +137,36 @@ class Cloud:
         addresses = (each["ip_address"] for each in gateway["external_fixed_ips"])
         return next(a for a in addresses if ipaddress.ip_address(a).version == version)
 
-    def vm(self, name, network, *, configured=True, node=None):
-        """A VM that is not `configured` starts with no address and no route."""
+    def vm(self, name, network, *, configured=True, node=None, secured=False):
+        """A VM that is not `configured` starts with no address and no route.
+
+        A `secured` one is behind the L2 agent's firewall, which is open to all.
+        """
+        security = {}
+        if secured:
+            security["is_port_security_enabled"] = True
+            security["security_group_ids"] = [self._open_group.id]
         port = self.api.create_port(
             name=name,
             project_id=PROJECT,
             network_id=network.id,
             device_owner="compute:sandbox",
             binding_host_id=node.name if node else seal.HOSTNAME,
+            **security,
         )
         return Vm(node.ovs if node else self._ovs, network, port, configured)
+
+    @functools.cached_property
+    def _open_group(self):
+        group = self.api.create_security_group(name="open", project_id=PROJECT)
+        for version in ("IPv4", "IPv6"):
+            self.api.create_security_group_rule(
+                security_group_id=group.id,
+                project_id=PROJECT,
+                direction="ingress",
+                ether_type=version,
+            )
+        return group
 
     def physical_host(self, name, network, *addresses, gateways=()):
         """A machine on the network's VLAN that Neutron knows nothing of."""

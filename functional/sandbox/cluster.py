@@ -2,6 +2,7 @@
 
 import functools
 
+from functional.sandbox import config
 from functional.sandbox.nodes import Node
 from functional.sandbox.stack import ACTIVE_LINE, EXTENSION, Stack
 from functional.sandbox.waiting import side_by_side, wait_until
@@ -10,8 +11,9 @@ from functional.sandbox.waiting import side_by_side, wait_until
 class Cluster(Stack):
     """`modes` gives each node's name its agent_mode. `nodes` has them by name."""
 
-    def __init__(self, modes, overrides=None, **options):
-        super().__init__(**options)
+    def __init__(self, modes, overrides=None, tenant_networks="vxlan", **options):
+        super().__init__(server=config.overlay_server(tenant_networks), **options)
+        self.tenant_networks = tenant_networks
         self._overrides = overrides or {}
         self.nodes = {name: Node(self.ovs, name, mode) for name, mode in modes.items()}
 
@@ -53,6 +55,28 @@ class Cluster(Stack):
             timeout=90,
         )
         return node
+
+    def settle(self, node):
+        wait_until(
+            lambda: node.command("check").returncode == 0,
+            lambda: f"{node} to match: {node.command('check')}",
+        )
+
+    def wait_for_bindings(self, cloud, router, active=None):
+        """Until the server has bound an HA router's ports to its active node."""
+        prefix = "snat-" if router.is_distributed else "qrouter-"
+        active = active or self.active_node(
+            router, cloud.gateway_address(router), prefix
+        )
+        wait_until(
+            lambda: all(
+                (port.binding_host_id, port.status) == (active.name, "ACTIVE")
+                for port in cloud.api.ports(device_id=router.id)
+                if not port.device_owner.endswith(("ha_interface", "distributed"))
+            ),
+            f"the server to bind the ports to {active}",
+            timeout=90,
+        )
 
     def _start_rpc_server_and_agents(self):
         self.rpc_server.start()

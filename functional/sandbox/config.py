@@ -149,6 +149,31 @@ def l2_agent():
     }
 
 
+def overlay_server(tenant_networks):
+    """Over `server`. HA routers' own networks are of the same type as tenants'."""
+    return {
+        "DEFAULT": {"l3_ha_network_type": tenant_networks},
+        "ml2": {
+            "type_drivers": "vxlan,vlan,flat,local",
+            "mechanism_drivers": "openvswitch,l2population",
+        },
+        "ml2_type_vxlan": {"vni_ranges": "3000:3099"},
+    }
+
+
+def overlay_l2_agent(address):
+    """Over `l2_agent`."""
+    return {
+        "agent": {
+            "tunnel_types": "vxlan",
+            "l2_population": True,
+            "arp_responder": True,
+        },
+        "ovs": {"local_ip": address},
+        "securitygroup": {"firewall_driver": "openvswitch"},
+    }
+
+
 def l3_agent(extensions, prefix):
     # Another installation must bring its own filter, as an operator's would.
     filter_folders = [CHECKOUT / "rootwrap.d"] if prefix == PREFIX else []

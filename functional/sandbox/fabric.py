@@ -13,17 +13,25 @@ class Fabric:
     """A switch outside the node. `uplink`, the node's end of the cable, is down."""
 
     def __init__(self, ovs):
-        suffix = secrets.token_hex(3)
         self._ovs = ovs
-        self.uplink, self._switch, self._far_end = (
-            prefix + suffix for prefix in ("nic", "fabric", "far")
-        )
-        run("ip", "link", "add", self.uplink, "type", "veth", "peer", self._far_end)
-        run("sysctl", "-q", f"net.ipv6.conf.{self._far_end}.disable_ipv6=1")
-        run("ip", "link", "set", self._far_end, "up")
+        self._switch = "fabric" + secrets.token_hex(3)
+        self._hosts, self._far_ends = [], {}
         ovs.add_bridge(self._switch)
-        ovs.vsctl("add-port", self._switch, self._far_end)
-        self._hosts = []
+        self.uplink = self.add_cable()
+
+    def add_cable(self):
+        """Returns the node's end."""
+        suffix = secrets.token_hex(3)
+        near, far = "nic" + suffix, "far" + suffix
+        run("ip", "link", "add", near, "type", "veth", "peer", far)
+        self._far_ends[near] = far
+        run("sysctl", "-q", f"net.ipv6.conf.{far}.disable_ipv6=1")
+        run("ip", "link", "set", far, "up")
+        self._ovs.vsctl("add-port", self._switch, far)
+        return near
+
+    def cut(self, cable):
+        run("ip", "link", "set", self._far_ends[cable], "down")
 
     def host(self, vlan, *addresses):
         """VLAN 0 is the flat network."""
@@ -35,7 +43,8 @@ class Fabric:
         for host in self._hosts:
             host.destroy()
         self._ovs.vsctl("del-br", self._switch)
-        run("ip", "link", "delete", self._far_end)
+        for far in self._far_ends.values():
+            run("ip", "link", "delete", far)
 
 
 class Peer(hosts.Host):

@@ -35,6 +35,8 @@ exec "$2" -c "$3"
 class Node:
     """It is cabled to the sandbox's physical bridge, which is everybody's switch.
 
+    That trunk carries the VLAN networks, and, untagged, the VXLAN tunnels.
+
     `ovs`, `l2_agent` and `l3_agent` are as a Stack's.
     """
 
@@ -44,6 +46,7 @@ class Node:
         self.folder = seal.STATE / name
         self._switch = switch
         self._number = next(_NUMBERS)
+        self._tunnel_address = f"10.254.0.{self._number}"
         # The far end of its cable.
         self.outer_trunk = f"{_TRUNK}{self._number}"
         self._files = [
@@ -89,8 +92,9 @@ class Node:
             "oslo_concurrency": {"lock_path": self.folder / "lock"},
         }
         config.write_ini(self._files[0], config.common(), own)
+        overlay = config.overlay_l2_agent(self._tunnel_address)
         distributed = {"agent": {"enable_distributed_routing": agent_mode != "legacy"}}
-        config.write_ini(self._files[1], config.l2_agent(), distributed)
+        config.write_ini(self._files[1], config.l2_agent(), overlay, distributed)
 
     def __repr__(self):
         return self.name
@@ -128,6 +132,7 @@ class Node:
         self.ovs.add_bridge(config.INTEGRATION_BRIDGE)
         self.ovs.add_bridge(config.PHYSICAL_BRIDGE)
         self.ovs.vsctl("--may-exist", "add-port", config.PHYSICAL_BRIDGE, _TRUNK)
+        self._join_underlay()
 
     def crash(self):
         """As at a loss of power. `boot` brings it back, with its disk."""
@@ -152,16 +157,33 @@ class Node:
         settings = config.l3_agent(extensions, config.PREFIX)
         config.write_ini(self._files[2], settings, mode, overrides or {})
 
+    @property
+    def command_words(self):
+        files = [f"--config-file={each}" for each in self._files[::2]]
+        return [f"{config.PREFIX}/bin/l3-route-agent", *files]
+
     def command(self, *arguments):
         """The finished l3-route-agent, whatever its exit status."""
-        files = [f"--config-file={each}" for each in self._files[::2]]
-        words = map(str, [*self.entrance, "l3-route-agent", *files, *arguments])
+        words = map(str, [*self.entrance, *self.command_words, *arguments])
         return subprocess.run(list(words), capture_output=True, text=True, timeout=120)
 
     def table(self, *arguments):
         result = self.command(*arguments, "-f", "json")
         assert result.stdout, result.stderr
         return json.loads(result.stdout)
+
+    def _join_underlay(self):
+        """The userspace datapath ends a tunnel only on a bridge's own port."""
+        bridge = config.PHYSICAL_BRIDGE
+        mac = f"02:00:0a:fe:00:{self._number:02x}"
+        self.ovs.vsctl("set", "Bridge", bridge, f"other_config:hwaddr={mac}")
+        self.run("sysctl", "-q", f"net.ipv6.conf.{bridge}.disable_ipv6=1")
+        # The kernel hears the trunk too, and would answer with that one's MAC.
+        self.run("ip", "link", "set", _TRUNK, "arp", "off")
+        self.run("ip", "address", "add", f"{self._tunnel_address}/24", "dev", bridge)
+        self.run("ip", "link", "set", bridge, "up")
+        # That datapath drops packets while it asks again for a tunnel's far end.
+        self.run("ovs-appctl", "tnl/neigh/aging", 3600)
 
     def _address(self, number):
         return f"10.255.{self._number}.{number}"

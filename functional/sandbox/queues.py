@@ -34,3 +34,9 @@ def deepen_ports(ovs):
                 if os.readlink(link) in wanted:
                     borrowed = libc.pidfd_getfd(process, int(link.name))
                     deepen(stack.enter_context(socket.socket(fileno=borrowed)))
+
+
+def deepen_all(cluster):
+    """keepalived and conntrackd send hundreds of frames at once, on shared cables."""
+    for machine in (cluster, *cluster.nodes.values()):
+        deepen_ports(machine.ovs)

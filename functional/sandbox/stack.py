@@ -22,9 +22,11 @@ class Stack:
 
     `database`, `broker`, `api`, `rpc_server`, `l2_agent` and `l3_agent` are Daemons.
     `l3_prefix` and `server_prefix` are the virtual environments that the L3 agent and
-    the servers run from.
+    the servers run from. `server` overrides the servers' options.
     `progress` is called, from any thread, with a line for each finished step.
     """
+
+    tenant_networks = "vlan"
 
     def __init__(
         self,
@@ -33,6 +35,7 @@ class Stack:
         extensions=(EXTENSION,),
         l3_prefix=config.PREFIX,
         server_prefix=config.PREFIX,
+        server=None,
         progress=lambda _line: None,
     ):
         seal.require()
@@ -50,7 +53,9 @@ class Stack:
 
         config.NEUTRON_STATE.mkdir()
         config.write_ini(config.COMMON_FILE, config.common())
-        config.write_ini(config.SERVER_FILE, config.server(service_plugins))
+        config.write_ini(
+            config.SERVER_FILE, config.server(service_plugins), server or {}
+        )
         config.write_ini(config.L2_AGENT_FILE, config.l2_agent())
         self.configure_l3_agent(extensions)
 
