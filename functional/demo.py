@@ -96,35 +96,44 @@ def show_router(stack):
     return router, web, outside
 
 
-def explain_how_to_join(router, web, outside):
+def explain_how_to_join(*examples):
     inside = shlex.join(["sudo", *seal.join_command()])
     openstack = shlex.join(client.command())
-    print(
-        f"""
-The stack stays up until you press Ctrl-C. In another terminal:
+    lines = (
+        f'inside() {{ {inside} "$@"; }}',
+        f'openstack() {{ inside {openstack} "$@"; }}',
+        *examples,
+    )
+    print("\nThe stack stays up until you press Ctrl-C. In another terminal:\n")
+    print(*(f"    {line}" for line in lines), sep="\n", flush=True)
 
-    inside() {{ {inside} "$@"; }}
-    openstack() {{ inside {openstack} "$@"; }}
 
-    openstack router show demo
-    openstack floating ip list
-    openstack router static route list
-    inside ip netns exec {router_namespace(router.id)} nft list ruleset
-    inside ip netns exec {web} ping -c 3 {outside.address()}
-    inside {config.PREFIX}/bin/l3-route-agent {shlex.join(command.FILE_OPTIONS)} list
-    inside tail {processes.LOGS}/neutron-l3-agent.log
-""",
-        flush=True,
+def show_one_node():
+    say("Starting a private Neutron stack, sealed off from this machine's network")
+    stack = Stack(
+        service_plugins=("router", config.ROUTE_PLUGIN),
+        progress=lambda line: say(f"  {line}"),
+    ).start()
+    router, web, outside = show_router(stack)
+    say("Every packet went where it should.")
+    ours = shlex.join([f"{config.PREFIX}/bin/l3-route-agent", *command.FILE_OPTIONS])
+    return (
+        "openstack router show demo",
+        "openstack floating ip list",
+        "openstack router static route list",
+        f"inside ip netns exec {router_namespace(router.id)} nft list ruleset",
+        f"inside ip netns exec {web} ping -c 3 {outside.address()}",
+        f"inside {ours} list",
+        f"inside tail {processes.LOGS}/neutron-l3-agent.log",
     )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="tools/demo", description=__doc__)
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument(
+    parser.add_argument(
         "--keep", action="store_true", help="leave the stack up until Ctrl-C"
     )
-    choice.add_argument(
+    parser.add_argument(
         "--ha",
         action="store_true",
         help="show an HA router fail over between two nodes",
@@ -132,18 +141,9 @@ def main():
     options = parser.parse_args()
     # Its advice on queue types is for production brokers.
     logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
-    if options.ha:
-        show_failover(say, show_path)
-        return
-    say("Starting a private Neutron stack, sealed off from this machine's network")
-    stack = Stack(
-        service_plugins=("router", config.ROUTE_PLUGIN),
-        progress=lambda line: say(f"  {line}"),
-    ).start()
-    built = show_router(stack)
-    say("Every packet went where it should.")
+    examples = show_failover(say, show_path) if options.ha else show_one_node()
     if options.keep:
-        explain_how_to_join(*built)
+        explain_how_to_join(*examples)
         signal.pause()
 
 

@@ -1,5 +1,7 @@
 """The demo's --ha: a router on two nodes, one of which loses power under traffic."""
 
+import shlex
+
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
 from functional.sandbox.stream import Stream
@@ -9,6 +11,7 @@ _NODES = {"net1": "legacy", "net2": "legacy"}
 
 
 def show_failover(say, show_path):
+    """Returns commands with which to explore what is left."""
     say("Starting a private Neutron stack with two network nodes, all sealed off")
     cluster = Cluster(_NODES, progress=lambda line: say(f"  {line}")).start()
     cloud = Cloud(cluster)
@@ -47,3 +50,17 @@ def show_failover(say, show_path):
     say("  spent by keepalived on waiting for three advertisements")
     show_role(standby, "active")
     show_path("web to outside", web, outside, outside.address(), floating)
+    say(f"Giving {active} its power back")
+    cluster.start_node(active)
+    show_role(active, "standby")
+    return (
+        *(
+            f'{node}() {{ inside {shlex.join(map(str, node.entrance))} "$@"; }}'
+            for node in cluster.nodes.values()
+        ),
+        "openstack network agent list --router demo --long",
+        f"{standby} {shlex.join(standby.command_words)} list",
+        f"{active} ip netns exec qrouter-{router.id} ip -brief address",
+        f"inside ip netns exec {outside} ping -c 3 {floating}",
+        f"inside tail {standby.l3_agent.log_path}",
+    )
