@@ -10,7 +10,7 @@ import testtools
 
 from functional.node import agent, physical, single_nic
 from functional.node.single_nic import ADDRESSES, BEYOND, configuration
-from functional.sandbox import command, probes
+from functional.sandbox import command, crashes, hosts, probes
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.processes import CommandFailed, run
 from functional.sandbox.waiting import wait_until
@@ -220,7 +220,7 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
     def reboot(self):
         """OVSDB outlives one. Devices and their addresses do not."""
         self.ovs.vswitchd.stop()
-        run("ip", "link", "delete", OURS)
+        crashes.delete_device(hosts.Namespace("/proc/1/ns/net"), OURS)
         run("sysctl", "-q", f"net.ipv4.conf.{self.nic}.rp_filter=0")
         self.ovs.vswitchd.start()
         single_nic.configure(self.nic)
