@@ -99,7 +99,7 @@ install_python_packages() {
     wanted=$(
         echo "$CHECKOUT" "$@"
         cat constraints.txt setup.cfg client/pyproject.toml ./*requirements.txt \
-            ./*/requirements.txt | sha256sum
+            ./*/requirements.txt functional/*/requirements.txt | sha256sum
     )
     if [[ -f $stamp && $(<"$stamp") == "$wanted" ]]; then
         return

@@ -9,8 +9,10 @@ A skipped test counts as failed, and so does a suite that cannot run.
 """
 
 import io
+import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -36,6 +38,9 @@ def suite(folder, *arguments, wrapper=()):
 def guest_suite(*names):
     """Names are of modules, classes or tests. stestr would be slow in the guest."""
     repository = new_repository("guest")
+    # The guest would take minutes to compile them, and then lose the result.
+    folders = [sysconfig.get_path("purelib"), "l3_route_agent", "functional", "tests"]
+    subprocess.call([sys.executable, "-m", "compileall", "-qq", "-x/tests/", *folders])
     runner = [*GUEST, *SEAL, sys.executable, "-m", "subunit.run", *names]
     load = ["stestr", "--repo-url", repository, "load", "--force-init"]
     with subprocess.Popen(runner, stdout=subprocess.PIPE) as guest:
@@ -76,6 +81,7 @@ def read_tests(stream):
 
 
 def main(kind, *arguments):
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     RESULTS.mkdir(exist_ok=True)
     suites = {"suite": suite, "sealed-suite": sealed_suite, "guest-suite": guest_suite}
     passed, failed = (suites | {"check": check})[kind](*arguments)

@@ -194,6 +194,7 @@ class Cloud:
         wait_until(
             lambda: self.api.get_ip(floating_ip.id).status == status,
             f"floating IP {floating_ip.floating_ip_address} to be {status}",
+            timeout=90,
         )
 
     def set_routes(self, router, *routes):

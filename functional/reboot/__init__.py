@@ -1,0 +1,1 @@
+"""A guest that systemd boots, and boots again."""
