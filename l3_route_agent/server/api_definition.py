@@ -56,15 +56,20 @@ def _number(name: str, allowed: range, default: int) -> dict[str, Any]:
     return _attribute(post=True, put=True, default=default, convert_to=convert)
 
 
+_PROJECT = _attribute(
+    post=True,
+    required_by_policy=True,
+    validate={"type:string": db_constants.PROJECT_ID_FIELD_SIZE},
+)
+
 # Neutron adds the description, the revision number and the timestamps.
 RESOURCE_ATTRIBUTE_MAP = {
     COLLECTION_NAME: {
         "id": _attribute(primary_key=True),
-        "project_id": _attribute(
-            post=True,
-            required_by_policy=True,
-            validate={"type:string": db_constants.PROJECT_ID_FIELD_SIZE},
-        ),
+        "project_id": _PROJECT,
+        # Neutron adds this old name to every answer, but filters it properly only
+        # if it is declared.
+        "tenant_id": _PROJECT,
         "router_id": _attribute(
             post=True, convert_to=_converter("router_id", fields.identifier)
         ),
