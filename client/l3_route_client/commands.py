@@ -5,6 +5,7 @@ from typing import Any
 
 from openstack import exceptions as sdk_exceptions
 from osc_lib import exceptions
+from osc_lib.cli import identity
 from osc_lib.command import command
 
 from l3_route_client import display, waiting
@@ -111,8 +112,14 @@ class List(_RouteCommand, command.Lister):
             ("--destination", "<prefix>", "to exactly this prefix"),
             ("--nexthop", "<ip-address>", "that now go through this address"),
             ("--nexthop-port", "<port>", "that follow this port (name or ID)"),
+            ("--project", "<project>", "of this project (name or ID)"),
         ):
             parser.add_argument(option, metavar=metavar, help=f"Only routes {what}")
+        parser.add_argument(
+            "--project-domain",
+            metavar="<project-domain>",
+            help="The project's domain (name or ID), if its name is not unique",
+        )
         parser.add_argument(
             "--status",
             type=str.upper,
@@ -125,6 +132,12 @@ class List(_RouteCommand, command.Lister):
         filters = self.attributes(arguments)
         filters["resolved_nexthop"] = filters.pop("nexthop", None)
         filters["status"] = arguments.status
+        if arguments.project is not None:
+            filters["project_id"] = identity.find_project(
+                self.app.client_manager.sdk_connection,
+                arguments.project,
+                arguments.project_domain,
+            ).id
         filters["sort_key"] = ["router_id", "destination", "distance"]
         filters["sort_dir"] = ["asc"] * len(filters["sort_key"])
         columns = display.LISTED_AT_LENGTH if arguments.long else display.LISTED
