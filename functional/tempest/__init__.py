@@ -1,0 +1,1 @@
+"""Tempest's router and floating IP API tests, against the stack with Keystone."""
