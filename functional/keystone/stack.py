@@ -24,7 +24,9 @@ class KeystoneStack(Stack):
     """
 
     def __init__(self, service_plugins=("router", config.ROUTE_PLUGIN), **options):
-        super().__init__(service_plugins=service_plugins, **options)
+        super().__init__(
+            service_plugins=service_plugins, server=_server_settings(), **options
+        )
         self.keystone = service.server()
         self.api = Daemon(
             self.api.name,
@@ -33,9 +35,6 @@ class KeystoneStack(Stack):
             ready=_api_asks_for_a_token,
         )
         service.configure()
-        config.write_ini(
-            config.SERVER_FILE, config.server(service_plugins), _server_settings()
-        )
 
     def start(self):
         side_by_side(super().start, self._start_keystone)
