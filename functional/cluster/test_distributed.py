@@ -3,7 +3,7 @@
 import contextlib
 
 from functional.cluster import base
-from functional.sandbox import probes, services
+from functional.sandbox import probes
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.flows import Flows
 from functional.sandbox.waiting import wait_until
@@ -11,10 +11,6 @@ from functional.stack.deployment import INTERNET
 from functional.stack.traffic import Path, Traffic, wait_for_paths
 
 FAR = "172.16.0.1"
-_ACTIVE_BINDINGS = (
-    "SELECT 1 FROM ml2_distributed_port_bindings "
-    "WHERE router_id = %s AND status = 'ACTIVE'"
-)
 
 
 class DistributedTestCase(base.ClusterTestCase):
@@ -168,6 +164,16 @@ class DistributedTest(DistributedTestCase):
                 self.cluster.settle(node)
         wait_for_paths(self.central_paths)
 
+    def wait_for_interfaces(self, status):
+        def others():
+            return [
+                (port.device_owner, port.status)
+                for port in self.api.ports(device_id=self.router.id)
+                if port.network_id in (self.a.id, self.b.id) and port.status != status
+            ]
+
+        wait_until(lambda: not others(), lambda: f"{status}, not {others()}", 60)
+
     @base.with_rp_filter(2)
     def test_conversions_leave_nothing_behind(self):
         # In converting to distributed, the server makes no IPv6 SNAT ports here.
@@ -178,14 +184,11 @@ class DistributedTest(DistributedTestCase):
             (False, False),
             (True, False),
         ):
+            self.wait_for_interfaces("ACTIVE")
             self.api.update_router(self.router.id, is_admin_state_up=False)
             self.assertNothingLeft()
-            # The server keeps a distributed port's bindings through a conversion, and
-            # l2population says nothing of one that is already ACTIVE.
-            wait_until(
-                lambda: not services.sql(_ACTIVE_BINDINGS, self.router.id),
-                "the L2 agents to report the ports down",
-            )
+            # Or l2population would keep the old kind's entries.
+            self.wait_for_interfaces("DOWN")
             self.api.update_router(
                 self.router.id, is_distributed=is_distributed, is_ha=is_ha
             )
