@@ -10,7 +10,6 @@ from neutron_vpnaas.services.vpn.device_drivers import ipsec, strongswan_ipsec
 
 from functional.node import agent, base
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A
-from functional.sandbox.capture import Capture
 from functional.sandbox.processes import Daemon
 from functional.stack.traffic import Path, Traffic, wait_for_paths
 from tests import payloads
@@ -74,6 +73,8 @@ class VpnTest(base.NodeTest):
         agent.open_vswitch()
         self.router = base.usual_router()
         service = vpn_service(self.router)
+        # The driver finds rootwrap's file only as the third word, as after sudo.
+        self.configure("AGENT", root_helper=f"env {agent.cfg.CONF.AGENT.root_helper}")
         driver = strongswan_ipsec.StrongSwanDriver
         vpn_agent.cfg.CONF.set_override(
             "vpn_device_driver", [f"{driver.__module__}.{driver.__name__}"], "vpnagent"
@@ -103,7 +104,7 @@ class VpnTest(base.NodeTest):
         peer = Daemon(
             "strongswan",
             [*enter, "unshare", "--mount", "sh", "-c", _PEER_START, "sh", folder],
-            ready=lambda: "added configuration 'router'" in peer.log(),
+            ready=lambda: self.outside.run("ss", "-Huln", "sport = :500"),
         )
         self.addCleanup(peer.stop)
         peer.start()
@@ -119,12 +120,13 @@ class VpnTest(base.NodeTest):
         ]
         wait_for_paths(paths)
         namespace = base.namespace_of(self.router)
-        with Capture(outside) as capture, Traffic(paths, interval=0.5) as traffic:
+        with Traffic(paths, interval=0.5) as traffic:
             for _start in ("takeover", "restart"):
                 self.restart((*agent.OURS, "vpnaas"))
                 traffic.wait_for_echoes()
                 self.assertIn("l3_route_agent", namespace.run("nft", "list", "tables"))
-            self.assertNotEqual([], capture.packets(protocol="50", source=GATEWAY_IP))
         self.assertEqual([], traffic.faults())
+        associations = outside.run("ip", "-statistics", "xfrm", "state")
+        self.assertRegex(associations, r"[1-9]\d*\(packets\)")
         self.assertReaches(outside, hidden, source=REMOTE, as_source=REMOTE)
         self.assertEqual([], self.log_lines("drift"))

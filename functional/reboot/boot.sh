@@ -9,7 +9,9 @@ install_host() {
     mkdir -p "$units" /etc/systemd/{network,system-generators}
     ln -s /dev/null /etc/systemd/system-generators/systemd-getty-generator
     ln -s /dev/null /etc/systemd/system-generators/systemd-sysv-generator
-    ln -s /dev/null "$units/timers.target"
+    # These would go through all of the machine's files.
+    systemctl --root=/ --quiet mask timers.target ldconfig systemd-tmpfiles-setup \
+        systemd-sysusers systemd-journal-catalog-update systemd-hwdb-update
     systemd-machine-id-setup
     cat >/etc/systemd/network/eth0.network <<END
 [Match]
@@ -34,7 +36,7 @@ ExecStopPost=sh -c 'journalctl --boot >/job/journal'
 [Install]
 WantedBy=multi-user.target
 END
-    systemctl --root=/ enable systemd-networkd openvswitch-switch step
+    systemctl --root=/ --quiet enable systemd-networkd openvswitch-switch step
 }
 
 # The NIC is one end of a veth pair, and the host's gateway has the other.
@@ -55,4 +57,4 @@ END
 plug_nic
 # So systemd-networkd does not wait for udev, which may not be installed.
 mount -o remount,ro /sys
-exec /lib/systemd/systemd --unit=multi-user.target --show-status=false
+exec /lib/systemd/systemd --unit=multi-user.target
