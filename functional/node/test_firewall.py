@@ -22,12 +22,14 @@ class FirewallTest(base.NodeTest):
         self.router = base.usual_router(floating_ips=[])
         self.rule = {"id": payloads.new_id(), "enabled": True, "ip_version": 4}
         self.rule |= {"action": "allow", "protocol": "tcp"}
+        # iptables-save prints it before the protocol, and FWaaS after.
+        self.rule["source_ip_address"] = "10.1.0.0/24"
         group = {
             "id": payloads.new_id(),
             "project_id": self.router["project_id"],
             "status": "ACTIVE",
             "admin_state_up": True,
-            "add-port-ids": [self.router["_interfaces"][0]["id"]],
+            "add-port-ids": [each["id"] for each in self.router["_interfaces"]],
             "del-port-ids": [],
             "ingress_rule_list": [],
             "egress_rule_list": [self.rule],

@@ -14,8 +14,6 @@ from l3_route_agent.model import ip, nat
 
 _METERING = "neutron-meter"
 _METERING_JUMP = re.compile(rf"-A (?!{_METERING})\S+ .*-j {_METERING}-\S+")
-# FWaaS's rules, and the jumps to them.
-_FIREWALL = re.compile(r"-A .*-(?:[io]v[46]\S+|fwaas-\S+)(?: |$)")
 _NEW_FORWARD = re.compile(r"-I .* -d (?P<address>[\d.]+)/32 .*-j DNAT ")
 
 
@@ -25,8 +23,8 @@ class _AfterMetering(iptables_manager.IptablesManager):
     The metering agent's would then count nothing.
     """
 
-    def _modify_rules(self, before: list[str], *args: Any) -> list[str]:
-        lines: list[str] = super()._modify_rules(before, *args)
+    def _modify_rules(self, *args: Any) -> list[str]:
+        lines: list[str] = super()._modify_rules(*args)
         for jump in list(filter(_METERING_JUMP.fullmatch, lines)):
             ours = jump.replace(_METERING, self.wrap_name)
             if ours in lines:
@@ -52,8 +50,8 @@ class HeldManager(_AfterMetering):
         self._applied = _AfterMetering(namespace=namespace, use_ipv6=use_ipv6)
         # Told of the outside addresses for which DNAT rules have just been written.
         self.on_forwards: Callable[[set[bytes]], None] = lambda _: None
-        self._firewall_changed = False
-        self._on_new_firewall: Callable[[], None] | None = None
+        # If it fails, so does the release, which is then tried again.
+        self.after_release: Callable[[], None] | None = None
         self._trusted_digest = b""
         self._restored: list[bytes] = []
         self._applied_since_check = False
@@ -63,18 +61,12 @@ class HeldManager(_AfterMetering):
         self.held = False
         try:
             self._apply()
+            if self.after_release:
+                self.after_release()
+                self.after_release = None
         except Exception:
             self.held = True
             raise
-        if action := self._on_new_firewall:
-            self.if_firewall_changed(action)
-
-    def if_firewall_changed(self, action: Callable[[], None]) -> None:
-        """Since this was last asked. While it is held, the answer must wait."""
-        self._on_new_firewall = action if self.held else None
-        if self._firewall_changed and not self.held:
-            action()
-            self._firewall_changed = False
 
     def hold(self) -> None:
         with self._lock:
@@ -108,12 +100,6 @@ class HeldManager(_AfterMetering):
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands
 
-    def _modify_rules(self, before: list[str], *args: Any) -> list[str]:
-        after = super()._modify_rules(before, *args)
-        old, new = (list(filter(_FIREWALL.match, each)) for each in (before, after))
-        self._firewall_changed |= _by_chain(old) != _by_chain(new)
-        return after
-
     def _announce(self, commands: list[str]) -> list[str]:
         found = filter(None, map(_NEW_FORWARD.match, commands))
         if addresses := {ip.parse_address(each["address"]) for each in found}:
@@ -137,10 +123,6 @@ class HeldManager(_AfterMetering):
             (self.ipv6["filter"], "FORWARD", nat.FORWARD_GATE),
         ):
             table.add_rule(chain, f"-j {gate_target(gate)}")
-
-
-def _by_chain(rules: list[str]) -> list[str]:
-    return sorted(rules, key=lambda rule: rule.split()[1])
 
 
 def _snapshot(tables: dict[str, Any]) -> dict[str, Any]:

@@ -3,11 +3,10 @@
 All but the firewall's mend hold for routers on the stock classes too.
 """
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from l3_route_agent.agent.iptables import HeldManager
+from l3_route_agent.agent import firewall
 
 
 def mend(agent: Any) -> None:
@@ -19,7 +18,7 @@ def mend(agent: Any) -> None:
         elif each.name == "ndp_proxy":
             _spare_renewed_proxies(each.obj)
         elif each.name == "fwaas_v2" and each.obj.fwaas_enabled:
-            _spare_connections(each.obj.fwaas_driver)
+            firewall.spare_connections(each.obj.fwaas_driver)
 
 
 def _spare_other_forwards(extension: Any) -> None:
@@ -47,37 +46,6 @@ def _spare_other_helpers(extension: Any, routers: Mapping[str, Any]) -> None:
         delete(own, iptables)
 
     extension._process_delete = delete_its_own
-
-
-def _spare_connections(driver: Any) -> None:
-    """It drops connections even if the firewall is as it was, and all at a start."""
-    if not hasattr(driver, "_remove_conntrack_new_firewall"):
-        # Another driver than iptables_v2.
-        return
-
-    def only_after_a_change(drop: Callable[..., None]) -> Callable[..., None]:
-        def drop_if_changed(mode: str, routers: list[Any], *groups: Any) -> None:
-            for entry in routers:
-                as_asked = functools.partial(drop, mode, [entry], *groups)
-                for found in driver._get_ipt_mgrs_with_if_prefix(mode, entry[0]):
-                    if not isinstance(iptables := found["ipt"], HeldManager):
-                        as_asked()
-                    elif iptables.held:
-                        # The group that it would compare with is some other router's.
-                        flush = driver.conntrack.flush_entries
-                        iptables.if_firewall_changed(
-                            functools.partial(flush, iptables.namespace)
-                        )
-                    else:
-                        iptables.if_firewall_changed(as_asked)
-
-        return drop_if_changed
-
-    for name in (
-        "_remove_conntrack_new_firewall",
-        "_remove_conntrack_updated_firewall",
-    ):
-        setattr(driver, name, only_after_a_change(getattr(driver, name)))
 
 
 def _spare_renewed_proxies(extension: Any) -> None:
