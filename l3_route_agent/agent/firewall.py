@@ -19,12 +19,15 @@ def spare_connections(driver: Any) -> None:
     def deferring(drop: Callable[..., None]) -> Callable[..., None]:
         def drop_or_defer(mode: str, routers: list[Any], *groups: Any) -> None:
             for entry in routers:
-                for found in driver._get_ipt_mgrs_with_if_prefix(mode, entry[0]):
-                    iptables = found["ipt"]
-                    if not (isinstance(iptables, HeldManager) and iptables.held):
-                        drop(mode, [entry], *groups)
-                    elif not iptables.after_release:
+                found = driver._get_ipt_mgrs_with_if_prefix(mode, entry[0])
+                managers = [each["ipt"] for each in found]
+                held = [m for m in managers if isinstance(m, HeldManager) and m.held]
+                for iptables in held:
+                    if not iptables.after_release:
                         iptables.after_release = _flush_if_changed(driver, iptables)
+                # One call covers all of a distributed router's namespaces.
+                if len(held) < len(managers):
+                    drop(mode, [entry], *groups)
 
         return drop_or_defer
 
