@@ -3,7 +3,6 @@
 python -m functional.guest COMMAND [ARGUMENT...]
 """
 
-import os
 import sys
 
 from functional.guest import image, qemu
@@ -12,7 +11,7 @@ from functional.guest import image, qemu
 def main(command):
     if not command:
         return __doc__
-    if os.environ.get("LINUX", "6.1") not in image.SERIES:
+    if image.CHOSEN not in image.SERIES:
         return f"LINUX must be one of {', '.join(image.SERIES)}"
     return qemu.run(command)
 

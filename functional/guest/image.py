@@ -1,6 +1,7 @@
 """Fetches a Debian kernel, and builds the initial RAM disk that boots it."""
 
 import lzma
+import os
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 CACHE = Path(__file__).resolve().parents[2] / ".guest"
 # The packages that depend on each series' newest kernel.
 SERIES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+CHOSEN = os.environ.get("LINUX", "6.1")
 
 _BOOT_MODULES = (
     *("virtio_pci", "virtio_console", "virtio_blk", "9pnet_virtio", "9p"),

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from functional.guest.image import Image
+from functional.guest.image import CHOSEN, Image
 
 _LONGEST = "8h"
 _NO_STATUS = 125
@@ -51,7 +51,7 @@ def boot(job, script, disk=None):
 
     It has the folder `job` as /job. With a `disk`, its other changes are kept there.
     """
-    image = Image(os.environ.get("LINUX", "6.1"))
+    image = Image(CHOSEN)
     image.write_ram_disk(job / "initrd")
     (job / "modules").write_text(str(image.modules))
     (job / "start").write_text(script)
