@@ -36,6 +36,8 @@ def run(command):
             job,
             f"""
             /usr/sbin/modprobe openvswitch
+            # Started any sooner, OVS 3.1.0 forwards nothing on so few processors.
+            until (($(cut -d. -f1 /proc/uptime) >= 10)); do sleep 1; done
             cd {shlex.quote(os.getcwd())}
             {shlex.join(words)} </dev/null >/dev/vport*
             echo $? >/job/status

@@ -203,7 +203,7 @@ class GatewaySetupTest(ConnectivityAssertions, testtools.TestCase):
 
         command.run("gateway", "teardown")
         self.assertEqual([], self.boot_commands())
-        self.assertFalse((single_nic.UNITS / UNIT).exists())
+        self.assertEqual(["multi-user.target.wants"], os.listdir(single_nic.UNITS))
 
     def test_the_hosts_addresses_do_not_move_unless_the_boot_is_arranged(self):
         single_nic.configure(self.nic)

@@ -4,6 +4,8 @@ import importlib.resources
 from collections.abc import Sequence
 from pathlib import Path
 
+from neutron_lib.utils import file
+
 from l3_route_agent.model.gateway import GatewayError
 
 UNIT = "l3-route-agent-gateway.service"
@@ -11,6 +13,13 @@ _FOLDER = Path("/etc/systemd/system")
 _UNIT_FILE = _FOLDER / UNIT
 _COMMAND_FILE = _FOLDER / f"{UNIT}.d" / "command.conf"
 _LINK = _FOLDER / "multi-user.target.wants" / UNIT
+_DELAY_FILE = _FOLDER / "ovs-vswitchd.service.d" / "l3-route-agent-gateway.conf"
+# OVS 3.1.0 counts no usable processor in a boot's first ten seconds. A small host then
+# gets no handler thread, and the ports that are added meanwhile forward nothing.
+_DELAY = (
+    "[Service]\nExecStartPre=/bin/sh -c "
+    "'until [ $$(cut -d. -f1 /proc/uptime) -ge 10 ]; do sleep 1; done'\n"
+)
 # It exists exactly where systemd has booted the system.
 _SIGN_OF_SYSTEMD = Path("/run/systemd/system")
 _OTHER_WAY = (
@@ -42,6 +51,7 @@ def arrange(command: Sequence[str]) -> None:
             _write(_UNIT_FILE, _shipped_unit())
         words = " ".join(map(_quoted, command))
         _write(_COMMAND_FILE, f"[Service]\nExecStart=\nExecStart={words}\n")
+        _write(_DELAY_FILE, _DELAY)
         _LINK.parent.mkdir(exist_ok=True)
         if not _LINK.exists():
             _LINK.unlink(missing_ok=True)
@@ -55,9 +65,8 @@ def withdraw() -> bool:
     if not (has_systemd() and _COMMAND_FILE.exists()):
         return False
     _LINK.unlink(missing_ok=True)
-    _COMMAND_FILE.unlink()
-    if not any(_COMMAND_FILE.parent.iterdir()):
-        _COMMAND_FILE.parent.rmdir()
+    _remove(_DELAY_FILE)
+    _remove(_COMMAND_FILE)
     if _UNIT_FILE.is_file() and _UNIT_FILE.read_text() == _shipped_unit():
         _UNIT_FILE.unlink()
     return True
@@ -69,9 +78,15 @@ def _shipped_unit() -> str:
 
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(path.name + ".new")
-    draft.write_text(text)
-    draft.replace(path)
+    file.replace_file(str(path), text)
+
+
+def _remove(path: Path) -> None:
+    """With its folder, unless the operator has a file there."""
+    if path.exists():
+        path.unlink()
+        if not any(path.parent.iterdir()):
+            path.parent.rmdir()
 
 
 def _quoted(word: str) -> str:
