@@ -117,9 +117,14 @@ class UpdatesTest(base.NodeTest):
 
     def test_a_bad_router_keeps_its_namespace_and_fails_no_other_at_a_start(self):
         bad, *good = self.host_routers(3)
-        shared = hosts.Namespace(f"fip-{payloads.network_id(base.OUTSIDE)}")
-        run("ip", "netns", "add", shared.namespace)
-        self.addCleanup(run, "ip", "netns", "delete", shared.namespace)
+        used, stale = (
+            hosts.Namespace(f"fip-{payloads.network_id(n)}")
+            for n in (base.OUTSIDE, 101)
+        )
+        for each, router_id in ((used, bad["id"]), (stale, payloads.new_id())):
+            run("ip", "netns", "add", each.namespace)
+            each.run("ip", "link", "add", f"fpr-{router_id[:10]}", "type", "veth")
+        self.addCleanup(run, "ip", "netns", "delete", used.namespace)
 
         def fail(router_ids):
             if bad["id"] in router_ids:
@@ -130,7 +135,8 @@ class UpdatesTest(base.NodeTest):
         self.agent = agent.Agent(self.server)
         self.agent.periodic_sync_routers_task(None)
         wait_until(lambda: all(self.agent.processed[r["id"]] for r in good), "the rest")
-        self.assertTrue(base.namespace_of(bad).exists() and shared.exists())
+        self.assertTrue(base.namespace_of(bad).exists() and used.exists())
+        self.assertFalse(stale.exists())
         self.assertFalse(self.agent.fullsync)
 
     def test_a_router_that_the_server_adds_to_an_answer_is_fetched_and_built(self):

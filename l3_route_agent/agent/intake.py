@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import oslo_messaging
 from neutron.agent.common import resource_processing_queue
 from neutron.agent.l3 import agent as stock
+from neutron.agent.linux import ip_lib
 from oslo_log import log
 
 from l3_route_agent.agent.update_queue import UpdateQueue
@@ -91,17 +92,32 @@ class _WithOurQueue(_Agent):
 
     def _sync_in_parts(self, context: Any, ns_manager: Any) -> None:
         """One bad router fails each full sync, and the queue lets it fail alone."""
-        for router_id in {*self.plugin_rpc.get_router_ids(context), *self.router_info}:
+        router_ids = {*self.plugin_rpc.get_router_ids(context), *self.router_info}
+        self._remove_unused_fip_namespaces(router_ids, ns_manager)
+        for router_id in router_ids:
             self._queue.add(
                 resource_processing_queue.ResourceUpdate(
                     router_id, stock.PRIORITY_SYNC_ROUTERS_TASK, stock.ADD_UPDATE_ROUTER
                 )
             )
-        # Only the payloads would tell which of these are stale.
-        for namespace in ns_manager.list_all():
-            if namespace.startswith(names.FLOATING_NAMESPACE_PREFIX):
-                ns_manager.keep_ext_net(ns_manager.get_prefix_and_id(namespace)[1])
         self.fullsync = False
+
+    def _remove_unused_fip_namespaces(
+        self, router_ids: set[str], ns_manager: Any
+    ) -> None:
+        """With no payloads, only its veth pairs tell which routers use one."""
+        ends = {names.device(names.FLOATING_END_PREFIX, each) for each in router_ids}
+        for namespace in ns_manager.list_all():
+            prefix, network_id = ns_manager.get_prefix_and_id(namespace)
+            if prefix != names.FLOATING_NAMESPACE_PREFIX:
+                continue
+            # The manager itself would remove it later, while routers are being built.
+            ns_manager.keep_ext_net(network_id)
+            used = any(
+                d.name in ends for d in ip_lib.IPWrapper(namespace).get_devices()
+            )
+            if not (used or network_id in self._fip_namespaces):
+                ns_manager.ensure_router_cleanup(network_id)
 
     def _process_routers_loop(self) -> None:
         self._queue.serve(self._process_next)
