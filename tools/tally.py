@@ -5,7 +5,8 @@
     tally.py sealed-suite FOLDER [STESTR_ARGUMENT...]
     tally.py guest-suite NAME...
 
-A skipped test counts as failed, and so does a suite that cannot run.
+A skipped test counts as failed, and so does a suite that cannot run. Why each test
+failed is added to .test-results/failures.
 """
 
 import io
@@ -21,6 +22,7 @@ import testtools
 
 RESULTS = Path(".test-results")
 TRACEBACK_LINES = 8
+LINE_LENGTH = 300
 SEAL = [sys.executable, "-m", "functional.sandbox.seal"]
 GUEST = [sys.executable, "-m", "functional.guest"]
 
@@ -58,12 +60,16 @@ def count(repository, exit_code):
         last = ["stestr", "--repo-url", repository, "last", "--subunit"]
         tests = read_tests(subprocess.check_output(last))
     failed = [test for test in tests if test["status"] != "success"]
-    for test in failed:
-        print(f"did not pass ({test['status']}): {test['id']}")
-        # A log that is cut to its end must still say why.
-        if traceback := test["details"].get("traceback"):
-            print(*traceback.as_text().splitlines()[-TRACEBACK_LINES:], sep="\n")
+    with (RESULTS / "failures").open("a") as failures:
+        failures.writelines(map(describe, failed))
     return len(tests) - len(failed), len(failed) or int(exit_code != 0)
+
+
+def describe(test):
+    traceback = test["details"].get("traceback")
+    lines = traceback.as_text().splitlines()[-TRACEBACK_LINES:] if traceback else []
+    lines.append(f"did not pass ({test['status']}): {test['id']}")
+    return "".join(f"{line[:LINE_LENGTH]}\n" for line in lines)
 
 
 def sealed_suite(folder, *arguments):
