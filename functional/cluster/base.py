@@ -75,9 +75,9 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
         )
 
     def tearDown(self):
-        self.assertIn(f"qrouter-{self.router.id}", self._filter.set_in)
         for node in self.cluster.nodes.values():
             self.cluster.settle(node)
+            self.assertEqual(set(), set(node.namespaces()) - self._filter.set_in)
         super().tearDown()
 
     def build(self, **kind):
@@ -121,11 +121,21 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
             self.addCleanup(self._ensure_ours, node)
             self.cluster.restart_agent(node, STOCK)
 
+    def crash(self, node):
+        self.addCleanup(self._ensure_running, node)
+        node.crash()
+
     def release(self, node):
         wait_until(
             lambda: node.command("release").returncode == 0,
             lambda: f"{node} to be released: {node.command('release')}",
         )
+
+    def _ensure_running(self, node):
+        if not node.l3_agent.running:
+            if node.ovs.vswitchd.running:
+                node.crash()
+            self.cluster.start_node(node)
 
     def _ensure_ours(self, node):
         if node.command("ready").returncode:

@@ -11,6 +11,8 @@ from functional.stack.deployment import INTERNET
 from functional.stack.traffic import Path, Traffic, wait_for_paths
 
 FAR = "172.16.0.1"
+# Tables of the L2 agent's.
+INGRESS_RULES, ARP_RESPONDER = 82, 21
 
 
 class DistributedTestCase(base.ClusterTestCase):
@@ -47,9 +49,17 @@ class DistributedTestCase(base.ClusterTestCase):
 
 
 class DistributedTest(DistributedTestCase):
+    def assertHasFlow(self, bridge, table, text):
+        dump = "ovs-ofctl", "-OOpenFlow14", "dump-flows", bridge, f"table={table}"
+        wait_until(lambda: text in self.compute.run(*dump), f"{text} in {dump}")
+
     def test_compute_nodes_go_on_without_the_network_node(self):
+        # So the firewall driver and the ARP responder are in the packets' way.
+        self.assertHasFlow("br-int", INGRESS_RULES, "ct_state=")
+        if self.cluster.tenant_networks == "vxlan":
+            self.assertHasFlow("br-tun", ARP_RESPONDER, f"arp_tpa={self.far.address()}")
         with self.assertLossless(self.local_paths):
-            self.snat_node.crash()
+            self.crash(self.snat_node)
             self.assertCutOff(self.plain, self.upstream)
             self.cluster.start_node(self.snat_node)
             wait_for_paths(self.central_paths)
@@ -164,13 +174,14 @@ class DistributedTest(DistributedTestCase):
                 self.cluster.settle(node)
         wait_for_paths(self.central_paths)
 
+    def interfaces(self):
+        ports = self.api.ports(device_id=self.router.id)
+        return [each for each in ports if each.network_id in (self.a.id, self.b.id)]
+
     def wait_for_interfaces(self, status):
         def others():
-            return [
-                (port.device_owner, port.status)
-                for port in self.api.ports(device_id=self.router.id)
-                if port.network_id in (self.a.id, self.b.id) and port.status != status
-            ]
+            ports = self.interfaces()
+            return [(p.device_owner, p.status) for p in ports if p.status != status]
 
         wait_until(lambda: not others(), lambda: f"{status}, not {others()}", 60)
 
@@ -192,6 +203,9 @@ class DistributedTest(DistributedTestCase):
             self.api.update_router(
                 self.router.id, is_distributed=is_distributed, is_ha=is_ha
             )
+            # Or the server would not tell the L2 agents of their new device_owner.
+            for port in self.interfaces():
+                self.api.update_port(port, description=f"{is_distributed} {is_ha}")
             self.api.update_router(self.router.id, is_admin_state_up=True)
             wait_for_paths(self.local_paths + central, timeout=120)
 
@@ -208,7 +222,7 @@ class DistributedHaTest(DistributedTestCase):
         forward = self.port_forward(self.plain)
         wait_for_paths([forward])
         with self.assertLossless(self.local_paths):
-            self.snat_node.crash()
+            self.crash(self.snat_node)
             wait_for_paths([*self.central_paths, forward])
             self.cluster.start_node(self.snat_node)
         self.assertRouteStatus(route, "ACTIVE")

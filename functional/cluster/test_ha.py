@@ -191,7 +191,7 @@ class HaTest(base.ClusterTestCase):
             with Writes(self.namespace(self.active)) as writes:
                 self.cluster.restart_agent(self.active)
             self.assertEqual({}, writes.seen)
-            self.standby.crash()
+            self.crash(self.standby)
             self.standby.boot()
             trunk = Capture(Namespace("/proc/1/ns/net"), self.standby.outer_trunk)
             self.standby.l2_agent.start()
