@@ -2,6 +2,7 @@
 
 import pathlib
 import pkgutil
+import re
 from importlib import metadata
 
 import l3_route_agent
@@ -16,6 +17,10 @@ def names():
             yield from (f"option {g}.{o.dest}" for g, found in loaded() for o in found)
         elif point.group == "neutron.policies":
             yield from (f"rule {each.name}" for each in loaded())
+    client = metadata.distribution("l3-route-client").entry_points
+    for point in client.select(group="openstack.router_routes.v2"):
+        usage = point.load()(None, None).get_parser(point.name).format_usage()
+        yield from (f"client {point.name} {o}" for o in re.findall(r"--[\w-]+", usage))
     for name in ("SegmentScheduler", "AZSegmentScheduler"):
         yield pkgutil.resolve_name(f"l3_route_agent.server.scheduler.{name}").__name__
 

@@ -1,5 +1,6 @@
 """What docs/reference.md calls public, as the installed release answers for it."""
 
+import csv
 import re
 import sys
 from pathlib import Path
@@ -7,18 +8,27 @@ from pathlib import Path
 from functional.sandbox.processes import run
 
 METRICS_PORT = 9469
+_ONE_OF_EACH = {
+    "argument ready --wait",
+    "client router_static_route_create --nexthop-port",
+    "column check Difference",
+    "option l3_route_agent.include_routers",
+    "TYPE l3_route_agent_reconcile_duration_seconds histogram",
+}
 _DECLARED = Path(__file__).with_name("declared.py")
 
 
 def collect(cloud, node, site):
     """For a node that has the site's router, with its address and routes."""
-    return {
+    names = {
         *run(sys.executable, _DECLARED).splitlines(),
         *_arguments(node),
         *_columns(node, site),
         *_metrics(node),
         *_fields(cloud, site),
     }
+    assert names >= _ONE_OF_EACH, _ONE_OF_EACH - names
+    return names
 
 
 def _arguments(node):
@@ -39,6 +49,14 @@ def _columns(node, site):
         table = node.table(*command)
         row = table[0] if isinstance(table, list) else table
         yield from (f"column {command[0]} {name}" for name in row)
+    # These have no row here, and CSV has a header all the same.
+    payloads = node.folder / "no-routers.json"
+    payloads.write_text("[]")
+    for command in (["check"], ["plan", payloads], ["gateway", "show"]):
+        result = node.command(*command, "-f", "csv")
+        header = next(csv.reader(result.stdout.splitlines()), None)
+        assert header, result.stderr
+        yield from (f"column {command[0]} {name}" for name in header)
 
 
 def _metrics(node):

@@ -1,4 +1,4 @@
-"""Installs the last release into a folder of its own, without its dependencies."""
+"""Installs the last release and its client into a folder, without dependencies."""
 
 import subprocess
 import sys
@@ -14,8 +14,9 @@ def install():
     if not FOLDER.exists():
         origin = f"git+file://{config.CHECKOUT}@{COMMIT}"
         options = "--quiet", "--no-deps", "--no-compile", f"--target={FOLDER}"
+        both = origin, f"{origin}#subdirectory=client"
         subprocess.run(
-            [sys.executable, "-m", "pip", "install", *options, origin], check=True
+            [sys.executable, "-m", "pip", "install", *options, *both], check=True
         )
 
 
