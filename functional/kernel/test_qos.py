@@ -93,6 +93,8 @@ class QosTest(base.NodeTest):
         self.build(router)
         self.assertLimited()
         self.restart((*agent.OURS, *QOS))
+        tables = base.namespace_of(router).run("nft", "list", "tables")
+        self.assertIn("l3_route_agent", tables)
         self.assertLimited()
         self.build(router | {"gw_port": base.usual_router()["gw_port"]})
         self.assertLimited()

@@ -7,10 +7,9 @@ from pathlib import Path
 import fixtures
 import psutil
 
-from functional.sandbox.hosts import NAMESPACES
+from functional.sandbox.hosts import NAMESPACES, entered
 
-# The kernel takes the higher of this and the device's own.
-_SETTING = "net/ipv4/conf/all/rp_filter"
+_SETTINGS = Path("/proc/sys/net/ipv4/conf")
 _ROUND_SECONDS = 0.1
 
 
@@ -43,7 +42,10 @@ class ReversePathFilter(fixtures.Fixture):
 
     def _set_on(self, node):
         for path in Path(f"/proc/{node.pid}/root{NAMESPACES}").iterdir():
-            namespace = node.namespace(path.name)
-            if namespace.sysctl(_SETTING) != str(self._value):
-                namespace.set_sysctls({_SETTING: self._value})
+            with entered(path):
+                # The kernel takes the higher of `all` and the device's own.
+                for setting in _SETTINGS.glob("*/rp_filter"):
+                    wanted = self._value if setting.parent.name == "all" else 0
+                    if int(setting.read_text()) != wanted:
+                        setting.write_text(str(wanted))
             self.set_in.add(path.name)

@@ -58,10 +58,12 @@ class HandBackTest(route_api.RouteApiTestCase):
         self.assertIn("--wait", command.attempt(*words).stderr)
 
         excluded = {"l3_route_agent": {"exclude_routers": self.router.id}}
-        with concurrent.futures.ThreadPoolExecutor() as pool:
-            waiting = pool.submit(command.attempt, *words, "--wait", "100")
-            self.stack.restart_l3_agent(overrides=excluded)
-        self.stack.restart_and_sync()
+        try:
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                waiting = pool.submit(command.attempt, *words, "--wait", "100")
+                self.stack.restart_l3_agent(overrides=excluded)
+        finally:
+            self.stack.restart_and_sync()
         result = waiting.result()
         self.assertEqual(0, result.returncode, result.stderr)
         program, *advice = shlex.split(result.stderr.splitlines()[-1])
