@@ -10,7 +10,7 @@ from oslo_privsep import daemon
 
 from benchmarks import work
 from benchmarks.updates import Bench
-from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.ovs.database import Database
 
 _REPEATS = 9

@@ -15,7 +15,7 @@ from functional.sandbox.flows import Flows
 from functional.sandbox.hosts import Host
 from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent.steering import Steering
+from l3_route_agent.agent.nexthops.steering import Steering
 from l3_route_agent.model.health import Health
 from tests import payloads
 

@@ -19,7 +19,7 @@ from functional.sandbox import command
 from functional.sandbox.iptables import LegacyBackend
 from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent import upkeep
+from l3_route_agent.agent.reconcile import loop
 from tests import payloads
 
 # Two routine visits to each router.
@@ -125,7 +125,7 @@ def main(count, backend):
     time.sleep(10)
 
     # Their turns would fall in this time, had the routers not all been built at once.
-    due = routers[: round(count * IDLE_SECONDS / upkeep.FULL_COMPARISON_SECONDS)]
+    due = routers[: round(count * IDLE_SECONDS / loop.FULL_COMPARISON_SECONDS)]
     before = processor_seconds(processes)
     for router in due:
         running.node.watcher.revisit(

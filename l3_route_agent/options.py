@@ -9,9 +9,9 @@ from pathlib import Path
 from oslo_config import cfg, types
 
 from l3_route_agent.model import ip
-from l3_route_agent.model.gateway import GatewayError, Pair, parse_pairs
 from l3_route_agent.model.parts import Kind
 from l3_route_agent.model.router import Settings
+from l3_route_agent.model.uplink import GatewayError, Pair, parse_pairs
 
 GROUP = "l3_route_agent"
 _DAY = 86400

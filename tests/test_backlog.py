@@ -5,7 +5,7 @@ import testtools
 from neutron.agent.common.resource_processing_queue import ResourceUpdate
 from neutron.agent.l3 import agent as stock
 
-from l3_route_agent.agent.backlog import Backlog
+from l3_route_agent.agent.neutron.backlog import Backlog
 
 RPC, SYNC = stock.PRIORITY_RPC, stock.PRIORITY_SYNC_ROUTERS_TASK
 

@@ -4,7 +4,7 @@ import random
 
 import testtools
 
-from l3_route_agent.agent.neighbours import Neighbours
+from l3_route_agent.agent.neutron.dvr_neighbours import Neighbours
 from l3_route_agent.model import ip, segments
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.parts import desire_parts

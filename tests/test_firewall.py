@@ -1,6 +1,6 @@
 import testtools
 
-from l3_route_agent.agent.firewall import rules_in
+from l3_route_agent.agent.neutron.firewall import rules_in
 
 ALLOW = "-A agent-iv4abc -s 10.0.0.0/8 -p tcp -j agent-accepted"
 DENY = "-A agent-iv4abc -j agent-dropped"

@@ -5,7 +5,7 @@ import types
 import fixtures
 import testtools
 
-from l3_route_agent.agent import prober
+from l3_route_agent.agent.nexthops import prober
 from l3_route_agent.model.candidates import in_tiers
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg

@@ -3,7 +3,7 @@ import threading
 
 import testtools
 
-from l3_route_agent.agent.readiness import Readiness
+from l3_route_agent.agent.status.readiness import Readiness
 
 
 class DiskFullOnce:

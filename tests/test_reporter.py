@@ -3,8 +3,8 @@ import threading
 
 import testtools
 
-from l3_route_agent.agent.floating_statuses import FloatingIpStatuses
-from l3_route_agent.agent.reporter import Reporter
+from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
+from l3_route_agent.agent.status.sender import Reporter
 
 
 class ReporterTest(testtools.TestCase):

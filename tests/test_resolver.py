@@ -2,7 +2,7 @@ import queue
 
 import testtools
 
-from l3_route_agent.agent import resolver
+from l3_route_agent.agent.nexthops import resolver
 from l3_route_agent.model import ip
 from l3_route_agent.model.nexthops import Kind, parse_port, resolve
 

@@ -2,7 +2,7 @@ from unittest import mock
 
 import testtools
 
-from l3_route_agent.agent import staleness
+from l3_route_agent.agent.neutron import staleness
 from tests import payloads
 
 

@@ -11,7 +11,7 @@ from oslo_config import cfg
 from functional.kolla import deployment, releases
 from functional.kolla.releases import CHECKOUT, OUR_FILES
 from l3_route_agent.diagnosis import start_script
-from l3_route_agent.model.gateway import Pair
+from l3_route_agent.model.uplink import Pair
 
 # An operator's own choices, which ours must keep or knowingly replace.
 GLOBALS = {

@@ -23,7 +23,7 @@ from oslo_config import cfg
 from functional.sandbox import command, config, seal
 from functional.sandbox.ovs import OpenVSwitch
 from l3_route_agent import options
-from l3_route_agent.agent import node
+from l3_route_agent.agent import services
 from l3_route_agent.model.names import PORT_PREFIXES
 
 BRIDGE = config.INTEGRATION_BRIDGE
@@ -150,8 +150,8 @@ class Agent(stock_agent.L3NATAgent):
             mock.patch.object(stock_agent, "L3PluginApi", return_value=server),
             # Neutron never closes that listener, whose thread would poll for ever.
             mock.patch.object(stock_agent.agent_rpc, "create_consumers"),
-            mock.patch.object(node, "get_ports", server.get_ports),
-            mock.patch.object(node, "get_subnets", server.get_subnets),
+            mock.patch.object(services, "get_ports", server.get_ports),
+            mock.patch.object(services, "get_subnets", server.get_subnets),
         ):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()

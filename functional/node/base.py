@@ -15,7 +15,7 @@ from functional.sandbox import command, config, hosts
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
-from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.cli import main
 from l3_route_agent.state import State
 from tests import payloads

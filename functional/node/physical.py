@@ -4,7 +4,7 @@ import uuid
 
 from functional.node import agent
 from functional.sandbox.processes import run
-from l3_route_agent.model.gateway import Pair
+from l3_route_agent.model.uplink import Pair
 
 BRIDGE = "br-ex"
 GATEWAY_BRIDGE = Pair(BRIDGE, "").bridge

@@ -9,8 +9,8 @@ from functional.node.base import FLOATING_IP
 from functional.node.commands_base import STATE, CommandsTestCase
 from functional.sandbox import command, config, seal
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent import watcher
 from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.reconcile import drift
 from tests import payloads
 
 HOSTILE_NAME = "web\x1b[2J\nforged"
@@ -101,7 +101,7 @@ class ReadingTest(CommandsTestCase):
         wait_until(lambda: command.table("check") == (0, []), "a new record")
 
     def test_a_deleted_state_folder_costs_no_repair_and_comes_back(self):
-        self.patch(watcher, "_ROUTINE_SECONDS", (1, 1))
+        self.patch(drift, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
         self.wait_for_record(lambda record: record["run"] == self.agent.node.state.run)
         STATE.folder.rename(seal.STATE / f"deleted-{self.router_id}")

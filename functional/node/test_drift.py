@@ -5,8 +5,8 @@ from functional.sandbox import command, crashes
 from functional.sandbox.processes import run
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent import watcher
 from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.reconcile import drift
 from tests import payloads
 
 OURS = "inet l3_route_agent"
@@ -98,7 +98,7 @@ class RepairTest(DriftTest):
         self.assertIn("172.18.0.0/16", self.namespace.run("ip", "route"))
 
     def test_sysctls_are_restored_by_a_routine_visit(self):
-        self.patch(watcher, "_ROUTINE_SECONDS", (1, 1))
+        self.patch(drift, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
         router = self.agent.router_info[self.router["id"]]
         wait_until(router._upkeeps[router.ns_name].is_at_rest, "it to be at rest")

@@ -20,9 +20,9 @@ from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent import plumbing, watcher
 from l3_route_agent.agent.locks import Busy, namespace_lock
-from l3_route_agent.agent.outcome import Outcome
+from l3_route_agent.agent.reconcile import drift, plugging
+from l3_route_agent.agent.result import Outcome
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.ovs.database import BridgeError
@@ -68,7 +68,7 @@ class HaTest(base.NodeTest):
 
     def activate_with_no_pass(self):
         self.router["_ha_interface"]["status"] = "ACTIVE"
-        self.patch(watcher, "_POLL_SECONDS", 3600)
+        self.patch(drift, "_POLL_SECONDS", 3600)
         self.restart()
         self.patch(self.agent, "_enqueue_state_change", lambda *_: None)
         self.build(self.router)
@@ -430,7 +430,7 @@ class HaTest(base.NodeTest):
         leftover = hosts.Namespace("snat-" + self.router["id"])
         run("ip", "netns", "add", leftover.namespace)
         failing = fixtures.MockPatchObject(
-            plumbing, "remove_namespace", side_effect=OSError
+            plugging, "remove_namespace", side_effect=OSError
         )
         with failing:
             self.activate()

@@ -13,8 +13,8 @@ from functional.node.test_ha import daemons_of, stop_keepalived
 from functional.sandbox import config, crashes, hosts, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent import daemons, janitor
 from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.neutron import cleanup, daemons
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.context import privileged
 from tests import payloads
@@ -132,7 +132,7 @@ class IsolationTest(base.NodeTest):
         self.assertReaches(self.outside, self.client, at=FLOATING_IP)
 
     def test_a_leftover_that_cannot_be_removed_holds_up_no_other(self):
-        self.patch(janitor, "_ROUND_SECONDS", 0.1)
+        self.patch(cleanup, "_ROUND_SECONDS", 0.1)
         tried = set()
 
         def fail(conf, router_id, monitor):

@@ -4,7 +4,7 @@ from functional.node import agent, base
 from functional.sandbox import command, config
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.agent.router import ReconciledRouter
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from tests import payloads
 
 

@@ -12,7 +12,7 @@ from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.stack import base, plugins
 from functional.stack.deployment import nth_address, nth_cidr
-from l3_route_agent.model.gateway import Pair
+from l3_route_agent.model.uplink import Pair
 
 SCHEDULER = "l3_route_agent.server.scheduler.SegmentScheduler"
 ZONE_SCHEDULER = "l3_route_agent.server.scheduler.AZSegmentScheduler"

@@ -15,9 +15,9 @@ from functional.sandbox.processes import run
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.upstream.harness import Sandboxed
-from l3_route_agent.agent import node as node_module
-from l3_route_agent.agent.pushes import Pushes
-from l3_route_agent.agent.update_queue import UpdateQueue
+from l3_route_agent.agent import services as node_module
+from l3_route_agent.agent.neutron.notifications import Pushes
+from l3_route_agent.agent.neutron.update_queue import UpdateQueue
 from l3_route_agent.dataplane.ruleset import TABLE
 from l3_route_agent.model.nat import Set
 from l3_route_agent.ovs.ports import IntegrationBridge

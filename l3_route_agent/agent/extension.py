@@ -13,28 +13,22 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.agent import (
-    distributed,
-    ha,
-    intake,
-    legacy,
-    pushes,
-    stock_extensions,
-)
-from l3_route_agent.agent.gateways import Gateways
-from l3_route_agent.agent.node import Node
-from l3_route_agent.agent.router import ReconciledRouter
-from l3_route_agent.agent.staleness import Hosted
+from l3_route_agent.agent.neutron import intake, notifications, stock_extensions
+from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
+from l3_route_agent.agent.neutron.staleness import Hosted
+from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.uplink.bridges import Gateways
 from l3_route_agent.dataplane import client, entrypoints, selinux
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names, route_api
 from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
-from l3_route_agent.model.gateway import GatewayError
 from l3_route_agent.model.kernel import Survey
 from l3_route_agent.model.parts import Kind, kind_of
 from l3_route_agent.model.placement import SNAT_MODE
 from l3_route_agent.model.router import Settings
+from l3_route_agent.model.uplink import GatewayError
 
 LOG = log.getLogger(__name__)
 
@@ -126,7 +120,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         return [each for each in routers if isinstance(each, ReconciledRouter)]
 
     def _add_to_heartbeat(self, state: dict[str, Any]) -> None:
-        pushes.report_versions(state)
+        notifications.report_versions(state)
         ours = [
             r.router_id for r in self._our_routers() if r.accepted.get("distributed")
         ]

@@ -12,13 +12,13 @@ from l3_route_agent import options
 from l3_route_agent.cli import base, kernel
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import openflow, uplinks
-from l3_route_agent.model.gateway import GatewayError, Move, Pair, Switch
-from l3_route_agent.plan import flows, gateway
+from l3_route_agent.model.uplink import GatewayError, Move, Pair, Switch
+from l3_route_agent.plan import flows, uplink
 
 with kernel.without_eventlet():
-    from l3_route_agent.gateway import boot, changeover, host
     from l3_route_agent.ovs.database import Endpoint
-    from l3_route_agent.ovs.gateway import GatewayBridges
+    from l3_route_agent.ovs.uplink import GatewayBridges
+    from l3_route_agent.uplink import boot, changeover, host
 
 _OVSDB_SECONDS = 15
 _LOCK = "/run/l3-route-agent-gateway.lock"
@@ -49,7 +49,7 @@ def _built(switch: Switch) -> list[Pair]:
 
 
 class _Change(base.Command):
-    def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
+    def plan(self, switch: Switch, devices: uplink.Devices) -> Stages:
         raise NotImplementedError
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
@@ -92,7 +92,7 @@ class _Change(base.Command):
             ]
             self.prepare_boot(stage, parsed_args)
             for move, carried in planned:
-                steps = list(gateway.describe(move, devices))
+                steps = list(uplink.describe(move, devices))
                 for step in steps or ["nothing to do"]:
                     self.say(f"{move.pair}: {'would ' * bool(dry_run and steps)}{step}")
                 if not dry_run:
@@ -149,13 +149,13 @@ class Setup(_Change):
             )
         self.say(f"{'would ' * parsed_args.dry_run}enable {boot.UNIT}, for each boot")
 
-    def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
+    def plan(self, switch: Switch, devices: uplink.Devices) -> Stages:
         conf = self.app.configuration
         datapath = conf.OVS.datapath_type
         # First, so that no fault of the option or of another pair cuts the host off.
-        stranded = gateway.stranded_pairs(switch, devices)
+        stranded = uplink.stranded_pairs(switch, devices)
         for pair in stranded:
-            yield [gateway.plan_setup(pair, switch, devices, datapath)]
+            yield [uplink.plan_setup(pair, switch, devices, datapath)]
         pairs = options.read_pairs(conf)
         if not pairs:
             raise CommandError(
@@ -163,7 +163,7 @@ class Setup(_Change):
                 "br-ex:eth1, or give the agent's files with --config-file"
             )
         yield [
-            gateway.plan_setup(pair, switch, devices, datapath)
+            uplink.plan_setup(pair, switch, devices, datapath)
             for pair in pairs
             if pair not in stranded
         ]
@@ -172,10 +172,10 @@ class Setup(_Change):
 class Teardown(_Change):
     """Remove our bridges, and put the uplinks and the host's addresses back."""
 
-    def plan(self, switch: Switch, devices: gateway.Devices) -> Stages:
+    def plan(self, switch: Switch, devices: uplink.Devices) -> Stages:
         if not _built(switch):
             self.say("There is no gateway bridge on this node")
-        yield [gateway.plan_teardown(pair, switch, devices) for pair in _built(switch)]
+        yield [uplink.plan_teardown(pair, switch, devices) for pair in _built(switch)]
 
 
 class Show(base.Lister):
@@ -220,12 +220,12 @@ def survey(conf: Any) -> list[Finding]:
     return rows
 
 
-def _lacks(pair: Pair, switch: Switch, devices: gateway.Devices, datapath: str) -> str:
+def _lacks(pair: Pair, switch: Switch, devices: uplink.Devices, datapath: str) -> str:
     try:
-        move = gateway.plan_setup(pair, switch, devices, datapath)
+        move = uplink.plan_setup(pair, switch, devices, datapath)
     except GatewayError as error:
         return str(error)
-    if steps := list(gateway.describe(move, devices)):
+    if steps := list(uplink.describe(move, devices)):
         return f"`gateway setup` would {'; '.join(steps)}"
     if pair.uplink in devices and not devices[pair.uplink].up:
         return f"{pair.uplink} is down; `gateway setup` would raise it"

@@ -31,7 +31,6 @@ from l3_route_agent.dataplane import (
 from l3_route_agent.dataplane.context import privileged
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model.desired import FIVE_TUPLE_HASH, HASH_POLICY_SYSCTLS
-from l3_route_agent.model.gateway import Device
 from l3_route_agent.model.kernel import (
     Address,
     Elements,
@@ -41,6 +40,7 @@ from l3_route_agent.model.kernel import (
     Survey,
 )
 from l3_route_agent.model.policy import Joint
+from l3_route_agent.model.uplink import Device
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.flows import FlowPlan
 from l3_route_agent.plan.nat import TableChange

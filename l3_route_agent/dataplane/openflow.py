@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from l3_route_agent.dataplane import programs
-from l3_route_agent.model.gateway import BRIDGE_PREFIX, is_device_name
+from l3_route_agent.model.uplink import BRIDGE_PREFIX, is_device_name
 from l3_route_agent.plan import flows
 
 _OURS = f"cookie={flows.COOKIE:#x}/-1"

@@ -11,7 +11,7 @@ from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP
 from l3_route_agent.dataplane import codec, links, netlink
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import ip
-from l3_route_agent.model.gateway import Device, is_device_name
+from l3_route_agent.model.uplink import Device, is_device_name
 
 _IFLA_MASTER = 10
 _NIC_KINDS = ("", "bond", "team", "vlan")

@@ -1,0 +1,1 @@
+"""Where the agent meets Neutron: its queue, RPC, router classes and daemons."""

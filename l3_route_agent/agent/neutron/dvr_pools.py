@@ -1,0 +1,64 @@
+"""A fip namespace's link addresses and rule priorities.
+
+They come from Neutron's own pools, which the stock classes read after a hand-back.
+"""
+
+import contextlib
+import threading
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from l3_route_agent.agent.reconcile import plugging
+from l3_route_agent.model import ip, names
+
+
+class Allocations:
+    def __init__(self, stock_namespace: Any) -> None:
+        self._stock = stock_namespace
+        self._lock = threading.Lock()
+
+    def allocate(self, router_id: str, addresses: Collection[bytes]) -> dict[str, Any]:
+        joints, priorities = self._stock.local_subnets, self._stock._rule_priorities
+        with self._lock, _saved_once(priorities):
+            if not joints.lookup(router_id):
+                self._reclaim_joint(router_id)
+            return {
+                "joint": str(joints.allocate(router_id).network),
+                "priorities": {
+                    text: int(priorities.allocate(text))
+                    for text in map(ip.show, addresses)
+                },
+            }
+
+    def release_priorities(self, addresses: Collection[bytes]) -> None:
+        with self._lock, _saved_once(self._stock._rule_priorities):
+            for address in addresses:
+                self._stock.deallocate_rule_priority(ip.show(address))
+
+    def release_joint(self, router_id: str) -> None:
+        with self._lock:
+            self._stock.local_subnets.release(router_id)
+
+    def _reclaim_joint(self, router_id: str) -> None:
+        """Each external network's pool overwrites the one file that they all use."""
+        joints = self._stock.local_subnets
+        held = plugging.addresses_of(names.namespace(router_id))
+        for device, address, length in held:
+            if names.is_joint(device) and ip.version(address) == 4:
+                pair = joints.ItemClass(str(ip.prefix_of(address, length)))
+                if pair in joints.pool:
+                    joints.pool.remove(pair)
+                    joints.remembered[router_id] = pair
+
+
+@contextlib.contextmanager
+def _saved_once(allocator: Any) -> Iterator[None]:
+    """It would write its whole file for each item."""
+    due = []
+    allocator._write_allocations = lambda: due.append(True)
+    try:
+        yield
+    finally:
+        del allocator._write_allocations
+        if due:
+            allocator._write_allocations()

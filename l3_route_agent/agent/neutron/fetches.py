@@ -1,0 +1,39 @@
+"""Overhears the agent's fetches, for which extensions have no hook."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from l3_route_agent.agent.neutron.resync import OutageRecovery
+from l3_route_agent.agent.neutron.staleness import Staleness
+from l3_route_agent.agent.status.readiness import Readiness
+
+
+def overhear(
+    server_api: Any,
+    recovery: OutageRecovery,
+    readiness: Readiness,
+    staleness: Staleness,
+) -> None:
+    list_routers, fetch = server_api.get_router_ids, server_api.get_routers
+
+    def get_router_ids(context: Any) -> Any:
+        recovery.sync_began()
+        staleness.forget()
+        router_ids = list_routers(context)
+        readiness.listed(router_ids)
+        return router_ids
+
+    def get_routers(context: Any, router_ids: Sequence[str] | None = None) -> Any:
+        asked = router_ids or ()
+        try:
+            routers = fetch(context, router_ids)
+        except Exception:
+            # A fetch of many is repeated by the full sync, or by the queue.
+            if len(asked) == 1:
+                recovery.fetch_again(asked)
+            raise
+        recovery.fetched(asked)
+        readiness.fetched(asked, routers)
+        return routers
+
+    server_api.get_router_ids, server_api.get_routers = get_router_ids, get_routers

@@ -1,0 +1,1 @@
+"""Subclasses of Neutron's router classes, one for each kind of router."""

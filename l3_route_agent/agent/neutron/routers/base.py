@@ -1,0 +1,341 @@
+"""What every router class of ours is: Neutron's interface, on our reconciler."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from neutron.agent.l3 import namespaces, router_info
+from neutron_lib import constants
+from oslo_log import log
+
+from l3_route_agent import options
+from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.neutron import daemons
+from l3_route_agent.agent.neutron.iptables import HeldManager
+from l3_route_agent.agent.neutron.radvd import Advertisements
+from l3_route_agent.agent.neutron.segments import SegmentCheck
+from l3_route_agent.agent.reconcile import plugging
+from l3_route_agent.agent.reconcile.loop import Owner, Upkeep
+from l3_route_agent.agent.result import Outcome, Standing
+from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.status.router import Bulletin
+from l3_route_agent.model import names, segments
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.parts import Parts, desire_parts
+from l3_route_agent.model.payload import PayloadError, parse_router
+from l3_route_agent.model.router import Router
+from l3_route_agent.plan.flows import Tenant
+
+LOG = log.getLogger(__name__)
+
+_SHUTDOWN_REPORT_SECONDS = 5
+# These remember what they put on the gateway device, and miss a new one.
+_CACHING_EXTENSIONS = ("port_forwarding", "fip_qos", "gateway_ip_qos")
+
+
+class _Namespace(namespaces.RouterNamespace):
+    def create(self, ipv6_forwarding: bool = True) -> None:
+        """The first pass does it, where a failure cannot get the router deleted."""
+
+
+class ReconciledRouter(Owner, router_info.RouterInfo):
+    """It goes before one of Neutron's router classes among a class's bases.
+
+    process() never raises: the agent would answer by deleting the live router.
+    """
+
+    ns_name: str
+    router: dict[str, Any]
+    _way_out_prefix = names.GATEWAY_PREFIX
+
+    def __init__(self, node: Node, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._node = node
+        self._settings = options.read_settings(
+            self.agent_conf, self.use_ipv6, node.kernel_has_groups
+        )
+        self.iptables_manager = self._make_iptables(self.ns_name, self._way_out_prefix)
+        self._add_metadata_marks()
+        self._bulletin = Bulletin(node, self.agent, self.router_id)
+        # By namespace. The qrouter one is always there.
+        self._upkeeps = {
+            self.ns_name: Upkeep(node, self.ns_name, self, self.iptables_manager)
+        }
+        self._segments: dict[str, SegmentCheck] = {}
+        self._updating = threading.Lock()
+        self._parts: Parts | None = None
+        self._good_payload: dict[str, Any] = {}
+        self._converted: set[str] = set()
+        self._had_another_kind = self._has_new_way_out = False
+        self._may_have_leftover = True
+
+    def create_router_namespace_object(self, *args: Any) -> Any:
+        return _Namespace(*args)
+
+    def initialize(self, process_monitor: Any) -> None:
+        # Not the classes in between, which write to the kernel.
+        router_info.RouterInfo.initialize(self, process_monitor)
+        self._advertisements = Advertisements(self.radvd)
+
+    def process(self) -> None:
+        with self._retried("apply its update"):
+            self._process()
+
+    def _process(self) -> None:
+        began = time.perf_counter()
+        with self._updating:
+            had_run = self._parts is not None
+            self._accept_payload()
+            if self._parts is None:
+                return
+            reset = self._update(self._parts)
+            self._bulletin.note_update(time.perf_counter() - began)
+        self._has_new_way_out |= had_run and any(
+            p.way_out and p.way_out.device in reset for p in self._own_parts()
+        )
+        if self._had_another_kind or (
+            had_run and self._upkeeps[self.ns_name].namespace_lost
+        ):
+            self._rebuild()
+        elif self._has_new_way_out:
+            self._refresh_extensions()
+            self._has_new_way_out = False
+
+    def extensions_done(self) -> None:
+        # If we could not understand the payload, the extensions may not have either.
+        if self._parts:
+            for upkeep in list(self._upkeeps.values()):
+                upkeep.extensions_done()
+            self._bulletin.extensions_done()
+
+    def delete(self) -> None:
+        with self._updating:
+            for upkeep in self._upkeeps.values():
+                upkeep.end()
+            # First, so that whoever takes the router over has the last word.
+            self._bulletin.part()
+            self._stop_daemons()
+            for namespace in reversed(names.own_namespaces(self.router_id)):
+                self._remove_namespace(namespace)
+            self._leave_shared()
+            for upkeep in self._upkeeps.values():
+                upkeep.forget()
+        if self.agent_conf.cleanup_on_shutdown:
+            self._node.reporter.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
+
+    def tenants(self) -> list[Tenant]:
+        """What it answers for on external networks. Empty until that is known."""
+        standings = self._bulletin.standings
+        return [
+            Tenant(
+                part.router,
+                self._lent(part),
+                not part.virtual or standing.standby is False,
+            )
+            for part in (self._parts.namespaces if self._parts else ())
+            if (standing := standings.get(part.namespace))
+        ]
+
+    @property
+    def accepted(self) -> dict[str, Any]:
+        """The last payload that was understood."""
+        return self._good_payload
+
+    @property
+    def hosts_snat(self) -> bool:
+        return names.snat_namespace(self.router_id) in self._upkeeps
+
+    def refetch(self) -> None:
+        if self.agent.router_info.get(self.router_id) is self:
+            self.agent.routers_updated(self.agent.context, [self.router_id])
+
+    def count_repair(self) -> int:
+        return self._node.count_repair()
+
+    def is_paused(self) -> bool:
+        return self.router_id in self._node.state.paused
+
+    def hear(self, desired: Desired, standing: Standing) -> None:
+        self._bulletin.hear(desired, standing)
+
+    def on_news(self) -> None:
+        self._bulletin.on_news()
+
+    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+        # It was converted while the agent was stopped, and has carried nothing since.
+        reconciler = self._upkeeps[desired.namespace].reconciler
+        self._had_another_kind |= reconciler.had_another_kind or any(
+            (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
+            or (names.is_joint(device) and not desired.distributed)
+            for device in outcome.unplugged
+        )
+        if self._had_another_kind and not confirmed:
+            # Only an update rebuilds it, and the next one might come under traffic.
+            self.refetch()
+        if desired.namespace == self.ns_name:
+            self._advertisements.update(desired, outcome)
+
+    def wants_converted(self, namespace: str) -> bool:
+        if self.router_id not in self._node.state.to_convert:
+            self._converted.clear()
+            return False
+        return namespace not in self._converted
+
+    def note_converted(self, namespace: str) -> None:
+        self._converted.add(namespace)
+        if self._converted.issuperset(self._upkeeps):
+            self._node.state.to_convert.discard(self.router_id)
+            self._converted.clear()
+
+    def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
+        """Adds what this node knows, so that the commands, which read it, agree."""
+        return payload
+
+    def _update(self, parts: Parts) -> set[str]:
+        """Returns the devices that were reset."""
+        snat = names.snat_namespace(self.router_id)
+        self._may_have_leftover &= all(p.namespace != snat for p in parts.namespaces)
+        if self._may_have_leftover:
+            with self._retried(f"remove {snat}"):
+                self._remove_leftover(snat)
+                self._may_have_leftover = False
+        return self._upkeeps[self.ns_name].update(parts.namespaces[0])
+
+    def _leave_shared(self) -> None:
+        """Gives up its part of a namespace that routers share."""
+
+    def _stop_daemons(self) -> None:
+        if self.radvd:
+            self.radvd.disable()
+        self._stop_vrrp()
+
+    def _stop_vrrp(self) -> None:
+        daemons.stop_vrrp(self.agent_conf, self.router_id, self.process_monitor)
+
+    def _own_parts(self) -> list[Desired]:
+        return (
+            [each for each in self._parts.namespaces if not each.is_shared]
+            if self._parts
+            else []
+        )
+
+    def _lent(self, part: Desired) -> frozenset[bytes]:
+        upkeep = self._upkeeps.get(part.namespace)
+        return upkeep.reconciler.loans.addresses if upkeep else frozenset()
+
+    def _remove_leftover(self, namespace: str) -> None:
+        """Of the kind of router, or of the host, that it was before."""
+        if plugging.namespace_exists(namespace):
+            # Once a pass has run, the daemons under this router's id are its own.
+            if self._upkeeps[self.ns_name].desired is None:
+                daemons.stop_vrrp(self.agent_conf, self.router_id, None)
+            self._remove_namespace(namespace)
+
+    @contextlib.contextmanager
+    def _retried(self, what: str) -> Iterator[None]:
+        """A failure lets the update go on, and has the router fetched again."""
+        try:
+            yield
+        except Exception:
+            LOG.exception(
+                "Router %s: cannot %s, and will try again", self.router_id, what
+            )
+            self._node.recovery.fetch_again([self.router_id])
+
+    def _remove_namespace(self, namespace: str) -> None:
+        ours = (part for part in self._own_parts() if part.namespace == namespace)
+        port_ids = {port.id for part in ours for port in part.router.ports}
+        if (
+            namespace == self.ns_name
+            or port_ids
+            or plugging.namespace_exists(namespace)
+        ):
+            with namespace_lock(namespace):
+                plugging.remove_namespace(namespace, port_ids, self._node.bridge)
+
+    def _make_iptables(self, namespace: str, way_out_prefix: str) -> HeldManager:
+        mark = f"{self._settings.ingress_mark:#x}"
+        return HeldManager(namespace, self.use_ipv6, mark, way_out_prefix)
+
+    def _add_metadata_marks(self) -> None:
+        filters = (
+            self.iptables_manager.ipv4["filter"],
+            self.iptables_manager.ipv6["filter"],
+        )
+        # Stock also puts a drop rule in this chain, and erases it in its first pass.
+        for table in filters:
+            table.add_chain("scope")
+        self.initialize_metadata_iptables()
+        for table in filters:
+            table.remove_chain("scope")
+
+    def _accept_payload(self) -> None:
+        try:
+            router = parse_router(self.router)
+            payload = self._annotate(self.router, router)
+            parts = desire_parts(payload, self._settings, router)
+            if obstacles := self._obstacles(parts):
+                payload = segments.with_obstacles(payload, obstacles)
+                parts = desire_parts(payload, self._settings)
+        except PayloadError as error:
+            self._bulletin.refuse(error)
+            self.router = self._good_payload or self.router
+            return
+        self._good_payload = self.router
+        self._adopt(payload, parts)
+        self._publish_attributes(parts.router)
+
+    def _adopt(self, payload: dict[str, Any], parts: Parts) -> None:
+        self._payload, self._parts = payload, parts
+        self._bulletin.accept(payload, parts)
+
+    def _obstacles(self, parts: Parts) -> dict[str, str]:
+        node, found = self._node, {}
+        self._segments = {
+            each.namespace: self._segments.get(each.namespace)
+            or SegmentCheck(node.get_subnets, node.recovery.fetch_again)
+            for each in parts.namespaces
+        }
+        for each in parts.namespaces:
+            found.update(self._segments[each.namespace].obstacles(each.router))
+        return found
+
+    def _publish_attributes(self, router: Router) -> None:
+        """The agent and other extensions read these."""
+        raw = self.router
+        interfaces = zip(
+            raw.get(constants.INTERFACE_KEY) or (), router.interfaces, strict=True
+        )
+        self.internal_ports = [
+            described for described, port in interfaces if port.enabled
+        ]
+        self.ex_gw_port = self.get_ex_gw_port()
+        self.routes = raw.get("routes") or []
+        self.floating_ips = set(router.reported_statuses)
+        self.centralized_port_forwarding_fip_set = set(
+            raw.get("port_forwardings_fip_set") or ()
+        )
+        self.fip_managed_by_port_forwardings = raw.get(
+            "fip_managed_by_port_forwardings"
+        )
+
+    def _rebuild(self) -> None:
+        """Proxies, radvd and extensions' state went with the namespace: start over."""
+        paused = self.is_paused()
+        if not self.agent._safe_router_removed(self.router_id):
+            raise RuntimeError("what is left of it cannot be removed")
+        try:
+            self.agent._process_added_router(self.router)
+        finally:
+            if paused:
+                self._node.state.paused.add(self.router_id)
+
+    def _refresh_extensions(self) -> None:
+        """Empties their caches, so that the update which follows does all again."""
+        for extension in self.agent.l3_ext_manager:
+            if extension.name in _CACHING_EXTENSIONS:
+                extension.obj.delete_router(self.agent.context, self.router)
+            elif extension.name == "ndp_proxy":
+                extension.obj.mapping.clear_by_router_id(self.router_id)

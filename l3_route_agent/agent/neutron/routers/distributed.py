@@ -1,0 +1,236 @@
+"""Distributed routers: a qrouter namespace on each host, and the ones behind it."""
+
+from typing import Any
+
+from neutron.agent.l3 import dvr_edge_ha_router, dvr_edge_router, dvr_local_router
+from neutron_lib import constants
+
+from l3_route_agent.agent.neutron.dvr_neighbours import Neighbours
+from l3_route_agent.agent.neutron.iptables import HeldManager
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
+from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespace
+from l3_route_agent.agent.neutron.routers.ha import WithVrrp
+from l3_route_agent.agent.reconcile import plugging
+from l3_route_agent.agent.reconcile.loop import Upkeep
+from l3_route_agent.agent.result import Outcome
+from l3_route_agent.model import names, segments
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.ip import parse_address
+from l3_route_agent.model.parts import Parts, desire_parts
+from l3_route_agent.model.payload import PayloadError
+from l3_route_agent.model.placement import AGENT_PORTS_KEY, NODE_KEY, parse_placement
+from l3_route_agent.model.router import Router
+
+
+class Distributed(ReconciledRouter):
+    """It goes before one of Neutron's DVR classes among a class's bases."""
+
+    snat_iptables_manager: HeldManager
+    _way_out_prefix = names.ROUTER_END_PREFIX
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._neighbours = Neighbours(self.agent.get_ports_by_subnet)
+        self._has_neighbour_news = False
+        self._floating: FloatingNamespace | None = None
+        # One that it has yet to leave, with the addresses that it had there.
+        self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
+        # Floating IPs that have a rule's priority there, and those that can give it up.
+        self._allocated: set[bytes] = set()
+        self._unneeded: set[bytes] = set()
+        # For a payload that may yet be refused.
+        self._next_floating: FloatingNamespace | None = None
+        self._next_allocated: set[bytes] = set()
+        self._subnets: dict[
+            tuple[str, frozenset[str]], list[segments.NetworkSubnet]
+        ] = {}
+
+    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+        super().attend(desired, outcome, confirmed)
+        parts, floating = self._parts, self._floating
+        if parts and floating and desired is parts.namespaces[0] and desired.way_out:
+            self.rtr_fip_connect = desired.way_out.device not in outcome.lost
+            # Only now: the fip namespace answers for an address once it routes it.
+            if outcome.translating:
+                withheld = frozenset(outcome.refused_floating)
+                floating.admit(self, parts.namespaces[-1], withheld, confirmed)
+
+    def get_arp_related_dev(self, subnet_id: str) -> tuple[None, bool]:
+        """The agent only hands the answer to the next method."""
+        return None, False
+
+    def _update_arp_entry(
+        self,
+        ip: str,
+        mac: str,
+        subnet_id: str,
+        operation: str,
+        *args: Any,
+        **kwargs: Any,
+    ) -> bool:
+        self._neighbours.hear(subnet_id, ip, mac if operation == "add" else None)
+        # A pass would hold one of the threads that all notifications need.
+        if not self._has_neighbour_news:
+            self._has_neighbour_news = True
+            self._node.neighbour_workers.submit(self._take_neighbour_news)
+        return True
+
+    def _take_neighbour_news(self) -> None:
+        with self._retried("update its neighbours"), self._updating:
+            self._has_neighbour_news = False
+            if self._parts and self.agent.router_info.get(self.router_id) is self:
+                self._amend_neighbours(self._parts)
+
+    def _amend_neighbours(self, parts: Parts) -> None:
+        interfaces = self._payload.get(constants.INTERFACE_KEY) or ()
+        facts = self._payload[NODE_KEY] | self._neighbours.facts(interfaces)
+        if facts != self._payload[NODE_KEY]:
+            payload = self._payload | {NODE_KEY: facts}
+            local, *_ = desire_parts(payload, self._settings, parts.router).namespaces
+            self._payload = payload
+            self._parts = parts._replace(namespaces=(local, *parts.namespaces[1:]))
+            self._bulletin.amend(payload, self._parts)
+            self._upkeeps[self.ns_name].update(local, confirmed=False)
+
+    def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
+        where = parse_placement(payload, router, self._settings)
+        interfaces = payload.get(constants.INTERFACE_KEY) or ()
+        with self._retried("list its neighbours"):
+            self._neighbours.refresh(interfaces, self._node.readiness.syncs)
+        facts = self._neighbours.facts(interfaces)
+        addresses = {f.address for f in router.floating_ips if f.id in where.local}
+        network_id = (
+            router.gateway.network_id if where.has_uplink and router.gateway else None
+        )
+        self._next_floating, self._next_allocated = None, set()
+        if network_id and (port := self._agent_port(network_id)):
+            payload = payload | {AGENT_PORTS_KEY: [port]}
+            try:
+                floating = FloatingNamespace.of(self._node, self.agent, network_id)
+                facts |= floating.allocations.allocate(self.router_id, addresses)
+            except Exception as error:
+                self._node.recovery.fetch_again([self.router_id])
+                raise PayloadError(
+                    f"cannot allocate its rules: {error!r}", payload
+                ) from error
+            self._next_floating, self._next_allocated = floating, addresses
+        return payload | {NODE_KEY: facts}
+
+    def _adopt(self, payload: dict[str, Any], parts: Parts) -> None:
+        if self._floating and self._floating is not self._next_floating:
+            self._former.append((self._floating, self._allocated))
+        else:
+            self._unneeded |= self._allocated
+        self._floating, self._allocated = self._next_floating, self._next_allocated
+        self._unneeded -= self._allocated
+        self.fip_ns = self._floating and self._floating.stock
+        self.rtr_fip_subnet = self.fip_ns and self.fip_ns.local_subnets.lookup(
+            self.router_id
+        )
+        super()._adopt(payload, parts)
+
+    def _agent_port(self, network_id: str) -> dict[str, Any] | None:
+        """The fip namespace's gateway port, which the server makes on first request."""
+        listed = self.router.get(AGENT_PORTS_KEY) or ()
+        port = next((p for p in listed if p.get("network_id") == network_id), None)
+        if not port:
+            with self._retried("get this node's gateway port"):
+                server, context = self.agent.plugin_rpc, self.agent.context
+                port = server.get_agent_gateway_port(context, network_id)
+        return port and self._within_segment(port)
+
+    def _within_segment(self, port: dict[str, Any]) -> dict[str, Any]:
+        """The server lists this port's other subnets whatever their segment."""
+        gateway = self.router["gw_port"]
+        on_link = {
+            s.get("cidr")
+            for key in ("subnets", "extra_subnets")
+            for s in gateway.get(key) or ()
+        }
+        listed = frozenset(
+            s.get("cidr")
+            for key in ("subnets", "extra_subnets")
+            for s in port.get(key) or ()
+        )
+        if listed <= on_link:
+            return port
+        key = port["network_id"], listed
+        if key not in self._subnets:
+            with self._retried("look segments up"):
+                self._subnets = {key: self._node.get_subnets(port["network_id"])}
+        return segments.within_segment(port, self._subnets.get(key, ()))
+
+    def _update(self, parts: Parts) -> set[str]:
+        if self._floating and parts.namespaces[-1].is_shared:
+            self._floating.prepare(
+                parts.namespaces[-1], self._payload[AGENT_PORTS_KEY][0]
+            )
+        reset = super()._update(parts)
+        self.rtr_fip_connect = self.rtr_fip_connect and bool(self._floating)
+        self.snat_ports = self.get_snat_interfaces()
+        with self._retried("leave its former fip namespace"):
+            self._leave_former()
+        with self._retried("update its snat namespace"):
+            reset |= self._update_snat(parts)
+        return reset
+
+    def _update_snat(self, parts: Parts) -> set[str]:
+        name = names.snat_namespace(self.router_id)
+        desired = next(
+            (each for each in parts.namespaces if each.namespace == name), None
+        )
+        upkeep = self._upkeeps.get(name)
+        if desired is None:
+            if upkeep:
+                upkeep.end()
+                plugging.remove_namespace(name, (), self._node.bridge)
+                upkeep.forget()
+                self._upkeeps = {self.ns_name: self._upkeeps[self.ns_name]}
+                # VPNaaS goes on using it, to remove its rules.
+                self.snat_iptables_manager.hold()
+                self._refresh_extensions()
+            return set()
+        if upkeep is None:
+            self.snat_iptables_manager = self._make_iptables(name, names.GATEWAY_PREFIX)
+            upkeep = Upkeep(self._node, name, self, self.snat_iptables_manager)
+            self._upkeeps = self._upkeeps | {name: upkeep}
+        reset = upkeep.update(desired)
+        if upkeep.namespace_lost:
+            # The qrouter namespace goes on forwarding meanwhile.
+            self._stop_vrrp()
+            upkeep.start_over()
+            reset = upkeep.update(desired)
+        return reset
+
+    def _leave_shared(self) -> None:
+        if self._floating:
+            self._former.append((self._floating, self._allocated))
+            self._floating, self._allocated = None, set()
+        self._leave_former()
+
+    def _leave_former(self) -> None:
+        if self._floating and self._unneeded:
+            self._floating.allocations.release_priorities(self._unneeded)
+        self._unneeded = set()
+        while self._former:
+            floating, addresses = self._former[0]
+            floating.dismiss(self.router_id, addresses)
+            del self._former[0]
+
+
+class LocalRouter(Distributed, dvr_local_router.DvrLocalRouter):
+    pass
+
+
+class EdgeRouter(Distributed, dvr_edge_router.DvrEdgeRouter):
+    def get_router_cidrs(self, device: Any) -> set[str]:
+        """Only port forwarding calls this, just before it adds an address itself."""
+        cidrs = {each["cidr"] for each in device.addr.list()}
+        if upkeep := self._upkeeps.get(device.namespace):
+            present = {parse_address(each.partition("/")[0]) for each in cidrs}
+            upkeep.reconciler.loans.expect(present)
+        return cidrs
+
+
+class EdgeHaRouter(WithVrrp, Distributed, dvr_edge_ha_router.DvrEdgeHaRouter):
+    pass

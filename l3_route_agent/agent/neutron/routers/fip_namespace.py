@@ -1,0 +1,201 @@
+"""A fip namespace, which all distributed routers on one external network share."""
+
+import dataclasses
+import threading
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.neutron.dvr_pools import Allocations
+from l3_route_agent.agent.reconcile import plugging
+from l3_route_agent.agent.reconcile.loop import Owner, Upkeep
+from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.services import Node
+from l3_route_agent.model import names
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.shares import merge_shares, without_floating
+
+
+class _Member(NamedTuple):
+    router: Owner
+    share: Desired
+    # Floating IPs whose NAT is not in place.
+    withheld: frozenset[bytes]
+
+
+class _Shared:
+    """Where a pass left the namespace, of which each router hears only its part."""
+
+    def __init__(self, standing: Standing) -> None:
+        self._whole = standing
+        tabled = {p for t in standing.tables.values() for p in t.selection.problems}
+        self._common = [each for each in standing.problems if each not in tabled]
+        self._new = set(standing.new_problems)
+
+    def part_for(self, share: Desired) -> Standing:
+        (number,) = share.policy.tables
+        whole = self._whole
+        table, statuses = whole.tables.get(number), whole.statuses
+        problems = (*self._common, *(table.selection.problems if table else ()))
+        devices, ids = frozenset(share.devices), share.router.reported_statuses
+        return dataclasses.replace(
+            whole,
+            new_problems=tuple(each for each in problems if each in self._new),
+            installed=table
+            and dataclasses.replace(
+                table,
+                router=share.router,
+                working_devices=devices.intersection(table.working_devices),
+            ),
+            tables={},
+            statuses=None
+            if statuses is None
+            else {i: statuses[i] for i in ids if i in statuses},
+            problems=problems,
+            lost=devices & whole.lost,
+            wired=devices & whole.wired,
+        )
+
+
+class FloatingNamespace(Owner):
+    """Routers on the stock classes may use it too, and their objects are left alone.
+
+    ``stock`` is Neutron's object for it, which those routers, other extensions and the
+    server's order to delete it go by.
+    """
+
+    def __init__(self, node: Node, agent: Any, stock: Any) -> None:
+        self.stock = stock
+        self.allocations = Allocations(stock)
+        self._node = node
+        self._agent = agent
+        self._upkeep = Upkeep(node, stock.name, self, None)
+        # Held around a pass.
+        self._lock = threading.RLock()
+        self._enrolling = threading.Lock()
+        self._members: dict[str, _Member] = {}
+        self._merged: tuple[Desired, dict[str, _Member]] | None = None
+        self._last: _Shared | None = None
+
+    @classmethod
+    def of(cls, node: Node, agent: Any, network_id: str) -> "FloatingNamespace":
+        with node.floating_lock:
+            stock = agent.get_fip_ns(network_id)
+            found: FloatingNamespace | None = node.floating.get(network_id)
+            if found is None or found.stock is not stock:
+                found = node.floating[network_id] = cls(node, agent, stock)
+            return found
+
+    def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
+        """A router can be joined only to a namespace that exists."""
+        with self._lock, self.stock._fip_port_lock(self._device(share)):
+            if self._upkeep.namespace_lost:
+                self._upkeep.start_over()
+            if not self._upkeep.settled:
+                self._update(share, confirmed=True)
+            if self._upkeep.settled:
+                self.stock.subscribe(agent_port["network_id"])
+                self.stock.agent_gateway_port = agent_port
+
+    def admit(
+        self, router: Owner, share: Desired, withheld: frozenset[bytes], confirmed: bool
+    ) -> None:
+        """A pass reads all shares, so routers that wait for one share the next."""
+        router_id, member = share.router.id, _Member(router, share, withheld)
+        with self._enrolling:
+            unchanged = self._members.get(router_id) == member
+            self._members = self._members | {router_id: member}
+        with self._lock:
+            merged, included = self._merged or (share, {})
+            # Events tell of drift, so any pass that had this share will do.
+            if (
+                included.get(router_id) == member
+                and (unchanged or merged.router.gateway == share.router.gateway)
+                and self._upkeep.settled
+                and self._last
+            ):
+                self._merged = merged, included | {router_id: member}
+                router.hear(share, self._last.part_for(share))
+            else:
+                self._update(share, confirmed)
+
+    def dismiss(self, router_id: str, addresses: Collection[bytes]) -> None:
+        """Once its joint is gone. The namespace goes with the last router."""
+        replaced = any(
+            each is not self and each.stock.name == self.stock.name
+            for each in list(self._node.floating.values())
+        )
+        if not replaced:
+            self.allocations.release_priorities(addresses)
+            self.allocations.release_joint(router_id)
+        with self._lock:
+            with self._enrolling:
+                self._members = {
+                    i: each for i, each in self._members.items() if i != router_id
+                }
+            if replaced:
+                # Stock deleted the namespace, and what has its name now is not ours.
+                return
+            if (last := self._upkeep.desired) and not self.stock.destroyed:
+                self._update(last, confirmed=False)
+            if not self._members:
+                self._upkeep.end()
+                self._upkeep.forget()
+                self._upkeep.settled = False
+                self._remove_if_unused(router_id)
+
+    def refetch(self) -> None:
+        for member in list(self._members.values())[:1]:
+            member.router.refetch()
+
+    def count_repair(self) -> int:
+        return self._node.count_repair()
+
+    def is_paused(self) -> bool:
+        return any(each.router.is_paused() for each in self._members.values())
+
+    def hear(self, desired: Desired, standing: Standing) -> None:
+        if self._merged and self._merged[0] is desired:
+            self._last = _Shared(
+                dataclasses.replace(standing, was_reset=False, new_problems=())
+            )
+            fresh = _Shared(standing)
+            for router, share, _ in self._merged[1].values():
+                router.hear(share, fresh.part_for(share))
+
+    def on_news(self) -> None:
+        for member in self._members.values():
+            member.router.on_news()
+
+    def _update(self, newest: Desired, confirmed: bool) -> None:
+        members = self._members
+        shares = [
+            without_floating(share, withheld) if withheld else share
+            for _, share, withheld in members.values()
+        ]
+        merged = merge_shares(shares, newest)
+        self._merged = merged, members
+        self._upkeep.update(merged, confirmed)
+
+    def _remove_if_unused(self, leaving: str) -> None:
+        name = self.stock.name
+        with self._node.floating_lock, namespace_lock(name):
+            others = (
+                r
+                for r in list(self._agent.router_info.values())
+                if r.router_id != leaving
+            )
+            if any(getattr(each, "fip_ns", None) is self.stock for each in others):
+                return
+            # A router that the agent has yet to reach shows only by its joint.
+            if not any(map(names.is_joint, plugging.links_of(name))):
+                self.stock.destroyed, self.stock.agent_gateway_port = True, None
+                plugging.remove_namespace(name, (), self._node.bridge)
+                self._node.floating = {
+                    i: f for i, f in self._node.floating.items() if f is not self
+                }
+
+    @staticmethod
+    def _device(share: Desired) -> str:
+        assert share.way_out
+        return share.way_out.device

@@ -1,0 +1,205 @@
+"""HA routers: keepalived keeps addresses and the gateway's routes, we the rest."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from neutron.agent.l3 import ha_router
+from neutron_lib import constants
+
+from l3_route_agent.agent.neutron import daemons
+from l3_route_agent.agent.neutron.keepalived import Keepalived
+from l3_route_agent.agent.neutron.port_forwarding import Forwards, take_over_reports
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
+from l3_route_agent.agent.result import Outcome
+from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Address, Route
+from l3_route_agent.model.router import Problem
+
+# What keepalived lacks for this long, it is not about to add.
+_SETTLING_SECONDS = 0.5
+_STATES = {False: "primary", True: "backup"}
+
+
+class WithVrrp(ReconciledRouter):
+    """It goes before Neutron's HaRouter, or a subclass, among a class's bases."""
+
+    ha_state: str
+    ha_port: dict[str, Any] | None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The agent reads the state even if no payload has been good yet.
+        self._ha_state_path = f"{self.agent_conf.ha_confs_path}/{self.router_id}/state"
+        self._keepalived: Keepalived | None = None
+        self._monitored = self._start_failed = False
+        # The last pass's, once its NAT was in place.
+        self._served: Desired | None = None
+        self._present: frozenset[str] = frozenset()
+        self._identity: tuple[str, int] | None = None
+        self._forwards = Forwards(self._report_again, self._bulletin.release)
+        # With since when.
+        self._lacking: dict[Address | Route, float] = {}
+        take_over_reports(self.agent, _forwards_of)
+
+    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+        super().attend(desired, outcome, confirmed)
+        vrrp = desired.router.vrrp
+        if vrrp:
+            self._judge_forwards(desired, outcome)
+        if vrrp is None or vrrp.port.device in outcome.lost:
+            return
+        try:
+            if self._identity not in (None, (vrrp.port.id, vrrp.number)):
+                # The router left this node and came back, and we heard of neither.
+                self._stop_vrrp()
+            self._identity = vrrp.port.id, vrrp.number
+            self._run_daemons(desired, outcome)
+        except (RuntimeError, OSError) as error:
+            outcome.problems.append(Problem("keepalived", repr(error)))
+            outcome.incomplete = True
+
+    def delete(self) -> None:
+        super().delete()
+        # A change of role may have started it again since the agent stopped it.
+        daemons.stop_metadata_proxy(
+            self.agent_conf, self.router_id, self.agent.process_monitor
+        )
+
+    def notice_role(self, *_args: Any, **_kwargs: Any) -> None:
+        """A pass reads the new role from the kernel."""
+        self._node.watcher.revisit_at_once(self.ha_namespace)
+
+    # What the agent calls on a change of role.
+    _configure_ipv6_params_on_gw = notice_role
+
+    def enable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
+        self._expect_role(standby=False)
+
+    def disable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
+        self._expect_role(standby=True)
+
+    def _expect_role(self, standby: bool) -> None:
+        if upkeep := self._upkeeps.get(self.ha_namespace):
+            upkeep.expect_role(standby)
+        self.notice_role()
+
+    def get_router_cidrs(self, device: Any) -> set[str]:
+        """Port forwarding calls this and the next four, with the namespace's lock."""
+        lent = self._upkeeps[self.ha_namespace].reconciler.loans.addresses
+        return {f"{ip.show(address)}/32" for address in lent}
+
+    def add_floating_ip(
+        self, fip: dict[str, Any], interface_name: str, device: Any
+    ) -> str:
+        self._add_vip(fip["floating_ip_address"], interface_name)
+        return str(constants.FLOATINGIP_STATUS_ACTIVE)
+
+    def _add_vip(self, ip_cidr: str, interface: str, scope: Any = None) -> None:
+        address = ip.parse_prefix(ip_cidr).network
+        self._forwards.withdrawn.discard(address)
+        self._upkeeps[self.ha_namespace].reconciler.loans.lend(address)
+
+    def _remove_vip(self, ip_cidr: str) -> None:
+        address = ip.parse_prefix(ip_cidr).network
+        self._forwards.withdrawn.add(address)
+        self._upkeeps[self.ha_namespace].reconciler.loans.end(address)
+
+    def enable_keepalived(self) -> None:
+        if self._served:
+            self._configure(self._served)
+
+    def _stop_vrrp(self) -> None:
+        if self._keepalived:
+            self._keepalived.stop()
+        self._keepalived, self._served, self._monitored = None, None, False
+        super()._stop_vrrp()
+
+    def _run_daemons(self, desired: Desired, outcome: Outcome) -> None:
+        keepalived = self._keepalived or self._prepare_daemons(outcome)
+        if not self._monitored:
+            self.spawn_state_change_monitor(self.process_monitor)
+            self._monitored = True
+        if not outcome.translating or outcome.installed is None:
+            # An address would answer before its NAT, or a route go before ours came.
+            return
+        is_update, self._served = desired is not self._served, desired
+        self._present = outcome.present
+        self._configure(desired)
+        self.set_ha_port()
+        # Started before its port is wired, it would hear no peer, and become active.
+        wired = self.ha_port and self.ha_port["status"] == constants.PORT_STATUS_ACTIVE
+        if wired and (is_update or outcome.reset_devices or self._start_failed):
+            self._start_failed = True
+            if self.agent_conf.ha_conntrackd_enabled:
+                self.enable_conntrackd()
+            keepalived.keep_running()
+            self._start_failed = False
+        self._mend(keepalived, desired, outcome)
+
+    def _prepare_daemons(self, outcome: Outcome) -> Keepalived:
+        self.ha_port = None
+        self.set_ha_port()
+        self._init_conntrackd_manager(self.process_monitor)
+        self._init_keepalived_manager(self.process_monitor)
+        self._keepalived = Keepalived(
+            self.keepalived_manager, self._get_keepalived_instance(), self._node.reloads
+        )
+        state = _STATES[bool(outcome.standby)]
+        if self.ha_state in _STATES.values() and self.ha_state != state:
+            # After a reboot, or a failover that the monitor did not live to see.
+            self.ha_state = state
+            self.agent.enqueue_state_change(self.router_id, state)
+        return self._keepalived
+
+    def _configure(self, desired: Desired) -> None:
+        assert self._keepalived and desired.virtual
+        addresses = *desired.virtual.addresses, *self._forwarded(desired)
+        # keepalived exits if it is told of a device that does not exist.
+        self._keepalived.configure(
+            (each for each in addresses if each.device in self._present),
+            (r for r in desired.virtual.routes if r.legs[0].device in self._present),
+        )
+
+    def _report_again(self, floating_ip_ids: Iterable[str]) -> None:
+        """Port forwarding may have reported an ERROR since our last word."""
+        self._bulletin.distrust(floating_ip_ids)
+        self._node.watcher.revisit(self.ha_namespace)
+
+    def _forwarded(self, desired: Desired) -> list[Address]:
+        return self._forwards.addresses(desired.router, self._lent(desired))
+
+    def _judge_forwards(self, desired: Desired, outcome: Outcome) -> None:
+        self._forwards.standby = bool(outcome.standby)
+        if outcome.standby:
+            return
+        forwarded = self._forwarded(desired)
+        lacking = (each for each in forwarded if not outcome.addresses.get(each))
+        outcome.awaited = [*outcome.awaited, *lacking]
+        # While iptables is held, the extension's rules are only in memory.
+        if outcome.statuses is not None and not self._upkeeps[desired.namespace].held:
+            outcome.statuses |= self._forwards.statuses(desired, forwarded, outcome)
+
+    def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
+        """keepalived never adds again what it believes is there, even on a reload."""
+        before, self._lacking = self._lacking, {}
+        if not outcome.awaited:
+            return
+        now = time.monotonic()
+        if keepalived.is_up_to_date:
+            self._lacking = {each: before.get(each, now) for each in outcome.awaited}
+        lost = [
+            each for each, at in self._lacking.items() if now - at >= _SETTLING_SECONDS
+        ]
+        self._upkeeps[desired.namespace].reconciler.put_back(desired, lost, outcome)
+        if len(lost) < len(outcome.awaited) and keepalived.active:
+            outcome.revisit_after = _SETTLING_SECONDS
+
+
+def _forwards_of(router: Any) -> Forwards | None:
+    return router._forwards if isinstance(router, WithVrrp) else None
+
+
+class HaRouter(WithVrrp, ha_router.HaRouter):
+    pass

@@ -1,0 +1,73 @@
+"""Asks the server which segments a router's off-link floating IPs are from."""
+
+from collections.abc import Callable
+
+import oslo_messaging
+from neutron.api.rpc.callbacks import resources
+from neutron_lib import constants, context, rpc
+from neutron_lib.agent import topics
+from oslo_log import log
+
+from l3_route_agent.agent.neutron.notifications import fields_of
+from l3_route_agent.model import ip, segments, status
+from l3_route_agent.model.router import Router
+from l3_route_agent.model.segments import NetworkSubnet
+
+LOG = log.getLogger(__name__)
+
+# The router's update waits for the answer. The server has only just sent that update.
+_TIMEOUT_SECONDS = 5
+_UNANSWERED = "it is outside the gateway's subnets, and the server has not said why"
+
+
+def get_subnets(network_id: str) -> list[NetworkSubnet]:
+    target = oslo_messaging.Target(
+        topic=topics.PLUGIN, version="1.1", namespace=constants.RPC_NAMESPACE_RESOURCES
+    )
+    client = rpc.get_client(target).prepare(timeout=_TIMEOUT_SECONDS, retry=0)
+    primitives = client.call(
+        context.get_admin_context_without_session(),
+        "bulk_pull",
+        resource_type=resources.SUBNET,
+        version=resources.get_resource_cls(resources.SUBNET).VERSION,
+        filter_kwargs={"network_id": network_id},
+    )
+    return [
+        NetworkSubnet(ip.parse_prefix(fields["cidr"]), fields.get("segment_id"))
+        for fields in map(fields_of, primitives)
+    ]
+
+
+class SegmentCheck:
+    """An address keeps its subnet, so each is asked about once."""
+
+    def __init__(
+        self,
+        look_up: Callable[[str], list[NetworkSubnet]],
+        try_again: Callable[[list[str]], None],
+    ) -> None:
+        self._look_up = look_up
+        self._try_again = try_again
+        self._known: dict[bytes, str | None] = {}
+
+    def obstacles(self, router: Router) -> dict[str, str]:
+        """Why each floating IP that cannot work here cannot, by id."""
+        off_link = segments.off_link(router)
+        addresses = {each.address for each in off_link}
+        self._known = {a: why for a, why in self._known.items() if a in addresses}
+        if router.gateway and addresses - self._known.keys():
+            try:
+                subnets = self._look_up(router.gateway.network_id or "")
+                self._known = segments.obstacles(addresses, subnets)
+            except Exception as error:
+                LOG.warning("Router %s: cannot look segments up: %r", router.id, error)
+                self._try_again([router.id])
+        found = {}
+        for each in off_link:
+            # One that was working stays, until we know better.
+            was_active = router.reported_statuses.get(each.id) == status.ACTIVE
+            if why := self._known.get(
+                each.address, None if was_active else _UNANSWERED
+            ):
+                found[each.id] = why
+        return found

@@ -1,0 +1,1 @@
+"""The health of nexthops, failover, and the ports behind them."""

@@ -1,0 +1,126 @@
+"""Has one namespace's nexthops probed and resolved, and acts on their health."""
+
+from collections.abc import Callable, Mapping
+
+from oslo_log import log
+
+from l3_route_agent.agent.nexthops.resolver import Key
+from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.status.log import Allowance, describe
+from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.health import Health
+from l3_route_agent.model.kernel import Leg
+from l3_route_agent.model.router import Port
+from l3_route_agent.plan.groups import HealthOf
+
+LOG = log.getLogger(__name__)
+
+# With more, steering takes long enough to delay other routers' probes.
+_MOST_RIVALS_INLINE = 256
+
+
+class NexthopCare:
+    def __init__(
+        self,
+        node: Node,
+        namespace: str,
+        steer: Callable[[], object],
+        on_news: Callable[[], None],
+    ) -> None:
+        self._node = node
+        self._namespace = namespace
+        self._subject = describe(namespace)
+        self._steer = steer
+        self._on_news = on_news
+        self._unprobeable: set[Leg] = set()
+        # The legs that share a prefix with another.
+        self._rivals: frozenset[Leg] = frozenset()
+        self._steering_is_planned = False
+        self._lines = Allowance(self._subject, "nexthops' health", "routes")
+        self._desired: Desired | None = None
+        self.standby = False
+
+    def current_health(self) -> HealthOf:
+        prober = self._node.prober
+        if not prober.is_on:
+            return lambda _: Health.UNPROBED
+        health = prober.standing(self._namespace)
+        health.update(dict.fromkeys(self._unprobeable, Health.UNPROBED))
+        # A leg that an update is removing is no longer probed, and must not rejoin.
+        return lambda leg: health.get(leg, Health.UNKNOWN)
+
+    def take_role(self, standby: bool) -> None:
+        """A standby probes nothing, and takes every nexthop for alive."""
+        if standby != self.standby and self._desired:
+            self.standby = standby
+            self.follow(self._desired)
+
+    def follow(self, desired: Desired) -> None:
+        self._desired = desired
+        ports = {port.device: port for port in desired.router.ports}
+        selections = [
+            desired.selection,
+            *desired.policy.tables.values(),
+        ]
+        legs = {
+            leg
+            for each in selections
+            for leg in each.legs.values()
+            if leg.device in ports
+        }
+        sources = {
+            leg: source
+            for leg in legs
+            if not (self.standby or leg.device in desired.unprobed)
+            and (source := _probe_source(ports[leg.device], leg))
+        }
+        self._unprobeable = legs - sources.keys()
+        peers: dict[Leg, set[Leg]] = {}
+        for candidates in {
+            each for selection in selections for each in selection.ecmp.values()
+        }:
+            rivals = {each.leg for each in candidates}
+            for leg in rivals:
+                peers.setdefault(leg, set()).update(rivals - {leg})
+        self._rivals = frozenset(leg for leg, others in peers.items() if others)
+        self._node.prober.watch(self._namespace, sources, peers, self._health_changed)
+        keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
+        self._node.resolver.watch(self._namespace, keys, self._on_news)
+
+    def abandon(self) -> None:
+        self._node.prober.watch(self._namespace, {}, {}, self._health_changed)
+        self._node.resolver.watch(self._namespace, frozenset(), self._on_news)
+
+    def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
+        # A prefix's only nexthop stays, whatever its health.
+        can_fail_over = not (changes and self._rivals.isdisjoint(changes))
+        if can_fail_over and len(self._rivals) <= _MOST_RIVALS_INLINE:
+            self._fail_over()
+        elif can_fail_over and not self._steering_is_planned:
+            self._steering_is_planned = True
+            self._node.large_failovers.call_later(0, self._fail_over)
+        self._on_news()
+        for leg, health in self._lines.allow(changes.items()):
+            report = LOG.warning if health is Health.DOWN else LOG.info
+            report("%s: nexthop %s is %s", self._subject, ip.show(leg.gateway), health)
+
+    def _fail_over(self) -> None:
+        self._steering_is_planned = False
+        try:
+            self._steer()
+        except Exception as error:
+            # The pass that follows tries again, and reports a lasting fault in full.
+            LOG.warning("%s: cannot fail over at once: %r", self._subject, error)
+        self._node.watcher.revisit_at_once(self._namespace)
+
+
+def _key(port: Port, leg: Leg) -> Key:
+    return port.network_id or "", leg.gateway
+
+
+def _probe_source(port: Port, leg: Leg) -> bytes | None:
+    """The port's address on the nexthop's subnet, or else any of that family."""
+    own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(leg.gateway)]
+    near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), leg.gateway)]
+    return (near or own)[0].address if own else None

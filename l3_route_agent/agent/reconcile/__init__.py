@@ -1,0 +1,1 @@
+"""Passes over a namespace: when they run, and what they write."""

@@ -1,0 +1,1 @@
+"""What the server, the commands, the metrics and the log are told."""

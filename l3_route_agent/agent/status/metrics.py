@@ -1,0 +1,196 @@
+"""Prometheus metrics. A scrape takes no lock that an update needs."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from wsgiref.simple_server import WSGIServer
+
+import prometheus_client
+from oslo_log import log
+from prometheus_client import core, registry
+
+from l3_route_agent.agent.nexthops.prober import Prober
+from l3_route_agent.agent.status.readiness import Readiness
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.counters import Counters
+from l3_route_agent.dataplane.namespaces import NamespaceMissing
+from l3_route_agent.model import ip, names
+from l3_route_agent.model.health import Health
+from l3_route_agent.model.routes import State
+from l3_route_agent.model.status import Sync
+
+LOG = log.getLogger(__name__)
+
+_PREFIX = "l3_route_agent"
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+ERROR_KINDS = ("payload", "pass", "object")
+
+
+class Summary(NamedTuple):
+    sync: Sync
+    routes: Mapping[State, int]
+    namespaces: Sequence[str]
+    role: str | None
+
+
+class Metrics(registry.Collector):
+    def __init__(
+        self, prober: Prober, readiness: Readiness, per_floating_ip: bool
+    ) -> None:
+        self._readiness = readiness
+        self._prober = prober
+        self._per_floating_ip = per_floating_ip
+        self.summaries: dict[str, Summary] = {}
+        self._registry = prometheus_client.CollectorRegistry()
+        self.phase_seconds = prometheus_client.Histogram(
+            f"{_PREFIX}_reconcile_duration_seconds",
+            "Time that passes spend in each phase.",
+            ["phase"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        self.errors = prometheus_client.Counter(
+            f"{_PREFIX}_errors",
+            "Refused payloads, passes that broke off, and objects that failed alone.",
+            ["kind"],
+            registry=self._registry,
+        )
+        for kind in ERROR_KINDS:
+            self.errors.labels(kind)
+        self.repairs = prometheus_client.Counter(
+            f"{_PREFIX}_drift_repairs",
+            "Times that drift was found.",
+            registry=self._registry,
+        )
+        self._registry.register(self)
+        self._server: WSGIServer | None = None
+
+    def serve(self, host: str, port: int) -> None:
+        try:
+            self._server, _ = prometheus_client.start_http_server(
+                port, host, self._registry
+            )
+        except OSError as error:
+            # Routers matter more than their metrics.
+            LOG.error(
+                "No metrics: cannot listen on %s port %d (%s). Change "
+                "metrics_host or metrics_port",
+                *(host, port, error),
+            )
+
+    def stop(self) -> None:
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+
+    def collect(self) -> Iterator[core.Metric]:
+        summaries = self.summaries.copy()
+        routes: collections.Counter[State] = collections.Counter()
+        health: collections.Counter[Health] = collections.Counter()
+        for summary in summaries.values():
+            routes.update(summary.routes)
+        for namespace in {
+            name for each in summaries.values() for name in each.namespaces
+        }:
+            health.update(self._prober.health(namespace).values())
+        syncs = collections.Counter(summary.sync for summary in summaries.values())
+        probed = [
+            each for each in Health if each not in (Health.UNPROBED, Health.DOUBTFUL)
+        ]
+        yield _tally(
+            "routers", "Routers", "state", {each: syncs[each] for each in Sync}
+        )
+        yield _tally(
+            "routes", "Extra routes", "state", {each: routes[each] for each in State}
+        )
+        yield _tally(
+            "nexthops",
+            "Probed nexthops",
+            "health",
+            {each: health[each] for each in probed},
+        )
+        roles = collections.Counter(summary.role for summary in summaries.values())
+        yield _tally(
+            "ha_routers",
+            "HA routers",
+            "role",
+            {each: roles[each] for each in ("active", "standby")},
+        )
+        ready = int(self._readiness.ready)
+        yield core.GaugeMetricFamily(
+            f"{_PREFIX}_ready", "1 once the first full sync is in the kernel.", ready
+        )
+        counters = self._read_counters(summaries)
+        yield from _router_traffic(counters)
+        if self._per_floating_ip:
+            yield from _floating_ip_traffic(counters)
+
+    def _read_counters(self, summaries: Mapping[str, Summary]) -> dict[str, Counters]:
+        """The states must still go out when the kernel cannot be read."""
+        counters: dict[str, Counters] = {}
+        wanted = [
+            (router_id, namespace)
+            for router_id, summary in summaries.items()
+            for namespace in names.own_namespaces(router_id)
+            if namespace in summary.namespaces
+        ]
+        for router_id, namespace in wanted:
+            try:
+                found = Counters(
+                    *entrypoints.read_counters(namespace, self._per_floating_ip)
+                )
+                counters[router_id] = found.plus(counters.get(router_id))
+            except NamespaceMissing:
+                # Its sync state says so.
+                continue
+            except Exception as error:
+                LOG.warning("This scrape lacks traffic counters: %r", error)
+                break
+        return counters
+
+
+def _tally(name: str, what: str, label: str, counts: Mapping[Any, int]) -> core.Metric:
+    family = core.GaugeMetricFamily(
+        f"{_PREFIX}_{name}", f"{what}, by {label}.", labels=[label]
+    )
+    for value, count in counts.items():
+        family.add_metric([value.replace(" ", "_")], count)
+    return family
+
+
+def _router_traffic(counters: Mapping[str, Counters]) -> Iterator[core.Metric]:
+    connections = core.GaugeMetricFamily(
+        f"{_PREFIX}_router_conntrack_entries",
+        "Tracked connections.",
+        labels=["router_id"],
+    )
+    for router_id, found in counters.items():
+        connections.add_metric([router_id], found.connections)
+    yield connections
+    measures = itertools.product(("packets", "bytes"), ("receive", "transmit"))
+    for position, (unit, direction) in enumerate(measures):
+        family = core.CounterMetricFamily(
+            f"{_PREFIX}_router_{direction}_{unit}",
+            f"The {unit} that a router's port has counted on {direction}.",
+            labels=["router_id", "device"],
+        )
+        for router_id, found in counters.items():
+            for device, values in found.devices.items():
+                family.add_metric([router_id, device], values[position])
+        yield family
+
+
+def _floating_ip_traffic(counters: Mapping[str, Counters]) -> Iterator[core.Metric]:
+    for position, unit in enumerate(("packets", "bytes")):
+        for direction, preposition in (("receive", "to"), ("transmit", "from")):
+            family = core.CounterMetricFamily(
+                f"{_PREFIX}_floating_ip_{direction}_{unit}",
+                f"The {unit} {preposition} a floating IP.",
+                labels=["router_id", "floating_ip"],
+            )
+            for router_id, found in counters.items():
+                by_address = found.received if direction == "receive" else found.sent
+                for address, values in by_address.items():
+                    family.add_metric([router_id, ip.show(address)], values[position])
+            yield family

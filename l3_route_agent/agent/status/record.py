@@ -1,0 +1,199 @@
+"""Writes what the agent knows of one router, for the command and the metrics."""
+
+import collections
+import dataclasses
+import datetime
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.status.metrics import Summary
+from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Leg
+from l3_route_agent.model.nexthops import NeutronPort, Resolution
+from l3_route_agent.model.parts import Parts
+from l3_route_agent.model.route_states import RouteState, route_states
+from l3_route_agent.model.router import Port
+from l3_route_agent.model.status import Sync, worst_statuses
+
+# Several changes in a row cost one write, and none of it delays an update.
+_DELAY_SECONDS = 0.2
+_ROLES = {None: None, False: "active", True: "standby"}
+_NO_NEXTHOP: dict[str, Any] = {
+    **dict.fromkeys(("router_port", "device", "behind", "nexthop_port")),
+    "holders": [],
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    # The last good one, as the server sent it, with what this node adds.
+    payload: Mapping[str, Any] | None = None
+    parts: Parts | None = None
+    # By namespace.
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    updated_at: str | None = None
+    seconds: float | None = None
+    last_error: str | None = None
+    # Why the newest payload was not taken, if it was not.
+    refused_update: str | None = None
+
+    @property
+    def sync(self) -> Sync:
+        found = {each.sync for each in self.standings.values()}
+        if self.refused_update or Sync.FAILING in found:
+            return Sync.FAILING
+        return Sync.IN_SYNC if found == {Sync.IN_SYNC} else Sync.WAITING
+
+    def each_part(self) -> list[tuple[Desired, Standing]]:
+        parts = self.parts.namespaces if self.parts else ()
+        return [(part, self.standings[part.namespace]) for part in parts]
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+class Recorder:
+    def __init__(self, node: Node, router_id: str) -> None:
+        self._node = node
+        self._router_id = router_id
+        self._lock = threading.Lock()
+        self._facts: Facts | None = None
+        self._recorded: object = None
+        self._due = False
+
+    def note(self, **changes: Any) -> None:
+        self._facts = dataclasses.replace(self._facts or Facts(), **changes)
+        self.soon()
+
+    def note_error(self, text: str) -> None:
+        self.note(last_error=f"{now()}: {text}")
+
+    def soon(self) -> None:
+        if not self._due:
+            self._due = True
+            self._node.recorder.call_later(_DELAY_SECONDS, self._record)
+
+    def erase(self) -> None:
+        with self._lock:
+            self._facts = self._recorded = None
+            self._node.state.forget(self._router_id)
+            self._node.metrics.summaries.pop(self._router_id, None)
+
+    def _record(self) -> None:
+        self._due = False
+        if (facts := self._facts) is None:
+            return
+        records, parts = self._node.state.records, facts.each_part()
+        live = [
+            (self._node.prober.health(part.namespace), standing.members())
+            for part, standing in parts
+        ]
+        behind = self._resolve(facts)
+        # The stamp is there so that a file which was damaged or deleted is made again.
+        if (facts, live, behind, records.stamp(self._router_id)) == self._recorded:
+            return
+        states: dict[object, RouteState] = {}
+        for (part, standing), (health, members) in zip(parts, live, strict=True):
+            for each in route_states(part.router, standing.installed, health, members):
+                states.setdefault((each.destination, each.nexthop, each.id), each)
+        record = _describe(facts, states.values(), behind)
+        with self._lock:
+            if self._facts is not None:
+                self._node.metrics.summaries[self._router_id] = Summary(
+                    facts.sync,
+                    collections.Counter(each.finding.state for each in states.values()),
+                    [part.namespace for part, _ in parts],
+                    record["role"],
+                )
+                records.write(self._router_id, record | {"run": self._node.state.run})
+                self._recorded = facts, live, behind, records.stamp(self._router_id)
+
+    def _resolve(self, facts: Facts) -> dict[Leg, tuple[Port, Resolution]]:
+        resolution, behind = self._node.resolver.resolution, {}
+        for part, standing in facts.each_part():
+            ports = {port.device: port for port in part.router.ports}
+            for leg in (
+                standing.installed.selection.legs.values() if standing.installed else ()
+            ):
+                if port := ports.get(leg.device):
+                    behind[leg] = port, resolution((port.network_id or "", leg.gateway))
+        return behind
+
+
+def _describe(
+    facts: Facts,
+    states: Iterable[RouteState],
+    behind: Mapping[Leg, tuple[Port, Resolution]],
+) -> dict[str, Any]:
+    nexthops: dict[Leg | None, dict[str, Any]] = {
+        leg: _describe_nexthop(*found) for leg, found in behind.items()
+    }
+    parts, standings = facts.each_part(), facts.standings.values()
+    roles = (standing.standby for part, standing in parts if part.virtual)
+    return {
+        "sync": facts.sync,
+        "updated_at": facts.updated_at,
+        "seconds": facts.seconds,
+        "last_error": facts.last_error,
+        "refused_update": facts.refused_update,
+        "payload": facts.payload,
+        "settings": parts[0][0].settings.as_json() if parts else None,
+        "role": _ROLES[next(roles, None)],
+        "lent": sorted(ip.show(address) for each in standings for address in each.lent),
+        "refusals": {
+            ip.show(nexthop): cause
+            for each in standings
+            if each.installed
+            for nexthop, cause in each.installed.selection.refusals.items()
+        },
+        "ports": {
+            port.device: _port_state(port, standing)
+            for part, standing in parts
+            for port in part.router.ports
+        },
+        "floating_ips": worst_statuses(each.statuses or {} for each in standings),
+        "problems": list(dict.fromkeys(p for each in standings for p in each.problems)),
+        "routes": [
+            {
+                "id": state.id,
+                "destination": state.destination,
+                "nexthop": state.nexthop,
+                "distance": state.distance,
+                "weight": state.weight,
+                "state": state.finding.state,
+                "reason": state.finding.reason,
+                "share": round(state.finding.share, 3),
+                **(nexthops.get(state.finding.leg, _NO_NEXTHOP)),
+            }
+            for state in states
+        ],
+    }
+
+
+def _port_state(port: Port, standing: Standing) -> str:
+    if port.device in standing.lost:
+        return "missing or down"
+    if not port.fixed_ips:
+        return "pending: no address yet"
+    return "up" if port.device in standing.wired else "not wired"
+
+
+def _describe_nexthop(port: Port, found: Resolution) -> dict[str, Any]:
+    return {
+        "router_port": port.id,
+        "device": port.device,
+        "behind": found.kind,
+        "nexthop_port": found.port and _describe_port(found.port),
+        "holders": list(map(_describe_port, found.holders)),
+    }
+
+
+def _describe_port(port: NeutronPort) -> dict[str, str]:
+    fields = ("id", "device_id", "device_owner", "status", "host")
+    return {name: getattr(port, name) for name in fields}

@@ -1,0 +1,238 @@
+"""Joins what a router's namespaces report, for the server, the command and metrics."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from oslo_log import log
+
+from l3_route_agent.agent.neutron import rpc
+from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
+from l3_route_agent.agent.status.record import Recorder, now
+from l3_route_agent.agent.status.routes import RouteStatuses
+from l3_route_agent.model import placement, status
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.parts import Parts
+from l3_route_agent.model.payload import PayloadError
+from l3_route_agent.model.route_reports import Setback
+from l3_route_agent.model.status import Sync
+
+LOG = log.getLogger(__name__)
+
+
+class Bulletin:
+    """Each namespace's passes call it from a thread of their own."""
+
+    def __init__(self, node: Node, agent: Any, router_id: str) -> None:
+        self._node = node
+        self._agent = agent
+        self._router_id = router_id
+        self._lock = threading.Lock()
+        self._recorder = Recorder(node, router_id)
+        self._statuses = FloatingIpStatuses(node.reporter, self._report, router_id)
+        self._routes = RouteStatuses(
+            router_id,
+            node.route_judge,
+            node.route_reporter,
+            functools.partial(rpc.send_statuses, agent.host),
+            node.prober.health,
+        )
+        self._payload: dict[str, Any] = {}
+        self._parts: dict[str, Desired] = {}
+        self.standings: dict[str, Standing] = {}
+        # The floating IP statuses of those that have been through the last update.
+        self._verdicts: dict[str, dict[str, str]] = {}
+        self._removed_aliases = False
+        self._refused = False
+        self._extensions_done = False
+
+    def accept(self, payload: dict[str, Any], parts: Parts) -> None:
+        with self._lock:
+            self._payload, self._refused, self._verdicts = payload, False, {}
+            self._parts = {each.namespace: each for each in parts.namespaces}
+            self.standings = {
+                name: dataclasses.replace(
+                    self.standings.get(name, Standing()), installed=None
+                )
+                for name in self._parts
+            }
+            self._recorder.note(
+                payload=payload,
+                parts=parts,
+                standings=self.standings,
+                refused_update=None,
+            )
+            self._statuses.hear(
+                {
+                    i: s
+                    for part in parts.namespaces
+                    for i, s in part.router.reported_statuses.items()
+                }
+            )
+            self._routes.accept(parts.router.resources, self._judges())
+
+    def amend(self, payload: dict[str, Any], parts: Parts) -> None:
+        """For a change that concerns no status."""
+        with self._lock:
+            self._payload = payload
+            self._parts = {each.namespace: each for each in parts.namespaces}
+            self._recorder.note(payload=payload, parts=parts)
+
+    def refuse(self, error: PayloadError) -> None:
+        LOG.error(
+            "Router %s: update refused, and its last good state kept: %s",
+            self._router_id,
+            error,
+        )
+        if not self._parts:
+            LOG.error(
+                "Router %s: other extensions' iptables rules wait too", self._router_id
+            )
+        self._node.metrics.errors.labels("payload").inc()
+        with self._lock:
+            self._refused = True
+            self._recorder.note(refused_update=str(error))
+            self._recorder.note_error(f"update refused: {error}")
+            self._routes.refuse(error.resources())
+
+    def hear(self, desired: Desired, standing: Standing) -> None:
+        name = desired.namespace
+        with self._lock:
+            if self._parts.get(name) is not desired:
+                # A newer update is on its way to that namespace.
+                return
+            before = self.standings[name]
+            if standing.standby is None:
+                # The pass broke off, and says nothing of the rest.
+                kept = (
+                    before.installed
+                    if standing.setback is Setback.PASS_FAILED
+                    else None
+                )
+                standing = dataclasses.replace(
+                    before,
+                    sync=standing.sync,
+                    setback=standing.setback,
+                    new_problems=standing.new_problems,
+                    installed=kept,
+                    was_reset=False,
+                )
+                self._note_failure(desired, standing)
+            else:
+                self._note_statuses(name, standing)
+            self.standings = self.standings | {name: standing}
+            if standing.was_reset or (before.standby and not standing.standby):
+                # Whoever had the router before may have spoken after our payload.
+                self._routes.distrust()
+            self._routes.conclude(name, standing, speaks=self._speaks())
+            self._recorder.note(standings=self.standings)
+            if standing.new_problems:
+                self._recorder.note_error(str(standing.new_problems[0]))
+            self._check_readiness()
+
+    def distrust(self, floating_ip_ids: Iterable[str]) -> None:
+        with self._lock:
+            self._statuses.distrust(floating_ip_ids)
+
+    def release(self, floating_ip_ids: Collection[str]) -> None:
+        with self._lock:
+            # Or another namespace's pass would repeat what was true before.
+            self._verdicts = {
+                name: {i: s for i, s in verdict.items() if i not in floating_ip_ids}
+                for name, verdict in self._verdicts.items()
+            }
+            self._statuses.release(floating_ip_ids)
+
+    def note_update(self, seconds: float) -> None:
+        with self._lock:
+            self._recorder.note(updated_at=now(), seconds=round(seconds, 3))
+
+    def extensions_done(self) -> None:
+        with self._lock:
+            self._extensions_done = True
+            self._check_readiness()
+
+    def on_news(self) -> None:
+        self._recorder.soon()
+        self._routes.soon()
+
+    def part(self) -> None:
+        """The router is leaving this node."""
+        with self._lock:
+            self._parts = {}
+            self._routes.part()
+            self._recorder.erase()
+            distributed = self._payload.get("distributed")
+            self._statuses.part(
+                self._report_unless_moved if distributed else self._report
+            )
+
+    def _judges(self) -> list[Desired]:
+        """The parts whose word on routes the server takes. It asks no compute node."""
+        first, *others = self._parts.values()
+        if first.distributed and first.settings.agent_mode != placement.SNAT_MODE:
+            return []
+        return [first, *(each for each in others if not each.is_shared)]
+
+    def _speaks(self) -> bool:
+        """Of an HA router's nodes only the active one does, once it knows."""
+        return all(
+            self.standings[name].standby is False
+            for name, part in self._parts.items()
+            if part.virtual
+        )
+
+    def _note_statuses(self, name: str, standing: Standing) -> None:
+        if standing.was_reset:
+            # Whoever unplugged the ports may still be reporting DOWN.
+            self._statuses.distrust()
+        self._removed_aliases |= standing.removed_aliases
+        if standing.statuses is not None and standing.may_report:
+            self._tell(name, standing.statuses, standing.sync is Sync.FAILING)
+
+    def _note_failure(self, desired: Desired, standing: Standing) -> None:
+        if standing.setback is Setback.PASS_FAILED:
+            silent = desired.virtual and standing.standby is not False
+            concerned = () if silent else desired.router.reported_statuses
+            self._tell(desired.namespace, self._statuses.vouch(concerned), True)
+
+    def _tell(self, name: str, statuses: dict[str, str], failing: bool) -> None:
+        self._verdicts[name] = statuses
+        for each in self._parts.values():
+            if each.is_shared and failing and self._parts[name].distributed:
+                # It is not asked until the qrouter namespace works.
+                self._verdicts.setdefault(each.namespace, {})
+        if self._verdicts.keys() == self._parts.keys():
+            worst = status.worst_statuses(self._verdicts.values())
+            self._statuses.tell(worst, even_if_same=self._removed_aliases)
+            self._removed_aliases = False
+
+    def _check_readiness(self) -> None:
+        in_sync = all(each.sync is Sync.IN_SYNC for each in self.standings.values())
+        if self._parts and in_sync and self._extensions_done and not self._refused:
+            self._node.readiness.finished(self._router_id)
+
+    def _report(self, router_id: str, statuses: dict[str, str]) -> None:
+        server = self._agent.plugin_rpc
+        server.update_floatingip_statuses(self._agent.context, router_id, statuses)
+
+    def _report_unless_moved(self, router_id: str, statuses: dict[str, str]) -> None:
+        """A distributed router leaves a host with its last VM, floating IP and all."""
+        ports = {
+            each["port_id"]: each["id"]
+            for each in self._payload.get("_floatingips") or ()
+            if isinstance(each, dict)
+            and each.get("port_id")
+            and not each.get("dvr_snat_bound")
+        }
+        found = self._node.get_ports({"id": list(ports)}) if ports else ()
+        moved = {
+            ports[port["id"]]
+            for port in found
+            if port.get("binding:host_id") != self._agent.host
+        }
+        self._report(router_id, {i: s for i, s in statuses.items() if i not in moved})

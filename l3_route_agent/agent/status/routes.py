@@ -1,0 +1,156 @@
+"""Keeps the server's view of one router's route resources true."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.status.sender import Reporter, Send
+from l3_route_agent.agent.timers import Timers
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.health import Health
+from l3_route_agent.model.kernel import Leg
+from l3_route_agent.model.resources import Report, Resources
+from l3_route_agent.model.route_reports import Setback, Situation, route_reports
+
+# Several changes in a row cost one report.
+_DELAY_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _View:
+    # Of the newest payload, even if that was refused.
+    asked: Resources = field(default_factory=Resources)
+    refused: bool = False
+    left: bool = False
+    speaks: bool = True
+    # By namespace: the way to each nexthop, by the last good payload. Of two
+    # namespaces that have a route, the first one's word counts.
+    legs: Mapping[str, Mapping[bytes, Leg]] = field(default_factory=dict)
+    # By the last passes that ran to their ends, which may have had an older payload.
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+
+
+class RouteStatuses:
+    """Callers take turns, but for ``soon``. ``timers`` does the work."""
+
+    def __init__(
+        self,
+        router_id: str,
+        timers: Timers,
+        reporter: Reporter[Report],
+        send: Send[Report],
+        health: Callable[[str], Mapping[Leg, Health]],
+    ) -> None:
+        self._router_id = router_id
+        self._timers = timers
+        self._reporter = reporter
+        self._send = send
+        self._health = health
+        self._view = _View()
+        # It has had a route resource: other routers cost nothing here.
+        self._concerned = False
+        self._due = False
+        self._heard: Resources | None = None
+        # What the server has, or will once the reporter is done. None if in doubt.
+        self._told: dict[str, Report | None] = {}
+
+    def accept(self, asked: Resources, judges: Sequence[Desired]) -> None:
+        before = self._view.standings
+        self._note(
+            asked=asked,
+            refused=False,
+            left=False,
+            speaks=self._view.speaks
+            if before
+            else not any(each.virtual for each in judges),
+            legs={each.namespace: each.selection.legs for each in judges},
+            standings={
+                name: dataclasses.replace(before.get(name, Standing()), setback=None)
+                for name in (each.namespace for each in judges)
+            },
+        )
+
+    def refuse(self, asked: Resources) -> None:
+        self._note(asked=asked, refused=True)
+
+    def conclude(self, namespace: str, standing: Standing, speaks: bool) -> None:
+        standings = self._view.standings
+        if namespace in standings:
+            if standing.setback is Setback.PASS_FAILED and not standing.installed:
+                # Only what worked before can be vouched for.
+                standing = dataclasses.replace(
+                    standing, installed=standings[namespace].installed
+                )
+            self._note(standings={**standings, namespace: standing}, speaks=speaks)
+
+    def part(self) -> None:
+        self._note(refused=False, left=True)
+
+    def distrust(self) -> None:
+        """Whoever had the router before may have spoken after our payload was made."""
+        if self._concerned:
+            self._timers.call_later(0, self._doubt_all)
+
+    def soon(self) -> None:
+        if self._concerned and not self._due:
+            self._due = True
+            self._timers.call_later(_DELAY_SECONDS, self._tell)
+
+    def _note(self, **changes: Any) -> None:
+        self._view = dataclasses.replace(self._view, **changes)
+        self._concerned |= bool(self._view.asked.beliefs)
+        self.soon()
+
+    def _doubt_all(self) -> None:
+        asked = (route_id for route_id, _ in self._view.asked.beliefs)
+        self._told = dict.fromkeys((*self._told, *asked))
+        self.soon()
+
+    def _tell(self) -> None:
+        self._due = False
+        view = self._view
+        reports = self._judge(view) if view.speaks else {}
+        if view is not self._view:
+            # Health may have moved on with it, and the newer one has its turn next.
+            return
+        departed = self._hear(view.asked)
+        news = {i: report for i, report in reports.items() if report != self._told[i]}
+        self._told.update(news)
+        if news or departed:
+            self._reporter.report(
+                self._send, self._router_id, news, departed, view.left
+            )
+
+    def _judge(self, view: _View) -> dict[str, Report]:
+        if view.refused and not view.standings:
+            return route_reports(Situation(view.asked, refused=True), {}, {})
+        reports: dict[str, Report] = {}
+        for namespace, standing in view.standings.items():
+            situation = Situation(
+                view.asked,
+                view.refused,
+                view.legs[namespace],
+                None if view.left else standing.installed,
+                Setback.ROUTER_LEFT if view.left else standing.setback,
+            )
+            reports = (
+                route_reports(situation, self._health(namespace), standing.members())
+                | reports
+            )
+        return reports
+
+    def _hear(self, asked: Resources) -> set[str]:
+        """A payload that disagrees may be stale or right; either way, tell again.
+
+        Returns the routes that are gone.
+        """
+        if asked is self._heard:
+            return set()
+        self._heard, before = asked, self._told
+        self._told = {
+            route_id: belief if before.get(route_id, belief) == belief else None
+            for route_id, belief in asked.beliefs
+        }
+        return before.keys() - self._told.keys()

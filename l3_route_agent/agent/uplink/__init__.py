@@ -1,0 +1,1 @@
+"""Keeps the gateway bridges and their flows while the agent runs."""
