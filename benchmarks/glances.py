@@ -51,9 +51,9 @@ def routes_via(namespace, prefix, nexthop=None):
 def in_sync(running):
     """Our passes never raise, so one that failed would otherwise look fast."""
     return running.node is None or all(
-        standing.sync is Sync.IN_SYNC
+        result.sync is Sync.IN_SYNC
         for router in running.router_info.values()
-        for standing in router._bulletin.standings.values()
+        for result in router._status.results.values()
     )
 
 

@@ -7,12 +7,12 @@ from l3_route_agent.agent.status import log
 from l3_route_agent.model.router import Problem
 
 
-class JournalTest(testtools.TestCase):
+class NamespaceLogTest(testtools.TestCase):
     def test_a_flood_of_problems_is_cut_short_for_a_minute(self):
         logger = self.useFixture(fixtures.FakeLogger("l3_route_agent"))
         clock = types.SimpleNamespace(monotonic=lambda: 0)
         self.patch(log, "time", clock)
-        own = log.Journal("qrouter-a")
+        own = log.NamespaceLog("qrouter-a")
         for batch in range(3):
             flood = [Problem(f"route {batch} {n}", "refused") for n in range(5000)]
             self.assertEqual(flood, own.problems(flood))

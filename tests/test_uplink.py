@@ -77,7 +77,7 @@ class PlanTest(testtools.TestCase):
     def test_our_bridge_takes_the_datapath_of_the_physical_one(self):
         switch = Switch({"br-ex": SwitchBridge("netdev")}, {})
         devices = {"eth1": Device(MAC), "br-ex": IN_USE}
-        move = uplink.plan_upkeep(PAIR, switch, devices, "system")
+        move = uplink.plan_repair(PAIR, switch, devices, "system")
         self.assertEqual("netdev", move.after.wiring.datapath_type)
         self.assertFalse(move.moves_host)
 

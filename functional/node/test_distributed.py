@@ -221,12 +221,12 @@ class DistributedTest(base.NodeTest):
         self.build(self.router)
         routes = [payloads.route("2001:db8:f::/48", "198.18.0.77")]
         faulty = self.build(self.second_router() | {"routes": routes})
-        standings = [
-            self.agent.router_info[each["id"]]._bulletin.standings[FLOATING.namespace]
+        results = [
+            self.agent.router_info[each["id"]]._status.results[FLOATING.namespace]
             for each in (self.router, faulty)
         ]
-        self.assertEqual([0, 1], [len(each.problems) for each in standings])
-        self.assertEqual([0, 1], [len(each.new_problems) for each in standings])
+        self.assertEqual([0, 1], [len(each.problems) for each in results])
+        self.assertEqual([0, 1], [len(each.new_problems) for each in results])
 
     def test_a_failed_pass_in_the_fip_namespace_is_the_last_error(self):
         self.build(self.router)

@@ -37,7 +37,7 @@ class RepairTest(DriftTest):
         """Repairs with none in between are taken for a fight, and slowed down."""
         router = self.agent.router_info[self.router["id"]]
         with namespace_lock(router.ns_name):
-            router._upkeeps[router.ns_name]._repair(urgent=False)
+            router._loops[router.ns_name]._repair(urgent=False)
 
     def test_each_hand_edit_is_undone_logged_once_and_counted(self):
         intact = kernel_state.snapshot(self.namespace, self.ovs)
@@ -101,7 +101,7 @@ class RepairTest(DriftTest):
         self.patch(drift, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
         router = self.agent.router_info[self.router["id"]]
-        wait_until(router._upkeeps[router.ns_name].is_at_rest, "it to be at rest")
+        wait_until(router._loops[router.ns_name].is_at_rest, "it to be at rest")
         changed = {
             "net/ipv4/conf/all/arp_ignore": 0,
             "net/ipv4/fib_multipath_hash_policy": 0,

@@ -228,18 +228,18 @@ class HaTest(base.NodeTest):
             mock.patch.object(client, "survey", first_from_before_the_promotion),
             mock.patch.object(entrypoints, "change_addresses") as change_addresses,
         ):
-            upkeep = self.agent.node.watcher.find(self.namespace.namespace)
-            outcome = upkeep.reconciler.reconcile(desired, confirmed=False)
+            loop = self.agent.node.watcher.find(self.namespace.namespace)
+            outcome = loop.reconciler.reconcile(desired, confirmed=False)
             self.assertReaches(self.outside, self.client, at=FLOATING_IP, timeout=0)
         change_addresses.assert_not_called()
         self.assertFalse(outcome.standby)
 
     def test_an_address_is_not_put_back_after_a_demotion(self):
         self.build(self.router)
-        upkeep = self.agent.node.watcher.find(self.namespace.namespace)
+        loop = self.agent.node.watcher.find(self.namespace.namespace)
         with namespace_lock(self.namespace.namespace):
-            lost = upkeep.desired.virtual.addresses
-            upkeep.reconciler.put_back(upkeep.desired, lost, Outcome())
+            lost = loop.desired.virtual.addresses
+            loop.reconciler.put_back(loop.desired, lost, Outcome())
             self.assertNotIn(FLOATING_IP, self.namespace.run("ip", "address"))
 
     def test_a_learned_default_goes_with_the_role_and_is_asked_for_again(self):
@@ -338,7 +338,7 @@ class HaTest(base.NodeTest):
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
         command.run("pause", self.router["id"])
         wait_until(self.visited, "a visit of the watcher")
-        upkeep = self.agent.node.watcher.find(self.namespace.namespace)
+        loop = self.agent.node.watcher.find(self.namespace.namespace)
         port = base.device_of(self.router["_ha_interface"], "ha-")
 
         forget = entrypoints.forget_learned
@@ -349,7 +349,7 @@ class HaTest(base.NodeTest):
 
         self.patch(entrypoints, "forget_learned", fail_once)
         # The server's answer would bring the port up again.
-        with mock.patch.object(upkeep, "refetch") as refetch:
+        with mock.patch.object(loop, "refetch") as refetch:
             self.namespace.run("ip", "link", "set", port, "down")
             wait_until(
                 lambda: "169.254.0.7/" not in self.namespace.run("ip", "a"),

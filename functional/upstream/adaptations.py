@@ -75,7 +75,7 @@ class WithExtension(Sandboxed):
 
     def manage_router(self, agent, router):
         managed = super().manage_router(agent, router)
-        self.assertTrue(_node_of(agent).reporter.wait_until_sent(_REPORT_SECONDS))
+        self.assertTrue(_node_of(agent).sender.wait_until_sent(_REPORT_SECONDS))
         return managed
 
     def _assert_snat_chains(self, router, enable_gw=True):

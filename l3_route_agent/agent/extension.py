@@ -18,7 +18,7 @@ from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.staleness import Hosted
 from l3_route_agent.agent.services import Node
-from l3_route_agent.agent.uplink.bridges import Gateways
+from l3_route_agent.agent.uplink.bridges import GatewayKeeper
 from l3_route_agent.dataplane import client, entrypoints, selinux
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names, route_api
@@ -41,7 +41,7 @@ class _Obstacle(Exception):
 
 class L3RouteAgentExtension(l3_extension.L3AgentExtension):
     node: Node | None = None
-    gateways: Gateways | None = None
+    gateways: GatewayKeeper | None = None
 
     def consume_api(self, agent_api: Any) -> None:
         self._api = agent_api
@@ -148,7 +148,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             return
         if pairs:
             routers = self._agent.router_info
-            self.gateways = Gateways(conf, pairs, routers, lambda: node.readiness.ready)
+            self.gateways = GatewayKeeper(
+                conf, pairs, routers, lambda: node.readiness.ready
+            )
 
     def _register_classes(self, conf: Any) -> None:
         is_edge = conf.agent_mode == SNAT_MODE

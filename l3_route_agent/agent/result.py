@@ -70,7 +70,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Standing:
+class PassResult:
     """Where the last pass left one namespace."""
 
     sync: Sync = Sync.WAITING

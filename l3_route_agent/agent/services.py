@@ -12,7 +12,7 @@ from oslo_log import log
 
 from l3_route_agent import options
 from l3_route_agent.agent.neutron import fetches, rpc
-from l3_route_agent.agent.neutron.cleanup import Janitor
+from l3_route_agent.agent.neutron.cleanup import Cleanup
 from l3_route_agent.agent.neutron.notifications import Fields, Pushes
 from l3_route_agent.agent.neutron.resync import OutageRecovery
 from l3_route_agent.agent.neutron.segments import get_subnets
@@ -20,10 +20,10 @@ from l3_route_agent.agent.neutron.staleness import Hosted, Staleness
 from l3_route_agent.agent.nexthops.prober import Prober
 from l3_route_agent.agent.nexthops.resolver import Resolver
 from l3_route_agent.agent.reconcile.announcer import Announcer
-from l3_route_agent.agent.reconcile.drift import Watcher
+from l3_route_agent.agent.reconcile.drift import DriftWatcher
 from l3_route_agent.agent.status.metrics import Metrics
 from l3_route_agent.agent.status.readiness import Readiness
-from l3_route_agent.agent.status.sender import Reporter
+from l3_route_agent.agent.status.sender import Sender
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model.resources import Report
 from l3_route_agent.ovs.database import Endpoint
@@ -58,16 +58,16 @@ class Node:
         try:
             self.state.occupy()
         except OSError as error:
-            # Routers do not need it, and the janitor tries again.
+            # Routers do not need it, and the cleanup tries again.
             LOG.error("The l3-route-agent command has nothing to read: %s", error)
         self.bridge = IntegrationBridge(
             conf.OVS.integration_bridge, Endpoint.of(conf.OVS, conf.OVS.ovsdb_timeout)
         )
         self.announcer = Announcer()
-        self.reporter = Reporter[str]("floating IP", _FLOATING_IPS_PER_CALL)
+        self.sender = Sender[str]("floating IP", _FLOATING_IPS_PER_CALL)
         # Threads of their own: neither the disk nor the other reports hold them up.
         self.route_judge = Timers("Judging routes")
-        self.route_reporter = Reporter[Report]("route", rpc.MOST_PER_CALL)
+        self.route_sender = Sender[Report]("route", rpc.MOST_PER_CALL)
         self.recorder = Timers("Recording routers")
         self.large_failovers = Timers("Failing large routers over")
         self.sweeps = Timers("Dropping connections between passes")
@@ -76,13 +76,13 @@ class Node:
         # The keepers of fip namespaces, by external network.
         self.floating: dict[str, Any] = {}
         self.floating_lock = threading.Lock()
-        self.watcher = Watcher(self.bridge, self.state)
+        self.watcher = DriftWatcher(self.bridge, self.state)
         ours = conf[options.GROUP]
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
         self.resolver = Resolver(get_ports)
         self.get_ports = get_ports
         self.get_subnets = get_subnets
-        self._janitor = Janitor(conf, self.bridge, self.state, agent.router_info.get)
+        self._cleanup = Cleanup(conf, self.bridge, self.state, agent.router_info.get)
         self.recovery = OutageRecovery(
             lambda: setattr(agent, "fullsync", True),
             lambda router_ids: agent.routers_updated(agent.context, router_ids),
@@ -124,12 +124,12 @@ class Node:
             self.sweeps,
             self.resolver,
             self.watcher,
-            self._janitor,
+            self._cleanup,
             self.recovery,
             self.announcer,
-            self.reporter,
+            self.sender,
             self.route_judge,
-            self.route_reporter,
+            self.route_sender,
             self.recorder,
             self.reloads,
         ):

@@ -43,7 +43,7 @@ def stranded_pairs(switch: Switch, devices: Devices) -> list[Pair]:
     )
 
 
-def plan_upkeep(pair: Pair, switch: Switch, devices: Devices, datapath: str) -> Move:
+def plan_repair(pair: Pair, switch: Switch, devices: Devices, datapath: str) -> Move:
     """What the agent may do unasked: nothing that could interrupt any traffic."""
     move = plan_setup(pair, switch, devices, datapath)
     uplink_in = move.before.wiring.uplink_in

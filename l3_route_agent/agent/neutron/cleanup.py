@@ -25,7 +25,7 @@ _ROUND_SECONDS = 10
 _RADVD_SUFFIX = ".radvd.conf"
 
 
-class Janitor:
+class Cleanup:
     def __init__(
         self,
         conf: Any,

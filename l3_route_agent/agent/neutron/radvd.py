@@ -9,7 +9,7 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.router import Port, Problem
 
 
-class Advertisements:
+class Radvd:
     def __init__(self, radvd: Any) -> None:
         self._radvd = radvd
         self._configured: list[dict[str, Any]] | None = None

@@ -6,7 +6,7 @@ from oslo_log import log
 
 from l3_route_agent.agent.nexthops.resolver import Key
 from l3_route_agent.agent.services import Node
-from l3_route_agent.agent.status.log import Allowance, describe
+from l3_route_agent.agent.status.log import LineLimit, describe
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
@@ -20,7 +20,7 @@ LOG = log.getLogger(__name__)
 _MOST_RIVALS_INLINE = 256
 
 
-class NexthopCare:
+class Failover:
     def __init__(
         self,
         node: Node,
@@ -37,7 +37,7 @@ class NexthopCare:
         # The legs that share a prefix with another.
         self._rivals: frozenset[Leg] = frozenset()
         self._steering_is_planned = False
-        self._lines = Allowance(self._subject, "nexthops' health", "routes")
+        self._lines = LineLimit(self._subject, "nexthops' health", "routes")
         self._desired: Desired | None = None
         self.standby = False
 

@@ -8,7 +8,7 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed
 
 
-class Unannounced:
+class Announcements:
     """What a failed pass has noted waits for the next one."""
 
     def __init__(self) -> None:

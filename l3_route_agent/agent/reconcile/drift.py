@@ -45,7 +45,7 @@ class Watched(Protocol):
         """Compares and repairs. ``urgent`` says that waiting out a backoff is moot."""
 
 
-class Watcher:
+class DriftWatcher:
     def __init__(self, bridge: IntegrationBridge, state: State) -> None:
         self._state = state
         self._bridge = bridge

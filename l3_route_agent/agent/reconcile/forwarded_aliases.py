@@ -9,7 +9,7 @@ from l3_route_agent.model.kernel import Observed
 _GRACE_SECONDS = 30
 
 
-class Loans:
+class ForwardedAliases:
     """The caller holds the namespace's lock, but for ``addresses``."""
 
     def __init__(self) -> None:

@@ -7,11 +7,11 @@ from oslo_log import log
 
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron.iptables import HeldManager
-from l3_route_agent.agent.nexthops.failover import NexthopCare
+from l3_route_agent.agent.nexthops.failover import Failover
 from l3_route_agent.agent.reconcile.reconciler import Reconciler
-from l3_route_agent.agent.result import Outcome, Standing
+from l3_route_agent.agent.result import Outcome, PassResult
 from l3_route_agent.agent.services import Node
-from l3_route_agent.agent.status.log import Journal
+from l3_route_agent.agent.status.log import NamespaceLog
 from l3_route_agent.agent.timers import Backoff
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model.desired import Desired
@@ -42,7 +42,7 @@ class Owner:
     def is_paused(self) -> bool:
         raise NotImplementedError
 
-    def hear(self, desired: Desired, standing: Standing) -> None:
+    def hear(self, desired: Desired, result: PassResult) -> None:
         raise NotImplementedError
 
     def on_news(self) -> None:
@@ -59,7 +59,7 @@ class Owner:
         pass
 
 
-class Upkeep:
+class NamespaceLoop:
     """Its passes never raise."""
 
     def __init__(
@@ -69,8 +69,8 @@ class Upkeep:
         self._node = node
         self._owner = owner
         self._iptables = iptables
-        self._journal = Journal(namespace)
-        self._nexthops = NexthopCare(node, namespace, self._steer, owner.on_news)
+        self._log = NamespaceLog(namespace)
+        self._nexthops = Failover(node, namespace, self._steer, owner.on_news)
         self._begin()
         self._backoff = Backoff()
         self.desired: Desired | None = None
@@ -93,7 +93,9 @@ class Upkeep:
         """Returns the devices that were reset since the extensions were last told."""
         with namespace_lock(self.ns_name):
             if confirmed and desired is not self.desired:
-                self.reconciler.loans.review(desired.router.port_forwarding_addresses)
+                self.reconciler.forwarded_aliases.review(
+                    desired.router.port_forwarding_addresses
+                )
             self.desired, self._ended = desired, False
             self._nexthops.follow(desired)
             self._node.watcher.watch(self)
@@ -177,7 +179,7 @@ class Upkeep:
         if urgent:
             self._backoff.reset()
         if self._owner.wants_converted(self.ns_name):
-            LOG.info("%s: converting its ECMP routes", self._journal.subject)
+            LOG.info("%s: converting its ECMP routes", self._log.subject)
             self.reconciler.convert()
             self.settled = False
             if converted := self._run(confirmed=False):
@@ -202,20 +204,18 @@ class Upkeep:
             self._follow_up(desired, outcome, confirmed)
         except NamespaceMissing:
             self.namespace_lost = True
-            self._owner.hear(desired, Standing(setback=Setback.NO_NAMESPACE))
+            self._owner.hear(desired, PassResult(setback=Setback.NO_NAMESPACE))
             if watching_for_drift:
-                self._journal.lost("its namespace", self._owner.count_repair())
+                self._log.lost("its namespace", self._owner.count_repair())
             self._retry(ask_server=not confirmed)
             return False
         except Exception as error:
-            LOG.exception(
-                "%s: a pass failed, and will be retried", self._journal.subject
-            )
+            LOG.exception("%s: a pass failed, and will be retried", self._log.subject)
             self._node.metrics.errors.labels("pass").inc()
             failure = (Problem("a pass failed", repr(error)),)
             self._owner.hear(
                 desired,
-                Standing(
+                PassResult(
                     Sync.FAILING,
                     Setback.PASS_FAILED,
                     new_problems=failure,
@@ -228,7 +228,7 @@ class Upkeep:
         if watching_for_drift and not outcome.role_changed:
             self._log_drift(outcome)
         self._plan_next(outcome, confirmed)
-        self._owner.hear(desired, self._standing(outcome, confirmed))
+        self._owner.hear(desired, self._result(outcome, confirmed))
         return True
 
     def _retry(self, ask_server: bool) -> None:
@@ -249,18 +249,18 @@ class Upkeep:
                 outcome.written.append("the iptables rules")
         self._owner.attend(desired, outcome, confirmed)
 
-    def _standing(self, outcome: Outcome, confirmed: bool) -> Standing:
+    def _result(self, outcome: Outcome, confirmed: bool) -> PassResult:
         metrics = self._node.metrics
         for phase, seconds in outcome.phase_seconds.items():
             metrics.phase_seconds.labels(phase).observe(seconds)
-        new = self._journal.problems(outcome.problems)
+        new = self._log.problems(outcome.problems)
         metrics.errors.labels("object").inc(len(new))
         sync = Sync.IN_SYNC
         if outcome.incomplete:
             sync = Sync.FAILING
         elif outcome.lost or self.held:
             sync = Sync.WAITING
-        return Standing(
+        return PassResult(
             sync=sync,
             setback=None if outcome.installed else Setback.PASS_FAILED,
             new_problems=tuple(new),
@@ -275,16 +275,16 @@ class Upkeep:
             problems=tuple(outcome.problems),
             lost=outcome.lost,
             wired=outcome.wired,
-            lent=self.reconciler.loans.addresses,
+            lent=self.reconciler.forwarded_aliases.addresses,
             standby=outcome.standby,
         )
 
     def _log_drift(self, outcome: Outcome) -> None:
         if outcome.lost:
             ports = "port " + ", ".join(sorted(outcome.lost))
-            self._journal.lost(ports, self._owner.count_repair())
+            self._log.lost(ports, self._owner.count_repair())
         elif outcome.written:
-            self._journal.repaired(outcome.written, self._owner.count_repair())
+            self._log.repaired(outcome.written, self._owner.count_repair())
 
     def _plan_next(self, outcome: Outcome, confirmed: bool) -> None:
         repaired = bool(outcome.written) and not confirmed

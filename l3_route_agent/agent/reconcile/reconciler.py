@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
-from l3_route_agent.agent.nexthops.failover import NexthopCare
+from l3_route_agent.agent.nexthops.failover import Failover
 from l3_route_agent.agent.reconcile import batches, plugging
-from l3_route_agent.agent.reconcile.announcements import Unannounced
+from l3_route_agent.agent.reconcile.announcements import Announcements
 from l3_route_agent.agent.reconcile.connections import Connections
-from l3_route_agent.agent.reconcile.forwarded_aliases import Loans
+from l3_route_agent.agent.reconcile.forwarded_aliases import ForwardedAliases
 from l3_route_agent.agent.reconcile.policy_routing import PolicyRouting
 from l3_route_agent.agent.reconcile.routing import Routing
 from l3_route_agent.agent.result import Outcome
@@ -57,7 +57,7 @@ class Reconciler:
         namespace: str,
         bridge: IntegrationBridge,
         arm: Callable[[], bool],
-        nexthops: NexthopCare,
+        nexthops: Failover,
         sweeps: Timers,
     ) -> None:
         """``arm`` makes iptables set our gates, or returns False if it is too soon."""
@@ -72,12 +72,12 @@ class Reconciler:
         self._policy = PolicyRouting(namespace, nexthops.current_health)
         # Devices that were reset since the other extensions were last told.
         self.reset_devices: set[str] = set()
-        self.loans = Loans()
+        self.forwarded_aliases = ForwardedAliases()
         self._removed_aliases = False
         self._hash_policy: dict[str, int] | None = None
         self._sysctls: dict[str, int] = {}
         self.connections = Connections(namespace, self.routing.steering, sweeps)
-        self._unannounced = Unannounced()
+        self._announcements = Announcements()
 
     def convert(self) -> None:
         """Gives up what was kept at takeover so that no flow would move."""
@@ -140,7 +140,7 @@ class Reconciler:
                     desired, lost, observed, lambda: self._observe(desired), outcome
                 )
                 self._policy.converge(feasible, observed, outcome)
-            self._unannounced.add_proxied(feasible, observed)
+            self._announcements.add_proxied(feasible, observed)
         self.connections.note_routes(desired, outcome)
         if table_holds and outcome.translating:
             self.connections.sweep(desired, outcome)
@@ -242,7 +242,9 @@ class Reconciler:
         self, desired: Desired, observed: Observed, confirmed: bool, outcome: Outcome
     ) -> Observed:
         """The steps that make the kernel drop other objects: it is read again after."""
-        stale = addresses.stale_addresses(desired, observed, self.loans.kept(observed))
+        stale = addresses.stale_addresses(
+            desired, observed, self.forwarded_aliases.kept(observed)
+        )
         rows = self._bridge.rows()
         lost = ports.lost_devices(desired, observed, rows)
         leave_alone = frozenset() if confirmed else lost
@@ -272,7 +274,7 @@ class Reconciler:
         touched = {setting.name for setting in steps.configure}
         touched.update(joint.device for joint, _ in steps.join)
         self.reset_devices |= steps.reset
-        self._unannounced.add_devices(desired, steps.reset)
+        self._announcements.add_devices(desired, steps.reset)
         try:
             failures = plugging.plug(
                 self._namespace, self._bridge, steps, desired.settings
@@ -306,7 +308,7 @@ class Reconciler:
         if changes := sysctls.plan_sysctls(wanted, observed):
             entrypoints.write_sysctls(self._namespace, changes)
             outcome.written += (f"sysctl net/{name}" for name in changes)
-            self._unannounced.add_learning(desired, changes)
+            self._announcements.add_learning(desired, changes)
 
     def _translate(
         self, desired: Desired, observed: Observed, outcome: Outcome
@@ -355,7 +357,7 @@ class Reconciler:
     ) -> None:
         if not missing:
             return
-        self._unannounced.add(missing)
+        self._announcements.add(missing)
         outcome.rerouted |= any(each.length != 32 for each in missing)
         with outcome.phase("addresses"):
             refused = self._change_addresses(True, missing)
@@ -363,7 +365,7 @@ class Reconciler:
         holders = (
             {f.address: f.id for f in desired.router.floating_ips} if refused else {}
         )
-        self._unannounced.discard(refused)
+        self._announcements.discard(refused)
         for entry, cause in refused.items():
             subject = str(entry)
             if entry.address in holders:
@@ -396,8 +398,8 @@ class Reconciler:
                 self._removed_aliases,
                 False,
             )
-        self._unannounced.add_virtual(desired, outcome.addresses)
-        outcome.to_announce = self._unannounced.take(desired, outcome.wired)
+        self._announcements.add_virtual(desired, outcome.addresses)
+        outcome.to_announce = self._announcements.take(desired, outcome.wired)
 
 
 def _unserved(desired: Desired, outcome: Outcome) -> set[bytes]:

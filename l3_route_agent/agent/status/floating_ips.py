@@ -2,15 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from l3_route_agent.agent.status.sender import Reporter, Send
+from l3_route_agent.agent.status.sender import Send, Sender
 from l3_route_agent.model.status import ACTIVE, DOWN, ERROR
 
 
 class FloatingIpStatuses:
-    def __init__(
-        self, reporter: Reporter[str], send: Send[str], router_id: str
-    ) -> None:
-        self._reporter = reporter
+    def __init__(self, sender: Sender[str], send: Send[str], router_id: str) -> None:
+        self._sender = sender
         self._send = send
         self._router_id = router_id
         self._told: dict[str, str | None] | None = None
@@ -38,17 +36,17 @@ class FloatingIpStatuses:
         """For those that the server would not set DOWN by itself."""
         if self._told:
             self._told = {i: s for i, s in self._told.items() if i not in ids}
-        self._reporter.report(self._send, self._router_id, dict.fromkeys(ids, DOWN))
+        self._sender.report(self._send, self._router_id, dict.fromkeys(ids, DOWN))
 
     def part(self, send: Send[str]) -> None:
         if self._told:
             down = dict.fromkeys(self._told.keys() & self._current, DOWN)
-            self._reporter.report(send, self._router_id, down, parting=True)
+            self._sender.report(send, self._router_id, down, parting=True)
 
     def tell(self, statuses: Mapping[str, str], even_if_same: bool = False) -> None:
         told = self._told or {}
         news = dict(statuses.items() - told.items())
         departed = told.keys() - statuses.keys()
         if news or departed or even_if_same:
-            self._reporter.report(self._send, self._router_id, news, departed)
+            self._sender.report(self._send, self._router_id, news, departed)
         self._told = dict(statuses)

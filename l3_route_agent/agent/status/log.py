@@ -26,7 +26,7 @@ def describe(namespace: str) -> str:
     return f"Router {names.router_id(namespace)}" + " (snat)" * is_snat
 
 
-class Allowance:
+class LineLimit:
     """Keeps one router from flooding the log with lines of one kind."""
 
     def __init__(self, subject: str, topic: str, command: str) -> None:
@@ -48,11 +48,11 @@ class Allowance:
         self._left -= len(items)
 
 
-class Journal:
+class NamespaceLog:
     def __init__(self, namespace: str) -> None:
         self.subject = describe(namespace)
         self._known: set[Problem] = set()
-        self._lines = Allowance(self.subject, "its problems", "show")
+        self._lines = LineLimit(self.subject, "its problems", "show")
 
     def problems(self, problems: Sequence[Problem]) -> list[Problem]:
         """Returns those that are new."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.result import PassResult
 from l3_route_agent.agent.services import Node
 from l3_route_agent.agent.status.metrics import Summary
 from l3_route_agent.model import ip
@@ -35,7 +35,7 @@ class Facts:
     payload: Mapping[str, Any] | None = None
     parts: Parts | None = None
     # By namespace.
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    results: Mapping[str, PassResult] = field(default_factory=dict)
     updated_at: str | None = None
     seconds: float | None = None
     last_error: str | None = None
@@ -44,14 +44,14 @@ class Facts:
 
     @property
     def sync(self) -> Sync:
-        found = {each.sync for each in self.standings.values()}
+        found = {each.sync for each in self.results.values()}
         if self.refused_update or Sync.FAILING in found:
             return Sync.FAILING
         return Sync.IN_SYNC if found == {Sync.IN_SYNC} else Sync.WAITING
 
-    def each_part(self) -> list[tuple[Desired, Standing]]:
+    def each_part(self) -> list[tuple[Desired, PassResult]]:
         parts = self.parts.namespaces if self.parts else ()
-        return [(part, self.standings[part.namespace]) for part in parts]
+        return [(part, self.results[part.namespace]) for part in parts]
 
 
 def now() -> str:
@@ -91,16 +91,16 @@ class Recorder:
             return
         records, parts = self._node.state.records, facts.each_part()
         live = [
-            (self._node.prober.health(part.namespace), standing.members())
-            for part, standing in parts
+            (self._node.prober.health(part.namespace), result.members())
+            for part, result in parts
         ]
         behind = self._resolve(facts)
         # The stamp is there so that a file which was damaged or deleted is made again.
         if (facts, live, behind, records.stamp(self._router_id)) == self._recorded:
             return
         states: dict[object, RouteState] = {}
-        for (part, standing), (health, members) in zip(parts, live, strict=True):
-            for each in route_states(part.router, standing.installed, health, members):
+        for (part, result), (health, members) in zip(parts, live, strict=True):
+            for each in route_states(part.router, result.installed, health, members):
                 states.setdefault((each.destination, each.nexthop, each.id), each)
         record = _describe(facts, states.values(), behind)
         with self._lock:
@@ -116,10 +116,10 @@ class Recorder:
 
     def _resolve(self, facts: Facts) -> dict[Leg, tuple[Port, Resolution]]:
         resolution, behind = self._node.resolver.resolution, {}
-        for part, standing in facts.each_part():
+        for part, result in facts.each_part():
             ports = {port.device: port for port in part.router.ports}
             for leg in (
-                standing.installed.selection.legs.values() if standing.installed else ()
+                result.installed.selection.legs.values() if result.installed else ()
             ):
                 if port := ports.get(leg.device):
                     behind[leg] = port, resolution((port.network_id or "", leg.gateway))
@@ -134,8 +134,8 @@ def _describe(
     nexthops: dict[Leg | None, dict[str, Any]] = {
         leg: _describe_nexthop(*found) for leg, found in behind.items()
     }
-    parts, standings = facts.each_part(), facts.standings.values()
-    roles = (standing.standby for part, standing in parts if part.virtual)
+    parts, results = facts.each_part(), facts.results.values()
+    roles = (result.standby for part, result in parts if part.virtual)
     return {
         "sync": facts.sync,
         "updated_at": facts.updated_at,
@@ -145,20 +145,20 @@ def _describe(
         "payload": facts.payload,
         "settings": parts[0][0].settings.as_json() if parts else None,
         "role": _ROLES[next(roles, None)],
-        "lent": sorted(ip.show(address) for each in standings for address in each.lent),
+        "lent": sorted(ip.show(address) for each in results for address in each.lent),
         "refusals": {
             ip.show(nexthop): cause
-            for each in standings
+            for each in results
             if each.installed
             for nexthop, cause in each.installed.selection.refusals.items()
         },
         "ports": {
-            port.device: _port_state(port, standing)
-            for part, standing in parts
+            port.device: _port_state(port, result)
+            for part, result in parts
             for port in part.router.ports
         },
-        "floating_ips": worst_statuses(each.statuses or {} for each in standings),
-        "problems": list(dict.fromkeys(p for each in standings for p in each.problems)),
+        "floating_ips": worst_statuses(each.statuses or {} for each in results),
+        "problems": list(dict.fromkeys(p for each in results for p in each.problems)),
         "routes": [
             {
                 "id": state.id,
@@ -176,12 +176,12 @@ def _describe(
     }
 
 
-def _port_state(port: Port, standing: Standing) -> str:
-    if port.device in standing.lost:
+def _port_state(port: Port, result: PassResult) -> str:
+    if port.device in result.lost:
         return "missing or down"
     if not port.fixed_ips:
         return "pending: no address yet"
-    return "up" if port.device in standing.wired else "not wired"
+    return "up" if port.device in result.wired else "not wired"
 
 
 def _describe_nexthop(port: Port, found: Resolution) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from oslo_log import log
 
 from l3_route_agent.agent.neutron import rpc
-from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.result import PassResult
 from l3_route_agent.agent.services import Node
 from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
 from l3_route_agent.agent.status.record import Recorder, now
@@ -24,7 +24,7 @@ from l3_route_agent.model.status import Sync
 LOG = log.getLogger(__name__)
 
 
-class Bulletin:
+class RouterStatus:
     """Each namespace's passes call it from a thread of their own."""
 
     def __init__(self, node: Node, agent: Any, router_id: str) -> None:
@@ -33,17 +33,17 @@ class Bulletin:
         self._router_id = router_id
         self._lock = threading.Lock()
         self._recorder = Recorder(node, router_id)
-        self._statuses = FloatingIpStatuses(node.reporter, self._report, router_id)
+        self._statuses = FloatingIpStatuses(node.sender, self._report, router_id)
         self._routes = RouteStatuses(
             router_id,
             node.route_judge,
-            node.route_reporter,
+            node.route_sender,
             functools.partial(rpc.send_statuses, agent.host),
             node.prober.health,
         )
         self._payload: dict[str, Any] = {}
         self._parts: dict[str, Desired] = {}
-        self.standings: dict[str, Standing] = {}
+        self.results: dict[str, PassResult] = {}
         # The floating IP statuses of those that have been through the last update.
         self._verdicts: dict[str, dict[str, str]] = {}
         self._removed_aliases = False
@@ -54,16 +54,16 @@ class Bulletin:
         with self._lock:
             self._payload, self._refused, self._verdicts = payload, False, {}
             self._parts = {each.namespace: each for each in parts.namespaces}
-            self.standings = {
+            self.results = {
                 name: dataclasses.replace(
-                    self.standings.get(name, Standing()), installed=None
+                    self.results.get(name, PassResult()), installed=None
                 )
                 for name in self._parts
             }
             self._recorder.note(
                 payload=payload,
                 parts=parts,
-                standings=self.standings,
+                results=self.results,
                 refused_update=None,
             )
             self._statuses.hear(
@@ -99,39 +99,37 @@ class Bulletin:
             self._recorder.note_error(f"update refused: {error}")
             self._routes.refuse(error.resources())
 
-    def hear(self, desired: Desired, standing: Standing) -> None:
+    def hear(self, desired: Desired, result: PassResult) -> None:
         name = desired.namespace
         with self._lock:
             if self._parts.get(name) is not desired:
                 # A newer update is on its way to that namespace.
                 return
-            before = self.standings[name]
-            if standing.standby is None:
+            before = self.results[name]
+            if result.standby is None:
                 # The pass broke off, and says nothing of the rest.
                 kept = (
-                    before.installed
-                    if standing.setback is Setback.PASS_FAILED
-                    else None
+                    before.installed if result.setback is Setback.PASS_FAILED else None
                 )
-                standing = dataclasses.replace(
+                result = dataclasses.replace(
                     before,
-                    sync=standing.sync,
-                    setback=standing.setback,
-                    new_problems=standing.new_problems,
+                    sync=result.sync,
+                    setback=result.setback,
+                    new_problems=result.new_problems,
                     installed=kept,
                     was_reset=False,
                 )
-                self._note_failure(desired, standing)
+                self._note_failure(desired, result)
             else:
-                self._note_statuses(name, standing)
-            self.standings = self.standings | {name: standing}
-            if standing.was_reset or (before.standby and not standing.standby):
+                self._note_statuses(name, result)
+            self.results = self.results | {name: result}
+            if result.was_reset or (before.standby and not result.standby):
                 # Whoever had the router before may have spoken after our payload.
                 self._routes.distrust()
-            self._routes.conclude(name, standing, speaks=self._speaks())
-            self._recorder.note(standings=self.standings)
-            if standing.new_problems:
-                self._recorder.note_error(str(standing.new_problems[0]))
+            self._routes.conclude(name, result, speaks=self._speaks())
+            self._recorder.note(results=self.results)
+            if result.new_problems:
+                self._recorder.note_error(str(result.new_problems[0]))
             self._check_readiness()
 
     def distrust(self, floating_ip_ids: Iterable[str]) -> None:
@@ -181,22 +179,22 @@ class Bulletin:
     def _speaks(self) -> bool:
         """Of an HA router's nodes only the active one does, once it knows."""
         return all(
-            self.standings[name].standby is False
+            self.results[name].standby is False
             for name, part in self._parts.items()
             if part.virtual
         )
 
-    def _note_statuses(self, name: str, standing: Standing) -> None:
-        if standing.was_reset:
+    def _note_statuses(self, name: str, result: PassResult) -> None:
+        if result.was_reset:
             # Whoever unplugged the ports may still be reporting DOWN.
             self._statuses.distrust()
-        self._removed_aliases |= standing.removed_aliases
-        if standing.statuses is not None and standing.may_report:
-            self._tell(name, standing.statuses, standing.sync is Sync.FAILING)
+        self._removed_aliases |= result.removed_aliases
+        if result.statuses is not None and result.may_report:
+            self._tell(name, result.statuses, result.sync is Sync.FAILING)
 
-    def _note_failure(self, desired: Desired, standing: Standing) -> None:
-        if standing.setback is Setback.PASS_FAILED:
-            silent = desired.virtual and standing.standby is not False
+    def _note_failure(self, desired: Desired, result: PassResult) -> None:
+        if result.setback is Setback.PASS_FAILED:
+            silent = desired.virtual and result.standby is not False
             concerned = () if silent else desired.router.reported_statuses
             self._tell(desired.namespace, self._statuses.vouch(concerned), True)
 
@@ -212,7 +210,7 @@ class Bulletin:
             self._removed_aliases = False
 
     def _check_readiness(self) -> None:
-        in_sync = all(each.sync is Sync.IN_SYNC for each in self.standings.values())
+        in_sync = all(each.sync is Sync.IN_SYNC for each in self.results.values())
         if self._parts and in_sync and self._extensions_done and not self._refused:
             self._node.readiness.finished(self._router_id)
 

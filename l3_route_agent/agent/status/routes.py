@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from l3_route_agent.agent.result import Standing
-from l3_route_agent.agent.status.sender import Reporter, Send
+from l3_route_agent.agent.result import PassResult
+from l3_route_agent.agent.status.sender import Send, Sender
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
@@ -29,7 +29,7 @@ class _View:
     # namespaces that have a route, the first one's word counts.
     legs: Mapping[str, Mapping[bytes, Leg]] = field(default_factory=dict)
     # By the last passes that ran to their ends, which may have had an older payload.
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    results: Mapping[str, PassResult] = field(default_factory=dict)
 
 
 class RouteStatuses:
@@ -39,13 +39,13 @@ class RouteStatuses:
         self,
         router_id: str,
         timers: Timers,
-        reporter: Reporter[Report],
+        sender: Sender[Report],
         send: Send[Report],
         health: Callable[[str], Mapping[Leg, Health]],
     ) -> None:
         self._router_id = router_id
         self._timers = timers
-        self._reporter = reporter
+        self._sender = sender
         self._send = send
         self._health = health
         self._view = _View()
@@ -53,11 +53,11 @@ class RouteStatuses:
         self._concerned = False
         self._due = False
         self._heard: Resources | None = None
-        # What the server has, or will once the reporter is done. None if in doubt.
+        # What the server has, or will once the sender is done. None if in doubt.
         self._told: dict[str, Report | None] = {}
 
     def accept(self, asked: Resources, judges: Sequence[Desired]) -> None:
-        before = self._view.standings
+        before = self._view.results
         self._note(
             asked=asked,
             refused=False,
@@ -66,8 +66,8 @@ class RouteStatuses:
             if before
             else not any(each.virtual for each in judges),
             legs={each.namespace: each.selection.legs for each in judges},
-            standings={
-                name: dataclasses.replace(before.get(name, Standing()), setback=None)
+            results={
+                name: dataclasses.replace(before.get(name, PassResult()), setback=None)
                 for name in (each.namespace for each in judges)
             },
         )
@@ -75,15 +75,15 @@ class RouteStatuses:
     def refuse(self, asked: Resources) -> None:
         self._note(asked=asked, refused=True)
 
-    def conclude(self, namespace: str, standing: Standing, speaks: bool) -> None:
-        standings = self._view.standings
-        if namespace in standings:
-            if standing.setback is Setback.PASS_FAILED and not standing.installed:
+    def conclude(self, namespace: str, result: PassResult, speaks: bool) -> None:
+        results = self._view.results
+        if namespace in results:
+            if result.setback is Setback.PASS_FAILED and not result.installed:
                 # Only what worked before can be vouched for.
-                standing = dataclasses.replace(
-                    standing, installed=standings[namespace].installed
+                result = dataclasses.replace(
+                    result, installed=results[namespace].installed
                 )
-            self._note(standings={**standings, namespace: standing}, speaks=speaks)
+            self._note(results={**results, namespace: result}, speaks=speaks)
 
     def part(self) -> None:
         self._note(refused=False, left=True)
@@ -119,24 +119,22 @@ class RouteStatuses:
         news = {i: report for i, report in reports.items() if report != self._told[i]}
         self._told.update(news)
         if news or departed:
-            self._reporter.report(
-                self._send, self._router_id, news, departed, view.left
-            )
+            self._sender.report(self._send, self._router_id, news, departed, view.left)
 
     def _judge(self, view: _View) -> dict[str, Report]:
-        if view.refused and not view.standings:
+        if view.refused and not view.results:
             return route_reports(Situation(view.asked, refused=True), {}, {})
         reports: dict[str, Report] = {}
-        for namespace, standing in view.standings.items():
+        for namespace, result in view.results.items():
             situation = Situation(
                 view.asked,
                 view.refused,
                 view.legs[namespace],
-                None if view.left else standing.installed,
-                Setback.ROUTER_LEFT if view.left else standing.setback,
+                None if view.left else result.installed,
+                Setback.ROUTER_LEFT if view.left else result.setback,
             )
             reports = (
-                route_reports(situation, self._health(namespace), standing.members())
+                route_reports(situation, self._health(namespace), result.members())
                 | reports
             )
         return reports

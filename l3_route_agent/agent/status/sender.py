@@ -26,7 +26,7 @@ class _Report(Generic[T]):
     parting: bool = False
 
 
-class Reporter(Generic[T]):
+class Sender(Generic[T]):
     """One thread sends all, so that an old status never overtakes a newer one."""
 
     def __init__(self, subject: str, most_per_call: int) -> None:

@@ -26,7 +26,7 @@ _ROUND_SECONDS = 0.5
 _ROUNDS_BETWEEN_RETRIES = 10
 
 
-class Gateways:
+class GatewayKeeper:
     def __init__(
         self,
         conf: Any,
@@ -101,7 +101,7 @@ class Gateways:
         if looks == self._complete.get(pair):
             return
         devices = {name: Device(*d) for name, d in entrypoints.read_devices().items()}
-        move = uplink.plan_upkeep(pair, self._bridges.read(), devices, self._datapath)
+        move = uplink.plan_repair(pair, self._bridges.read(), devices, self._datapath)
         if steps := list(uplink.describe(move, devices)):
             self._bridges.wire(pair, move.after.wiring)
             LOG.info("Gateway %s, done: %s", pair, "; ".join(steps))

@@ -14,13 +14,13 @@ from l3_route_agent import options
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron import daemons
 from l3_route_agent.agent.neutron.iptables import HeldManager
-from l3_route_agent.agent.neutron.radvd import Advertisements
+from l3_route_agent.agent.neutron.radvd import Radvd
 from l3_route_agent.agent.neutron.segments import SegmentCheck
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.reconcile.loop import Owner, Upkeep
-from l3_route_agent.agent.result import Outcome, Standing
+from l3_route_agent.agent.reconcile.loop import NamespaceLoop, Owner
+from l3_route_agent.agent.result import Outcome, PassResult
 from l3_route_agent.agent.services import Node
-from l3_route_agent.agent.status.router import Bulletin
+from l3_route_agent.agent.status.router import RouterStatus
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import Parts, desire_parts
@@ -58,10 +58,10 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         )
         self.iptables_manager = self._make_iptables(self.ns_name, self._way_out_prefix)
         self._add_metadata_marks()
-        self._bulletin = Bulletin(node, self.agent, self.router_id)
+        self._status = RouterStatus(node, self.agent, self.router_id)
         # By namespace. The qrouter one is always there.
-        self._upkeeps = {
-            self.ns_name: Upkeep(node, self.ns_name, self, self.iptables_manager)
+        self._loops = {
+            self.ns_name: NamespaceLoop(node, self.ns_name, self, self.iptables_manager)
         }
         self._segments: dict[str, SegmentCheck] = {}
         self._updating = threading.Lock()
@@ -77,7 +77,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def initialize(self, process_monitor: Any) -> None:
         # Not the classes in between, which write to the kernel.
         router_info.RouterInfo.initialize(self, process_monitor)
-        self._advertisements = Advertisements(self.radvd)
+        self._advertising = Radvd(self.radvd)
 
     def process(self) -> None:
         with self._retried("apply its update"):
@@ -91,12 +91,12 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             if self._parts is None:
                 return
             reset = self._update(self._parts)
-            self._bulletin.note_update(time.perf_counter() - began)
+            self._status.note_update(time.perf_counter() - began)
         self._has_new_way_out |= had_run and any(
             p.way_out and p.way_out.device in reset for p in self._own_parts()
         )
         if self._had_another_kind or (
-            had_run and self._upkeeps[self.ns_name].namespace_lost
+            had_run and self._loops[self.ns_name].namespace_lost
         ):
             self._rebuild()
         elif self._has_new_way_out:
@@ -106,36 +106,36 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def extensions_done(self) -> None:
         # If we could not understand the payload, the extensions may not have either.
         if self._parts:
-            for upkeep in list(self._upkeeps.values()):
-                upkeep.extensions_done()
-            self._bulletin.extensions_done()
+            for loop in list(self._loops.values()):
+                loop.extensions_done()
+            self._status.extensions_done()
 
     def delete(self) -> None:
         with self._updating:
-            for upkeep in self._upkeeps.values():
-                upkeep.end()
+            for loop in self._loops.values():
+                loop.end()
             # First, so that whoever takes the router over has the last word.
-            self._bulletin.part()
+            self._status.part()
             self._stop_daemons()
             for namespace in reversed(names.own_namespaces(self.router_id)):
                 self._remove_namespace(namespace)
             self._leave_shared()
-            for upkeep in self._upkeeps.values():
-                upkeep.forget()
+            for loop in self._loops.values():
+                loop.forget()
         if self.agent_conf.cleanup_on_shutdown:
-            self._node.reporter.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
+            self._node.sender.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
 
     def tenants(self) -> list[Tenant]:
         """What it answers for on external networks. Empty until that is known."""
-        standings = self._bulletin.standings
+        results = self._status.results
         return [
             Tenant(
                 part.router,
                 self._lent(part),
-                not part.virtual or standing.standby is False,
+                not part.virtual or result.standby is False,
             )
             for part in (self._parts.namespaces if self._parts else ())
-            if (standing := standings.get(part.namespace))
+            if (result := results.get(part.namespace))
         ]
 
     @property
@@ -145,7 +145,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     @property
     def hosts_snat(self) -> bool:
-        return names.snat_namespace(self.router_id) in self._upkeeps
+        return names.snat_namespace(self.router_id) in self._loops
 
     def refetch(self) -> None:
         if self.agent.router_info.get(self.router_id) is self:
@@ -157,15 +157,15 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def is_paused(self) -> bool:
         return self.router_id in self._node.state.paused
 
-    def hear(self, desired: Desired, standing: Standing) -> None:
-        self._bulletin.hear(desired, standing)
+    def hear(self, desired: Desired, result: PassResult) -> None:
+        self._status.hear(desired, result)
 
     def on_news(self) -> None:
-        self._bulletin.on_news()
+        self._status.on_news()
 
     def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
         # It was converted while the agent was stopped, and has carried nothing since.
-        reconciler = self._upkeeps[desired.namespace].reconciler
+        reconciler = self._loops[desired.namespace].reconciler
         self._had_another_kind |= reconciler.had_another_kind or any(
             (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
             or (names.is_joint(device) and not desired.distributed)
@@ -175,7 +175,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             # Only an update rebuilds it, and the next one might come under traffic.
             self.refetch()
         if desired.namespace == self.ns_name:
-            self._advertisements.update(desired, outcome)
+            self._advertising.update(desired, outcome)
 
     def wants_converted(self, namespace: str) -> bool:
         if self.router_id not in self._node.state.to_convert:
@@ -185,7 +185,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     def note_converted(self, namespace: str) -> None:
         self._converted.add(namespace)
-        if self._converted.issuperset(self._upkeeps):
+        if self._converted.issuperset(self._loops):
             self._node.state.to_convert.discard(self.router_id)
             self._converted.clear()
 
@@ -201,7 +201,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             with self._retried(f"remove {snat}"):
                 self._remove_leftover(snat)
                 self._may_have_leftover = False
-        return self._upkeeps[self.ns_name].update(parts.namespaces[0])
+        return self._loops[self.ns_name].update(parts.namespaces[0])
 
     def _leave_shared(self) -> None:
         """Gives up its part of a namespace that routers share."""
@@ -222,14 +222,14 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         )
 
     def _lent(self, part: Desired) -> frozenset[bytes]:
-        upkeep = self._upkeeps.get(part.namespace)
-        return upkeep.reconciler.loans.addresses if upkeep else frozenset()
+        loop = self._loops.get(part.namespace)
+        return loop.reconciler.forwarded_aliases.addresses if loop else frozenset()
 
     def _remove_leftover(self, namespace: str) -> None:
         """Of the kind of router, or of the host, that it was before."""
         if plugging.namespace_exists(namespace):
             # Once a pass has run, the daemons under this router's id are its own.
-            if self._upkeeps[self.ns_name].desired is None:
+            if self._loops[self.ns_name].desired is None:
                 daemons.stop_vrrp(self.agent_conf, self.router_id, None)
             self._remove_namespace(namespace)
 
@@ -280,7 +280,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
                 payload = segments.with_obstacles(payload, obstacles)
                 parts = desire_parts(payload, self._settings)
         except PayloadError as error:
-            self._bulletin.refuse(error)
+            self._status.refuse(error)
             self.router = self._good_payload or self.router
             return
         self._good_payload = self.router
@@ -289,7 +289,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     def _adopt(self, payload: dict[str, Any], parts: Parts) -> None:
         self._payload, self._parts = payload, parts
-        self._bulletin.accept(payload, parts)
+        self._status.accept(payload, parts)
 
     def _obstacles(self, parts: Parts) -> dict[str, str]:
         node, found = self._node, {}

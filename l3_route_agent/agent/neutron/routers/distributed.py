@@ -11,7 +11,7 @@ from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespace
 from l3_route_agent.agent.neutron.routers.ha import WithVrrp
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.reconcile.loop import Upkeep
+from l3_route_agent.agent.reconcile.loop import NamespaceLoop
 from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
@@ -89,8 +89,8 @@ class Distributed(ReconciledRouter):
             local, *_ = desire_parts(payload, self._settings, parts.router).namespaces
             self._payload = payload
             self._parts = parts._replace(namespaces=(local, *parts.namespaces[1:]))
-            self._bulletin.amend(payload, self._parts)
-            self._upkeeps[self.ns_name].update(local, confirmed=False)
+            self._status.amend(payload, self._parts)
+            self._loops[self.ns_name].update(local, confirmed=False)
 
     def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
         where = parse_placement(payload, router, self._settings)
@@ -179,27 +179,27 @@ class Distributed(ReconciledRouter):
         desired = next(
             (each for each in parts.namespaces if each.namespace == name), None
         )
-        upkeep = self._upkeeps.get(name)
+        loop = self._loops.get(name)
         if desired is None:
-            if upkeep:
-                upkeep.end()
+            if loop:
+                loop.end()
                 plugging.remove_namespace(name, (), self._node.bridge)
-                upkeep.forget()
-                self._upkeeps = {self.ns_name: self._upkeeps[self.ns_name]}
+                loop.forget()
+                self._loops = {self.ns_name: self._loops[self.ns_name]}
                 # VPNaaS goes on using it, to remove its rules.
                 self.snat_iptables_manager.hold()
                 self._refresh_extensions()
             return set()
-        if upkeep is None:
+        if loop is None:
             self.snat_iptables_manager = self._make_iptables(name, names.GATEWAY_PREFIX)
-            upkeep = Upkeep(self._node, name, self, self.snat_iptables_manager)
-            self._upkeeps = self._upkeeps | {name: upkeep}
-        reset = upkeep.update(desired)
-        if upkeep.namespace_lost:
+            loop = NamespaceLoop(self._node, name, self, self.snat_iptables_manager)
+            self._loops = self._loops | {name: loop}
+        reset = loop.update(desired)
+        if loop.namespace_lost:
             # The qrouter namespace goes on forwarding meanwhile.
             self._stop_vrrp()
-            upkeep.start_over()
-            reset = upkeep.update(desired)
+            loop.start_over()
+            reset = loop.update(desired)
         return reset
 
     def _leave_shared(self) -> None:
@@ -226,9 +226,9 @@ class EdgeRouter(Distributed, dvr_edge_router.DvrEdgeRouter):
     def get_router_cidrs(self, device: Any) -> set[str]:
         """Only port forwarding calls this, just before it adds an address itself."""
         cidrs = {each["cidr"] for each in device.addr.list()}
-        if upkeep := self._upkeeps.get(device.namespace):
+        if loop := self._loops.get(device.namespace):
             present = {parse_address(each.partition("/")[0]) for each in cidrs}
-            upkeep.reconciler.loans.expect(present)
+            loop.reconciler.forwarded_aliases.expect(present)
         return cidrs
 
 

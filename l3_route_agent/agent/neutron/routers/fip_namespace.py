@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron.dvr_pools import Allocations
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.reconcile.loop import Owner, Upkeep
-from l3_route_agent.agent.result import Standing
+from l3_route_agent.agent.reconcile.loop import NamespaceLoop, Owner
+from l3_route_agent.agent.result import PassResult
 from l3_route_agent.agent.services import Node
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
@@ -26,13 +26,13 @@ class _Member(NamedTuple):
 class _Shared:
     """Where a pass left the namespace, of which each router hears only its part."""
 
-    def __init__(self, standing: Standing) -> None:
-        self._whole = standing
-        tabled = {p for t in standing.tables.values() for p in t.selection.problems}
-        self._common = [each for each in standing.problems if each not in tabled]
-        self._new = set(standing.new_problems)
+    def __init__(self, result: PassResult) -> None:
+        self._whole = result
+        tabled = {p for t in result.tables.values() for p in t.selection.problems}
+        self._common = [each for each in result.problems if each not in tabled]
+        self._new = set(result.new_problems)
 
-    def part_for(self, share: Desired) -> Standing:
+    def part_for(self, share: Desired) -> PassResult:
         (number,) = share.policy.tables
         whole = self._whole
         table, statuses = whole.tables.get(number), whole.statuses
@@ -69,7 +69,7 @@ class FloatingNamespace(Owner):
         self.allocations = Allocations(stock)
         self._node = node
         self._agent = agent
-        self._upkeep = Upkeep(node, stock.name, self, None)
+        self._loop = NamespaceLoop(node, stock.name, self, None)
         # Held around a pass.
         self._lock = threading.RLock()
         self._enrolling = threading.Lock()
@@ -89,11 +89,11 @@ class FloatingNamespace(Owner):
     def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
         """A router can be joined only to a namespace that exists."""
         with self._lock, self.stock._fip_port_lock(self._device(share)):
-            if self._upkeep.namespace_lost:
-                self._upkeep.start_over()
-            if not self._upkeep.settled:
+            if self._loop.namespace_lost:
+                self._loop.start_over()
+            if not self._loop.settled:
                 self._update(share, confirmed=True)
-            if self._upkeep.settled:
+            if self._loop.settled:
                 self.stock.subscribe(agent_port["network_id"])
                 self.stock.agent_gateway_port = agent_port
 
@@ -111,7 +111,7 @@ class FloatingNamespace(Owner):
             if (
                 included.get(router_id) == member
                 and (unchanged or merged.router.gateway == share.router.gateway)
-                and self._upkeep.settled
+                and self._loop.settled
                 and self._last
             ):
                 self._merged = merged, included | {router_id: member}
@@ -136,12 +136,12 @@ class FloatingNamespace(Owner):
             if replaced:
                 # Stock deleted the namespace, and what has its name now is not ours.
                 return
-            if (last := self._upkeep.desired) and not self.stock.destroyed:
+            if (last := self._loop.desired) and not self.stock.destroyed:
                 self._update(last, confirmed=False)
             if not self._members:
-                self._upkeep.end()
-                self._upkeep.forget()
-                self._upkeep.settled = False
+                self._loop.end()
+                self._loop.forget()
+                self._loop.settled = False
                 self._remove_if_unused(router_id)
 
     def refetch(self) -> None:
@@ -154,12 +154,12 @@ class FloatingNamespace(Owner):
     def is_paused(self) -> bool:
         return any(each.router.is_paused() for each in self._members.values())
 
-    def hear(self, desired: Desired, standing: Standing) -> None:
+    def hear(self, desired: Desired, result: PassResult) -> None:
         if self._merged and self._merged[0] is desired:
             self._last = _Shared(
-                dataclasses.replace(standing, was_reset=False, new_problems=())
+                dataclasses.replace(result, was_reset=False, new_problems=())
             )
-            fresh = _Shared(standing)
+            fresh = _Shared(result)
             for router, share, _ in self._merged[1].values():
                 router.hear(share, fresh.part_for(share))
 
@@ -175,7 +175,7 @@ class FloatingNamespace(Owner):
         ]
         merged = merge_shares(shares, newest)
         self._merged = merged, members
-        self._upkeep.update(merged, confirmed)
+        self._loop.update(merged, confirmed)
 
     def _remove_if_unused(self, leaving: str) -> None:
         name = self.stock.name

@@ -38,7 +38,7 @@ class WithVrrp(ReconciledRouter):
         self._served: Desired | None = None
         self._present: frozenset[str] = frozenset()
         self._identity: tuple[str, int] | None = None
-        self._forwards = Forwards(self._report_again, self._bulletin.release)
+        self._forwards = Forwards(self._report_again, self._status.release)
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
         take_over_reports(self.agent, _forwards_of)
@@ -81,13 +81,13 @@ class WithVrrp(ReconciledRouter):
         self._expect_role(standby=True)
 
     def _expect_role(self, standby: bool) -> None:
-        if upkeep := self._upkeeps.get(self.ha_namespace):
-            upkeep.expect_role(standby)
+        if loop := self._loops.get(self.ha_namespace):
+            loop.expect_role(standby)
         self.notice_role()
 
     def get_router_cidrs(self, device: Any) -> set[str]:
         """Port forwarding calls this and the next four, with the namespace's lock."""
-        lent = self._upkeeps[self.ha_namespace].reconciler.loans.addresses
+        lent = self._loops[self.ha_namespace].reconciler.forwarded_aliases.addresses
         return {f"{ip.show(address)}/32" for address in lent}
 
     def add_floating_ip(
@@ -99,12 +99,12 @@ class WithVrrp(ReconciledRouter):
     def _add_vip(self, ip_cidr: str, interface: str, scope: Any = None) -> None:
         address = ip.parse_prefix(ip_cidr).network
         self._forwards.withdrawn.discard(address)
-        self._upkeeps[self.ha_namespace].reconciler.loans.lend(address)
+        self._loops[self.ha_namespace].reconciler.forwarded_aliases.lend(address)
 
     def _remove_vip(self, ip_cidr: str) -> None:
         address = ip.parse_prefix(ip_cidr).network
         self._forwards.withdrawn.add(address)
-        self._upkeeps[self.ha_namespace].reconciler.loans.end(address)
+        self._loops[self.ha_namespace].reconciler.forwarded_aliases.end(address)
 
     def enable_keepalived(self) -> None:
         if self._served:
@@ -164,7 +164,7 @@ class WithVrrp(ReconciledRouter):
 
     def _report_again(self, floating_ip_ids: Iterable[str]) -> None:
         """Port forwarding may have reported an ERROR since our last word."""
-        self._bulletin.distrust(floating_ip_ids)
+        self._status.distrust(floating_ip_ids)
         self._node.watcher.revisit(self.ha_namespace)
 
     def _forwarded(self, desired: Desired) -> list[Address]:
@@ -178,7 +178,7 @@ class WithVrrp(ReconciledRouter):
         lacking = (each for each in forwarded if not outcome.addresses.get(each))
         outcome.awaited = [*outcome.awaited, *lacking]
         # While iptables is held, the extension's rules are only in memory.
-        if outcome.statuses is not None and not self._upkeeps[desired.namespace].held:
+        if outcome.statuses is not None and not self._loops[desired.namespace].held:
             outcome.statuses |= self._forwards.statuses(desired, forwarded, outcome)
 
     def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
@@ -192,7 +192,7 @@ class WithVrrp(ReconciledRouter):
         lost = [
             each for each, at in self._lacking.items() if now - at >= _SETTLING_SECONDS
         ]
-        self._upkeeps[desired.namespace].reconciler.put_back(desired, lost, outcome)
+        self._loops[desired.namespace].reconciler.put_back(desired, lost, outcome)
         if len(lost) < len(outcome.awaited) and keepalived.active:
             outcome.revisit_after = _SETTLING_SECONDS
 

@@ -12,5 +12,5 @@ class LegacyRouter(ReconciledRouter, legacy_router.LegacyRouter):
     def add_floating_ip(self, fip: dict[str, Any], *args: Any) -> Any:
         """Only port forwarding calls this, with the namespace's lock held."""
         address = ip.parse_address(fip["floating_ip_address"])
-        self._upkeeps[self.ns_name].reconciler.loans.lend(address)
+        self._loops[self.ns_name].reconciler.forwarded_aliases.lend(address)
         return super().add_floating_ip(fip, *args)

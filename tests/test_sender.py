@@ -4,25 +4,25 @@ import threading
 import testtools
 
 from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
-from l3_route_agent.agent.status.sender import Reporter
+from l3_route_agent.agent.status.sender import Sender
 
 
-class ReporterTest(testtools.TestCase):
+class SenderTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
-        self.reporter = Reporter("floating IP", 100)
-        self.addCleanup(self.reporter.stop)
+        self.sender = Sender("floating IP", 100)
+        self.addCleanup(self.sender.stop)
         self.sent = queue.Queue()
         self.server_answers = threading.Event()
         self.server_answers.set()
-        self.statuses = FloatingIpStatuses(self.reporter, self.send, "router")
+        self.statuses = FloatingIpStatuses(self.sender, self.send, "router")
 
     def send(self, _router_id, statuses):
         self.sent.put(statuses)
         self.server_answers.wait(10)
 
     def assertSent(self, *expected):
-        self.assertTrue(self.reporter.wait_until_sent(10))
+        self.assertTrue(self.sender.wait_until_sent(10))
         self.assertEqual(
             list(expected), [self.sent.get() for _ in range(self.sent.qsize())]
         )
