@@ -48,7 +48,7 @@ def host(ovs, network, address):
 
 
 def all_up(running, router, count):
-    health = running.node.prober.health(base.namespace_of(router).namespace)
+    health = running.services.prober.health(base.namespace_of(router).namespace)
     return list(health.values()).count(Health.UP) == count
 
 
@@ -113,7 +113,7 @@ def beside_silence(running):
     running.update(router)
     wait_until(lambda: all_up(running, router, len(legs)), "both legs", 120)
     running.update(noisy)
-    steering = running.node.watcher.find(base.namespace_of(router).namespace)
+    steering = running.services.watcher.find(base.namespace_of(router).namespace)
     members = steering.reconciler.routing.steering.members
     seconds = []
     for number in range(SILENT_DEATHS):

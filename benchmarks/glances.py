@@ -50,7 +50,7 @@ def routes_via(namespace, prefix, nexthop=None):
 
 def in_sync(running):
     """Our passes never raise, so one that failed would otherwise look fast."""
-    return running.node is None or all(
+    return running.services is None or all(
         result.sync is Sync.IN_SYNC
         for router in running.router_info.values()
         for result in router._status.results.values()

@@ -36,7 +36,7 @@ def start(contender, routers):
 def _first_sync(server, contender, routers):
     extensions = agent.OURS if contender == "ours" else agent.STOCK
     running = agent.Agent(server, extensions, ovs=False, pooled=True)
-    assert (running.node is not None) == (contender == "ours")
+    assert (running.services is not None) == (contender == "ours")
     running.sync()
     assert len(running.router_info) == len(routers) and glances.in_sync(running)
     for router in routers:

@@ -29,7 +29,7 @@ class Bench:
             agent.Server(), agent.OURS if self.is_ours else agent.STOCK
         )
         self._numbers = itertools.count()
-        assert (self.agent.node is not None) == self.is_ours
+        assert (self.agent.services is not None) == self.is_ours
 
     def warm_up(self, router):
         """Starts every privsep daemon, and makes every import, off the clock."""

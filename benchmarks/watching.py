@@ -128,7 +128,7 @@ def main(count, backend):
     due = routers[: round(count * IDLE_SECONDS / loop.FULL_COMPARISON_SECONDS)]
     before = processor_seconds(processes)
     for router in due:
-        running.node.watcher.revisit(
+        running.services.watcher.revisit(
             base.namespace_of(router).namespace, random.uniform(0, IDLE_SECONDS / 3)
         )
     time.sleep(IDLE_SECONDS)
@@ -137,10 +137,10 @@ def main(count, backend):
         "Idle cost, % of a core": used / IDLE_SECONDS * 100,
         "Threads in the agent and its daemon": sum(p.num_threads() for p in processes),
     }
-    assert running.node.repairs == 0
+    assert running.services.repairs == 0
     for what, edit in EDITS.items():
         samples = random.sample(routers, min(10, count))
-        slowest = max(seconds_to_repair(running.node, r, edit) for r in samples)
+        slowest = max(seconds_to_repair(running.services, r, edit) for r in samples)
         figures[f"Slowest of {len(samples)} repairs of {what}, s"] = slowest
     print(
         json.dumps(figures | command_seconds(routers[0]) | scraping(running, routers))

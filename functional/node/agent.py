@@ -23,7 +23,7 @@ from oslo_config import cfg
 from functional.sandbox import command, config, seal
 from functional.sandbox.ovs import OpenVSwitch
 from l3_route_agent import options
-from l3_route_agent.agent import services
+from l3_route_agent.agent.neutron import rpc
 from l3_route_agent.model.names import PORT_PREFIXES
 
 BRIDGE = config.INTEGRATION_BRIDGE
@@ -150,20 +150,20 @@ class Agent(stock_agent.L3NATAgent):
             mock.patch.object(stock_agent, "L3PluginApi", return_value=server),
             # Neutron never closes that listener, whose thread would poll for ever.
             mock.patch.object(stock_agent.agent_rpc, "create_consumers"),
-            mock.patch.object(services, "get_ports", server.get_ports),
-            mock.patch.object(services, "get_subnets", server.get_subnets),
+            mock.patch.object(rpc, "get_ports", server.get_ports),
+            mock.patch.object(rpc, "get_subnets", server.get_subnets),
         ):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()
-        real = pooled or self.node
+        real = pooled or self.services
         serve = self._process_routers_loop if real else self._serve_queue
         threading.Thread(target=serve, daemon=True).start()
 
     @property
-    def node(self):
+    def services(self):
         """The extension's shared parts; None if it is absent or has declined."""
-        nodes = (getattr(each.obj, "node", None) for each in self.l3_ext_manager)
-        return next(filter(None, nodes), None)
+        found = (getattr(each.obj, "services", None) for each in self.l3_ext_manager)
+        return next(filter(None, found), None)
 
     def update(self, payload, wire=True):
         """Returns once the agent has processed it."""
@@ -221,7 +221,7 @@ class Agent(stock_agent.L3NATAgent):
         for lock in list(self._locks.values()):
             with lock:
                 pass
-        if self.node:
+        if self.services:
             self.l3_ext_manager[OURS[0]].obj.stop()
 
     def _await(self, router_ids, cause):

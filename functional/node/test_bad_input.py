@@ -120,7 +120,7 @@ class StartUpTest(base.NodeTest):
             self.restart()
             stream.wait_for_echoes()
         self.assertEqual([], stream.lost)
-        self.assertIsNone(self.agent.node)
+        self.assertIsNone(self.agent.services)
         self.assertReaches(outside, vm, at=FLOATING_IP)
 
     def test_a_missing_nft_is_explained(self):

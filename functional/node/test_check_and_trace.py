@@ -165,7 +165,7 @@ class BreakageTest(CommandsTestCase):
             ),
         ):
             STATE.paused.add(self.router_id)
-            self.agent.node.prober.stop()
+            self.agent.services.prober.stop()
             with namespace_lock(f"qrouter-{self.router_id}"):
                 self.namespace.run(*edit.split())
             if named:

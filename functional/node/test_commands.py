@@ -21,7 +21,7 @@ class ReadingTest(CommandsTestCase):
         self.configure("l3_route_agent", include_routers=[self.router_id])
         self.restart()
         stock = self.build(payloads.router())
-        current = self.agent.node.state.run, "in sync"
+        current = self.agent.services.state.run, "in sync"
         self.wait_for_record(lambda record: (record["run"], record["sync"]) == current)
         self.agent.halt()
         listed = command.attempt("list", "-f", "json")
@@ -103,10 +103,12 @@ class ReadingTest(CommandsTestCase):
     def test_a_deleted_state_folder_costs_no_repair_and_comes_back(self):
         self.patch(drift, "_ROUTINE_SECONDS", (1, 1))
         self.restart()
-        self.wait_for_record(lambda record: record["run"] == self.agent.node.state.run)
+        self.wait_for_record(
+            lambda record: record["run"] == self.agent.services.state.run
+        )
         STATE.folder.rename(seal.STATE / f"deleted-{self.router_id}")
         self.namespace.run("ip", "route", "delete", "default")
-        wait_until(lambda: self.agent.node.repairs, "the repair")
+        wait_until(lambda: self.agent.services.repairs, "the repair")
         self.wait_for_record(lambda record: record["sync"] == "in sync")
         self.assertTrue(STATE.agent_runs())
 

@@ -76,7 +76,7 @@ class CrashTest(base.NodeTest):
                 if number == phase:
                     raise Killed
 
-            self.agent.node.watcher.stop()
+            self.agent.services.watcher.stop()
             with PrivilegedCalls(die) as calls, contextlib.suppress(Killed):
                 self.agent.process(copy.deepcopy(payload))
             self.restart()

@@ -103,7 +103,7 @@ class DifferentialTest(base.NodeTest):
         wait_until(lambda: state.records.stamp(router["id"]), "the router's record")
         record = state.records.read(router["id"])
         (desired,) = parts_of(record).namespaces
-        tracer = tracer_for(desired, record, self.agent.node.bridge.rows())
+        tracer = tracer_for(desired, record, self.agent.services.bridge.rows())
         hosts = {host.address(): host for host in self.hosts.values()}
         routed = {
             ipaddress.ip_network(subnet["cidr"])

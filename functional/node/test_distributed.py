@@ -147,9 +147,9 @@ class DistributedTest(base.NodeTest):
             (self.snat, f"ip netns delete {self.snat.namespace}"),
             (FLOATING, f"ip netns delete {FLOATING.namespace}"),
         ):
-            repairs = self.agent.node.repairs
+            repairs = self.agent.services.repairs
             namespace.run(*edit.split())
-            wait_until(lambda count=repairs: self.agent.node.repairs > count, edit)
+            wait_until(lambda count=repairs: self.agent.services.repairs > count, edit)
             convergence.assert_converged(self.router)
             self.agent.wire(self.router)
         self.assertAllWork()

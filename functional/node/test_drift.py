@@ -29,7 +29,7 @@ class DriftTest(base.NodeTest):
         self.assertStatus(self.router["_floatingips"][0], "ACTIVE")
 
     def wait_for_repair(self, count):
-        wait_until(lambda: self.agent.node.repairs >= count, "a repair", timeout=15)
+        wait_until(lambda: self.agent.services.repairs >= count, "a repair", timeout=15)
 
 
 class RepairTest(DriftTest):

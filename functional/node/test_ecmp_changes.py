@@ -53,7 +53,7 @@ class ChangesTest(appliances.AppliancesTest):
         owners = self.spread_over(flows, first, second, third)
         self.set_routes(self.via(second, third))
         self.assertStay(owners, self.spread_over(flows, second, third), but_for=first)
-        self.assertEqual(0, self.agent.node.repairs)
+        self.assertEqual(0, self.agent.services.repairs)
 
     def test_a_leg_that_rejoins_a_lone_survivor_takes_no_live_flow(self):
         first, second, _ = self.appliances

@@ -41,7 +41,7 @@ class FailoverTest(appliances.AppliancesTest):
         self.assertIn("is recovering", self.logs.output)
         self.assertEqual(during, flows.survey())
         self.spread_over(self.flows(count=128), first, second, third)
-        self.assertEqual(0, self.agent.node.repairs)
+        self.assertEqual(0, self.agent.services.repairs)
 
     def test_a_responder_cannot_keep_a_dead_leg_alive(self):
         first, second, third = self.appliances
@@ -163,7 +163,7 @@ class FailoverTest(appliances.AppliancesTest):
         ):
             objects = self.namespace.ip("nexthop")
             (group,) = (each for each in objects if "group" in each)
-            repairs = self.agent.node.repairs
+            repairs = self.agent.services.repairs
             command.run("pause", self.router["id"])
             words = edit.format(
                 group=group["id"], member=group["group"][0]["id"]
@@ -175,7 +175,7 @@ class FailoverTest(appliances.AppliancesTest):
             )
             command.run("resume", self.router["id"])
             wait_until(
-                lambda r=repairs: self.agent.node.repairs > r, f"a repair of {edit}"
+                lambda r=repairs: self.agent.services.repairs > r, f"a repair of {edit}"
             )
             (group,) = (
                 each for each in self.namespace.ip("nexthop") if "group" in each
@@ -205,7 +205,7 @@ class WithoutGroupsTest(appliances.AppliancesTest):
         revive(second)
         self.spread_over(flows, *self.appliances)
         self.assertEqual(
-            ([], 0), (self.namespace.ip("nexthop"), self.agent.node.repairs)
+            ([], 0), (self.namespace.ip("nexthop"), self.agent.services.repairs)
         )
 
 

@@ -73,7 +73,7 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
 
     def finish_first_sync(self):
         self.server.get_router_ids(None)
-        wait_until(lambda: self.agent.node.readiness.ready, "the first sync")
+        wait_until(lambda: self.agent.services.readiness.ready, "the first sync")
 
     def test_a_request_reaches_only_the_owner_and_follows_a_move(self):
         outside, routers = self.two_routers(FLAT)

@@ -84,7 +84,9 @@ class HaTest(base.NodeTest):
 
     def visited(self):
         with contextlib.suppress(Busy):
-            self.agent.node.watcher.find(self.namespace.namespace).maintain(urgent=True)
+            self.agent.services.watcher.find(self.namespace.namespace).maintain(
+                urgent=True
+            )
             return True
 
     @contextlib.contextmanager
@@ -213,7 +215,7 @@ class HaTest(base.NodeTest):
 
     def test_a_promotion_amid_a_standbys_pass_costs_no_address(self):
         self.activate()
-        desired = self.agent.node.watcher.find(self.namespace.namespace).desired
+        desired = self.agent.services.watcher.find(self.namespace.namespace).desired
         survey, readings = client.survey, []
 
         def first_from_before_the_promotion(*arguments):
@@ -228,7 +230,7 @@ class HaTest(base.NodeTest):
             mock.patch.object(client, "survey", first_from_before_the_promotion),
             mock.patch.object(entrypoints, "change_addresses") as change_addresses,
         ):
-            loop = self.agent.node.watcher.find(self.namespace.namespace)
+            loop = self.agent.services.watcher.find(self.namespace.namespace)
             outcome = loop.reconciler.reconcile(desired, confirmed=False)
             self.assertReaches(self.outside, self.client, at=FLOATING_IP, timeout=0)
         change_addresses.assert_not_called()
@@ -236,7 +238,7 @@ class HaTest(base.NodeTest):
 
     def test_an_address_is_not_put_back_after_a_demotion(self):
         self.build(self.router)
-        loop = self.agent.node.watcher.find(self.namespace.namespace)
+        loop = self.agent.services.watcher.find(self.namespace.namespace)
         with namespace_lock(self.namespace.namespace):
             lost = loop.desired.virtual.addresses
             loop.reconciler.put_back(loop.desired, lost, Outcome())
@@ -338,7 +340,7 @@ class HaTest(base.NodeTest):
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
         command.run("pause", self.router["id"])
         wait_until(self.visited, "a visit of the watcher")
-        loop = self.agent.node.watcher.find(self.namespace.namespace)
+        loop = self.agent.services.watcher.find(self.namespace.namespace)
         port = base.device_of(self.router["_ha_interface"], "ha-")
 
         forget = entrypoints.forget_learned
@@ -445,7 +447,7 @@ class HaTest(base.NodeTest):
         port = payloads.port(3, "10.3.0.1/24")
         refusal = BridgeError("OVSDB has timed out")
         with fixtures.MockPatchObject(
-            self.agent.node.bridge, "write", side_effect=refusal
+            self.agent.services.bridge, "write", side_effect=refusal
         ):
             self.router["_interfaces"].append(port)
             self.router["_floatingips"].append(

@@ -49,7 +49,7 @@ class IsolationTest(base.NodeTest):
         self.useFixture(fixtures.MockPatchObject(channel, "remote_call", stalling))
         self.addCleanup(go_on.set)
         for name in names:
-            self.agent.node.watcher.revisit(name)
+            self.agent.services.watcher.revisit(name)
         for _ in range(4):
             self.assertTrue(stalled.acquire(timeout=30))
         for name in names:
@@ -63,7 +63,7 @@ class IsolationTest(base.NodeTest):
         self.settings = {"use_groups": False}
         self.restart()
         namespace = base.namespace_of(self.build(base.usual_router(routes=self.ecmp)))
-        prober = self.agent.node.prober
+        prober = self.agent.services.prober
         wait_until(
             lambda: list(prober.health(namespace.namespace).values()) == ["up"] * 2,
             "both nexthops to answer",
@@ -92,7 +92,7 @@ class IsolationTest(base.NodeTest):
             payloads.route(f"172.17.{n}.0/24", f"10.2.0.{n}") for n in range(20, 220)
         ]
         namespace = base.namespace_of(self.build(base.usual_router(routes=routes)))
-        health = self.agent.node.prober.health
+        health = self.agent.services.prober.health
         wait_until(
             lambda: list(health(namespace.namespace).values()) == ["down"] * 200,
             "all to be found dead",

@@ -147,7 +147,7 @@ class OtherLeaksTest(LeakTest):
         self.namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
         go_on = threading.Event()
         self.addCleanup(go_on.set)
-        self.agent.node.sweeps.call_later(0, go_on.wait)
+        self.agent.services.sweeps.call_later(0, go_on.wait)
         with (
             self.hidden.socket(kind=socket.SOCK_DGRAM) as caller,
             self.appliance.socket(kind=socket.SOCK_DGRAM) as late,

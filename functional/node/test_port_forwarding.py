@@ -148,7 +148,7 @@ class HaTest(ForwardingTest):
         self.build(self.router)
         self.notify(events.CREATED)
         self.build(self.router)
-        self.agent.node.sender.wait_until_sent(10)
+        self.agent.services.sender.wait_until_sent(10)
         self.assertEqual({}, self.server.statuses)
 
         self.router["_ha_interface"]["status"] = "ACTIVE"
@@ -195,7 +195,7 @@ class HaTest(ForwardingTest):
         self.build(stale)
         wait_until(lambda: FLOATING_IP in self.namespace.run("ip", "a"), "its return")
         self.build(stale)
-        self.agent.node.sender.wait_until_sent(10)
+        self.agent.services.sender.wait_until_sent(10)
         self.assertEqual("DOWN", self.server.statuses[self.floating_ip["id"]])
         self.notify(events.CREATED)
         self.assertServed()
@@ -230,7 +230,7 @@ class HaTest(ForwardingTest):
         self.notify(events.DELETED)
         self.build(self.router)
         let_through.set()
-        self.assertTrue(self.agent.node.sender.wait_until_sent(10))
+        self.assertTrue(self.agent.services.sender.wait_until_sent(10))
         self.assertEqual("DOWN", self.server.statuses[self.floating_ip["id"]])
 
     def test_an_update_of_another_router_changes_nothing(self):

@@ -76,7 +76,7 @@ class BackupTest(ResourcesTest):
         )
         self.assertReported(primary, "NEXTHOP_DOWN", "no answer")
         self.assertReported(backup, "ACTIVE")
-        self.assertEqual(0, self.agent.node.repairs)
+        self.assertEqual(0, self.agent.services.repairs)
 
         calls = len(self.plugin.calls)
         with self.assertWritesNothing(self.router):
@@ -210,7 +210,7 @@ class OwnersTest(ResourcesTest):
     def test_statuses_stay_true_through_failures(self):
         first, second, _ = self.appliances
         old, new = self.route(first), self.route(second, self.other_prefix)
-        folder = self.agent.node.state.records.folder
+        folder = self.agent.services.state.records.folder
         shutil.rmtree(folder)
         folder.touch()
         self.addCleanup(folder.mkdir)

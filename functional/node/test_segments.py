@@ -32,7 +32,7 @@ class SegmentsTest(base.NodeTest):
         self.assertEqual("DOWN", self.server.statuses.get(floating_ip["id"], "DOWN"))
 
         self.server.routers[router["id"]] = router
-        self.agent.node.notice_port(
+        self.agent.services.notice_port(
             port | {"device_id": router["id"], "device_owner": "network:router_gateway"}
         )
         self.assertReaches(vm, self.upstream(), as_source=base.FLOATING_IP)

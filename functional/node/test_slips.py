@@ -30,7 +30,9 @@ class SlipTest(base.NodeTest):
         self.configure("l3_route_agent", include_routers=[live["id"], rebooted["id"]])
         self.restart()
         stock = self.build(payloads.router())
-        wait_until(lambda: len(self.agent.node.state.records.ids()) == 2, "the records")
+        wait_until(
+            lambda: len(self.agent.services.state.records.ids()) == 2, "the records"
+        )
         self.agent.halt()
         run("ip", "netns", "delete", base.namespace_of(rebooted).namespace)
         self.configure("l3_route_agent", include_routers=[])

@@ -15,7 +15,7 @@ from functional.sandbox.processes import run
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.upstream.harness import Sandboxed
-from l3_route_agent.agent import services as node_module
+from l3_route_agent.agent.neutron import rpc
 from l3_route_agent.agent.neutron.notifications import Pushes
 from l3_route_agent.agent.neutron.update_queue import UpdateQueue
 from l3_route_agent.dataplane.ruleset import TABLE
@@ -54,7 +54,7 @@ class WithExtension(Sandboxed):
         self.wrap(IntegrationBridge, "write", _write_and_wire)
         # The tests keep RPC servers from starting, and stopping one waits for that.
         self.patch(Pushes, "stop", lambda _pushes: None)
-        self.patch(node_module, "get_subnets", lambda _network_id: [])
+        self.patch(rpc, "get_subnets", lambda _network_id: [])
         self.useFixture(
             fixtures.MockPatchObject(
                 UpdateQueue, "_queue", _AS_STOCK_HAS_IT, create=True
@@ -75,7 +75,7 @@ class WithExtension(Sandboxed):
 
     def manage_router(self, agent, router):
         managed = super().manage_router(agent, router)
-        self.assertTrue(_node_of(agent).sender.wait_until_sent(_REPORT_SECONDS))
+        self.assertTrue(_services_of(agent).sender.wait_until_sent(_REPORT_SECONDS))
         return managed
 
     def _assert_snat_chains(self, router, enable_gw=True):
@@ -176,7 +176,7 @@ class WithExtension(Sandboxed):
         conf.set_override("extensions", [EXTENSION, *conf.agent.extensions], "agent")
         self._unwrapped = _Unwrapped(connection)
         init_extension_manager(connection)
-        node = _node_of(starting)
+        node = _services_of(starting)
         self.assertIsNotNone(node, "the extension left routers on the stock classes")
         self.addCleanup(node.stop)
 
@@ -190,8 +190,8 @@ def _off_the_nexthop(router, always=False):
     return router
 
 
-def _node_of(l3_agent):
-    return l3_agent.l3_ext_manager[EXTENSION].obj.node
+def _services_of(l3_agent):
+    return l3_agent.l3_ext_manager[EXTENSION].obj.services
 
 
 def _register_ours_again(register, factory):

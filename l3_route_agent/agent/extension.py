@@ -4,20 +4,23 @@ import functools
 import gc
 from typing import Any
 
-from neutron.agent.linux import interface
 from neutron_lib.agent import l3_extension
-from neutron_lib.utils import runtime
 from oslo_config import cfg
 from oslo_log import log
 from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.agent.neutron import intake, notifications, stock_extensions
+from l3_route_agent.agent.neutron import (
+    drivers,
+    intake,
+    notifications,
+    stock_extensions,
+)
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.staleness import Hosted
-from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.services import Services
 from l3_route_agent.agent.uplink.bridges import GatewayKeeper
 from l3_route_agent.dataplane import client, entrypoints, selinux
 from l3_route_agent.dataplane.programs import ProgramError
@@ -40,7 +43,7 @@ class _Obstacle(Exception):
 
 
 class L3RouteAgentExtension(l3_extension.L3AgentExtension):
-    node: Node | None = None
+    services: Services | None = None
     gateways: GatewayKeeper | None = None
 
     def consume_api(self, agent_api: Any) -> None:
@@ -79,12 +82,14 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         self._choice = Choice(
             kinds, set(ours.include_routers), set(ours.exclude_routers), bool(slips)
         )
-        self.node = Node(conf, self._agent, kernel_has_groups, self._our_routers)
-        self.node.readiness.on_ready = self._log_choice
+        self.services = Services(
+            conf, self._agent, kernel_has_groups, self._our_routers
+        )
+        self.services.readiness.on_ready = self._log_choice
         self._updates = intake.install(self._agent)
         self._register_classes(conf)
         stock_extensions.mend(self._agent)
-        self._keep_gateways(conf, self.node)
+        self._keep_gateways(conf, self.services)
         _spare_the_collector()
         LOG.info("l3_route_agent is programming routers: %s", ", ".join(sorted(kinds)))
 
@@ -92,14 +97,14 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         router = self._api.get_router_info(data["id"])
         if isinstance(router, ReconciledRouter):
             router.extensions_done()
-        elif self.node:
-            self.node.readiness.finished(data["id"])
+        elif self.services:
+            self.services.readiness.finished(data["id"])
 
     update_router = add_router
 
     def delete_router(self, context: Any, data: dict[str, Any]) -> None:
-        if self.node:
-            self.node.readiness.finished(data["id"])
+        if self.services:
+            self.services.readiness.finished(data["id"])
 
     def ha_state_change(self, context: Any, data: dict[str, Any]) -> None:
         """The kernel has told us already."""
@@ -111,9 +116,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         """Ends our threads, for a process that goes on without the agent."""
         if self.gateways:
             self.gateways.stop()
-        if self.node:
+        if self.services:
             self._updates.stop()
-            self.node.stop()
+            self.services.stop()
 
     def _our_routers(self) -> list[Hosted]:
         routers = list(self._agent.router_info.values())
@@ -140,7 +145,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
                 ", ".join(unmatched),
             )
 
-    def _keep_gateways(self, conf: Any, node: Node) -> None:
+    def _keep_gateways(self, conf: Any, services: Services) -> None:
         try:
             pairs = options.read_pairs(conf)
         except GatewayError as error:
@@ -149,7 +154,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         if pairs:
             routers = self._agent.router_info
             self.gateways = GatewayKeeper(
-                conf, pairs, routers, lambda: node.readiness.ready
+                conf, pairs, routers, lambda: services.readiness.ready
             )
 
     def _register_classes(self, conf: Any) -> None:
@@ -169,7 +174,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             self._api.register_router(list(features), create)
 
     def _create_router(self, ours: Any, stock: Any, **kwargs: Any) -> Any:
-        assert self.node
+        assert self.services
         agent, router_id, payload = (
             kwargs["agent"],
             kwargs["router_id"],
@@ -186,7 +191,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             agent._process_added_router(payload)
             return agent.router_info[router_id]
         if not takes:
-            self.node.state.forget(router_id)
+            self.services.state.forget(router_id)
             return stock(**kwargs)
         if self._choice.in_doubt:
             # A rebuild removes every sign that it was ours.
@@ -194,17 +199,17 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         # Our hook must follow all others, in whatever order they were listed.
         manager = agent.l3_ext_manager
         manager.extensions = sorted(manager, key=lambda each: each.obj is self)
-        return ours(self.node, **kwargs)
+        return ours(self.services.router_context, **kwargs)
 
     def _was_ours(self, router_id: str) -> bool:
         """By its iptables rules; after a reboot, by its record."""
-        assert self.node
+        assert self.services
         if router_id in self._taken:
             return True
         survey = Survey((), (), rule_options(Settings()), netutils.is_ipv6_enabled())
         if observed := client.survey(names.namespace(router_id), survey):
             return observed.armed
-        return self.node.state.records.stamp(router_id) is not None
+        return self.services.state.records.stamp(router_id) is not None
 
 
 @functools.cache
@@ -228,13 +233,8 @@ def _lacks_for_ha(kernel_has_groups: bool) -> str | None:
 
 def _check_node(conf: Any) -> bool:
     """Returns whether the kernel has resilient groups."""
-    driver = runtime.load_class_by_alias_or_classname(
-        "neutron.interface_drivers", conf.interface_driver
-    )
-    if not issubclass(driver, interface.OVSInterfaceDriver):
+    if not drivers.load_ovs_interface_driver(conf):
         raise _Obstacle("it plugs into OVS only. Set interface_driver to openvswitch.")
-    # Neutron 26 loads extensions first, and the driver registers options that we read.
-    driver(conf)
     settings = options.read_settings(
         conf, netutils.is_ipv6_enabled(), kernel_has_groups=False
     )

@@ -1,30 +1,36 @@
-"""What all routers on this node share."""
+"""Makes the parts that all routers on this node share, and connects them."""
 
+import functools
 import threading
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from neutron.agent.common import base_agent_rpc
-from neutron_lib import constants, context
-from neutron_lib.agent import topics
 from oslo_log import log
 
 from l3_route_agent import options
 from l3_route_agent.agent.neutron import fetches, rpc
 from l3_route_agent.agent.neutron.cleanup import Cleanup
-from l3_route_agent.agent.neutron.notifications import Fields, Pushes
+from l3_route_agent.agent.neutron.notifications import Pushes
 from l3_route_agent.agent.neutron.resync import OutageRecovery
-from l3_route_agent.agent.neutron.segments import get_subnets
+from l3_route_agent.agent.neutron.routers.context import RouterContext
+from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
 from l3_route_agent.agent.neutron.staleness import Hosted, Staleness
+from l3_route_agent.agent.nexthops.failover import Failover
 from l3_route_agent.agent.nexthops.prober import Prober
 from l3_route_agent.agent.nexthops.resolver import Resolver
 from l3_route_agent.agent.reconcile.announcer import Announcer
 from l3_route_agent.agent.reconcile.drift import DriftWatcher
+from l3_route_agent.agent.reconcile.loop import NamespaceLoop
+from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
 from l3_route_agent.agent.status.metrics import Metrics
 from l3_route_agent.agent.status.readiness import Readiness
+from l3_route_agent.agent.status.record import Recorder
+from l3_route_agent.agent.status.router import RouterStatus
+from l3_route_agent.agent.status.routes import RouteStatuses
 from l3_route_agent.agent.status.sender import Sender
 from l3_route_agent.agent.timers import Timers
+from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.resources import Report
 from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -32,19 +38,8 @@ from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
 
-# The server updates them one by one, while other routers' reports wait.
-_FLOATING_IPS_PER_CALL = 100
 
-
-def get_ports(filters: dict[str, Any]) -> list[dict[str, Any]]:
-    """The metadata agent's call: the only one that filters ports by address."""
-    api = base_agent_rpc.BasePluginApi(
-        topics.PLUGIN, constants.RPC_NAMESPACE_METADATA, "1.0"
-    )
-    return list(api.get_ports(context.get_admin_context_without_session(), filters))
-
-
-class Node:
+class Services:
     def __init__(
         self,
         conf: Any,
@@ -53,7 +48,7 @@ class Node:
         our_routers: Callable[[], list[Hosted]],
     ) -> None:
         self._agent = agent
-        self.kernel_has_groups = kernel_has_groups
+        self._server = rpc.Server(agent)
         self.state = State(conf.state_path)
         try:
             self.state.occupy()
@@ -64,24 +59,19 @@ class Node:
             conf.OVS.integration_bridge, Endpoint.of(conf.OVS, conf.OVS.ovsdb_timeout)
         )
         self.announcer = Announcer()
-        self.sender = Sender[str]("floating IP", _FLOATING_IPS_PER_CALL)
+        self.sender = Sender[str]("floating IP", rpc.FLOATING_IPS_PER_CALL)
         # Threads of their own: neither the disk nor the other reports hold them up.
         self.route_judge = Timers("Judging routes")
-        self.route_sender = Sender[Report]("route", rpc.MOST_PER_CALL)
+        self.route_sender = Sender[Report]("route", rpc.ROUTES_PER_CALL)
         self.recorder = Timers("Recording routers")
         self.large_failovers = Timers("Failing large routers over")
         self.sweeps = Timers("Dropping connections between passes")
         self.reloads = Timers("Reloading keepalived")
         self.neighbour_workers = futures.ThreadPoolExecutor(4, "Updating neighbours")
-        # The keepers of fip namespaces, by external network.
-        self.floating: dict[str, Any] = {}
-        self.floating_lock = threading.Lock()
         self.watcher = DriftWatcher(self.bridge, self.state)
         ours = conf[options.GROUP]
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
-        self.resolver = Resolver(get_ports)
-        self.get_ports = get_ports
-        self.get_subnets = get_subnets
+        self.resolver = Resolver(self._server.get_ports)
         self._cleanup = Cleanup(conf, self.bridge, self.state, agent.router_info.get)
         self.recovery = OutageRecovery(
             lambda: setattr(agent, "fullsync", True),
@@ -95,15 +85,68 @@ class Node:
             agent.plugin_rpc, self.recovery, self.readiness, self.staleness
         )
         self.metrics = Metrics(
-            self.prober, self.readiness, ours.metrics_per_floating_ip
+            self.prober.health, self.readiness, ours.metrics_per_floating_ip
         )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
         self._pushes = Pushes(self.notice_port, self.staleness.notice_subnet)
         self._counting = threading.Lock()
         self.repairs = 0
+        self.router_context = self._connect(kernel_has_groups)
 
-    def count_repair(self) -> int:
+    def _connect(self, kernel_has_groups: bool) -> RouterContext:
+        new_loop = functools.partial(
+            NamespaceLoop,
+            bridge=self.bridge,
+            watcher=self.watcher,
+            announcer=self.announcer,
+            sweeps=self.sweeps,
+            metrics=self.metrics,
+            count_repair=self._count_repair,
+            new_failover=functools.partial(
+                Failover, self.prober, self.resolver, self.large_failovers
+            ),
+        )
+        return RouterContext(
+            kernel_has_groups=kernel_has_groups,
+            state=self.state,
+            bridge=self.bridge,
+            new_loop=new_loop,
+            new_status=self._new_status,
+            fip_namespaces=FloatingNamespaces(self._agent, self.bridge, new_loop),
+            get_subnets=self._server.get_subnets,
+            fetch_again=self.recovery.fetch_again,
+            count_syncs=lambda: self.readiness.syncs,
+            keepalived_reloads=self.reloads,
+            neighbour_workers=self.neighbour_workers,
+        )
+
+    def _new_status(self, router_id: str) -> RouterStatus:
+        server, health = self._server, self.prober.health
+        return RouterStatus(
+            router_id,
+            server,
+            FloatingIpStatuses(self.sender, server.report_floating_ips, router_id),
+            RouteStatuses(
+                router_id,
+                self.route_judge,
+                self.route_sender,
+                server.report_routes,
+                health,
+            ),
+            Recorder(
+                router_id,
+                self.recorder,
+                self.state,
+                self.metrics.summaries,
+                health,
+                self.resolver.resolution,
+            ),
+            self.metrics,
+            self.readiness,
+        )
+
+    def _count_repair(self) -> int:
         with self._counting:
             self.repairs += 1
             self.metrics.repairs.inc()

@@ -1,6 +1,6 @@
 """Hears of the changes to ports and subnets that ML2 fans out to all agents."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import oslo_messaging
@@ -8,12 +8,7 @@ from neutron.api.rpc.callbacks import resources
 from neutron.api.rpc.handlers import resources_rpc
 from neutron_lib import constants, rpc
 
-Fields = Mapping[str, Any]
-
-
-def fields_of(primitive: Mapping[str, Any]) -> Fields:
-    fields: Fields = primitive["versioned_object.data"]
-    return fields
+from l3_route_agent.model.objects import Fields, fields_of
 
 
 def report_versions(agent_state: dict[str, Any]) -> None:

@@ -1,17 +1,73 @@
-"""The one call that the agent makes to the ``router_routes`` plugin."""
+"""The calls that we make to the server."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import oslo_messaging
-from neutron_lib import context, rpc
+from neutron.agent.common import base_agent_rpc
+from neutron.api.rpc.callbacks import resources
+from neutron_lib import constants, context, rpc
+from neutron_lib.agent import topics
 
-from l3_route_agent.model import route_api
+from l3_route_agent.model import ip, route_api
+from l3_route_agent.model.objects import fields_of
 from l3_route_agent.model.resources import Report
+from l3_route_agent.model.segments import NetworkSubnet
 
-MOST_PER_CALL = 500
+# The server updates them one by one, while other routers' reports wait.
+FLOATING_IPS_PER_CALL = 100
+ROUTES_PER_CALL = 500
+# A router's update waits for its subnets. The server has only just sent that update.
+_TIMEOUT_SECONDS = 5
 
 
-def send_statuses(host: str, router_id: str, reports: Mapping[str, Report]) -> None:
+class Server:
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self.get_ports = get_ports
+        self.get_subnets = get_subnets
+
+    @property
+    def host(self) -> str:
+        return str(self._agent.host)
+
+    def report_floating_ips(self, router_id: str, statuses: dict[str, str]) -> None:
+        agent = self._agent
+        agent.plugin_rpc.update_floatingip_statuses(agent.context, router_id, statuses)
+
+    def report_routes(self, router_id: str, reports: Mapping[str, Report]) -> None:
+        send_route_statuses(self.host, router_id, reports)
+
+
+def get_ports(filters: dict[str, Any]) -> list[dict[str, Any]]:
+    """The metadata agent's call: the only one that filters ports by address."""
+    api = base_agent_rpc.BasePluginApi(
+        topics.PLUGIN, constants.RPC_NAMESPACE_METADATA, "1.0"
+    )
+    return list(api.get_ports(context.get_admin_context_without_session(), filters))
+
+
+def get_subnets(network_id: str) -> list[NetworkSubnet]:
+    target = oslo_messaging.Target(
+        topic=topics.PLUGIN, version="1.1", namespace=constants.RPC_NAMESPACE_RESOURCES
+    )
+    client = rpc.get_client(target).prepare(timeout=_TIMEOUT_SECONDS, retry=0)
+    primitives = client.call(
+        context.get_admin_context_without_session(),
+        "bulk_pull",
+        resource_type=resources.SUBNET,
+        version=resources.get_resource_cls(resources.SUBNET).VERSION,
+        filter_kwargs={"network_id": network_id},
+    )
+    return [
+        NetworkSubnet(ip.parse_prefix(fields["cidr"]), fields.get("segment_id"))
+        for fields in map(fields_of, primitives)
+    ]
+
+
+def send_route_statuses(
+    host: str, router_id: str, reports: Mapping[str, Report]
+) -> None:
     # Nothing is left when the routes, or the plugin itself, went before their turn.
     if not reports:
         return

@@ -2,40 +2,15 @@
 
 from collections.abc import Callable
 
-import oslo_messaging
-from neutron.api.rpc.callbacks import resources
-from neutron_lib import constants, context, rpc
-from neutron_lib.agent import topics
 from oslo_log import log
 
-from l3_route_agent.agent.neutron.notifications import fields_of
-from l3_route_agent.model import ip, segments, status
+from l3_route_agent.model import segments, status
 from l3_route_agent.model.router import Router
 from l3_route_agent.model.segments import NetworkSubnet
 
 LOG = log.getLogger(__name__)
 
-# The router's update waits for the answer. The server has only just sent that update.
-_TIMEOUT_SECONDS = 5
 _UNANSWERED = "it is outside the gateway's subnets, and the server has not said why"
-
-
-def get_subnets(network_id: str) -> list[NetworkSubnet]:
-    target = oslo_messaging.Target(
-        topic=topics.PLUGIN, version="1.1", namespace=constants.RPC_NAMESPACE_RESOURCES
-    )
-    client = rpc.get_client(target).prepare(timeout=_TIMEOUT_SECONDS, retry=0)
-    primitives = client.call(
-        context.get_admin_context_without_session(),
-        "bulk_pull",
-        resource_type=resources.SUBNET,
-        version=resources.get_resource_cls(resources.SUBNET).VERSION,
-        filter_kwargs={"network_id": network_id},
-    )
-    return [
-        NetworkSubnet(ip.parse_prefix(fields["cidr"]), fields.get("segment_id"))
-        for fields in map(fields_of, primitives)
-    ]
 
 
 class SegmentCheck:

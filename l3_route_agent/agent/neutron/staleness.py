@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from neutron_lib import constants
 
-from l3_route_agent.agent.neutron.notifications import Fields, fields_of
 from l3_route_agent.agent.timers import Timers
+from l3_route_agent.model.objects import Fields, fields_of
 
 # Every node of the cloud hears of an external subnet at the same moment.
 _EXTERNAL_SPREAD_SECONDS = 10

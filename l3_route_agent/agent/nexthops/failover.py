@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 
 from oslo_log import log
 
-from l3_route_agent.agent.nexthops.resolver import Key
-from l3_route_agent.agent.services import Node
+from l3_route_agent.agent.nexthops.prober import Prober
+from l3_route_agent.agent.nexthops.resolver import Key, Resolver
 from l3_route_agent.agent.status.log import LineLimit, describe
+from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
@@ -23,12 +24,18 @@ _MOST_RIVALS_INLINE = 256
 class Failover:
     def __init__(
         self,
-        node: Node,
+        prober: Prober,
+        resolver: Resolver,
+        large_failovers: Timers,
         namespace: str,
         steer: Callable[[], object],
+        run_pass: Callable[[], None],
         on_news: Callable[[], None],
     ) -> None:
-        self._node = node
+        self._prober = prober
+        self._resolver = resolver
+        self._large_failovers = large_failovers
+        self._run_pass = run_pass
         self._namespace = namespace
         self._subject = describe(namespace)
         self._steer = steer
@@ -42,7 +49,7 @@ class Failover:
         self.standby = False
 
     def current_health(self) -> HealthOf:
-        prober = self._node.prober
+        prober = self._prober
         if not prober.is_on:
             return lambda _: Health.UNPROBED
         health = prober.standing(self._namespace)
@@ -84,13 +91,16 @@ class Failover:
             for leg in rivals:
                 peers.setdefault(leg, set()).update(rivals - {leg})
         self._rivals = frozenset(leg for leg, others in peers.items() if others)
-        self._node.prober.watch(self._namespace, sources, peers, self._health_changed)
+        self._prober.watch(self._namespace, sources, peers, self._health_changed)
         keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
-        self._node.resolver.watch(self._namespace, keys, self._on_news)
+        self._resolver.watch(self._namespace, keys, self._on_news)
+
+    def note_working(self, devices: frozenset[str]) -> None:
+        self._prober.note_working(self._namespace, devices)
 
     def abandon(self) -> None:
-        self._node.prober.watch(self._namespace, {}, {}, self._health_changed)
-        self._node.resolver.watch(self._namespace, frozenset(), self._on_news)
+        self._prober.watch(self._namespace, {}, {}, self._health_changed)
+        self._resolver.watch(self._namespace, frozenset(), self._on_news)
 
     def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
         # A prefix's only nexthop stays, whatever its health.
@@ -99,7 +109,7 @@ class Failover:
             self._fail_over()
         elif can_fail_over and not self._steering_is_planned:
             self._steering_is_planned = True
-            self._node.large_failovers.call_later(0, self._fail_over)
+            self._large_failovers.call_later(0, self._fail_over)
         self._on_news()
         for leg, health in self._lines.allow(changes.items()):
             report = LOG.warning if health is Health.DOWN else LOG.info
@@ -112,7 +122,7 @@ class Failover:
         except Exception as error:
             # The pass that follows tries again, and reports a lasting fault in full.
             LOG.warning("%s: cannot fail over at once: %r", self._subject, error)
-        self._node.watcher.revisit_at_once(self._namespace)
+        self._run_pass()
 
 
 def _key(port: Port, leg: Leg) -> Key:

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from oslo_log import log
 
-from l3_route_agent.agent.neutron.notifications import Fields, fields_of
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.model import ip, nexthops
 from l3_route_agent.model.nexthops import NeutronPort, Resolution
+from l3_route_agent.model.objects import Fields, fields_of
 
 LOG = log.getLogger(__name__)
 

@@ -2,22 +2,26 @@
 
 import collections
 import time
+from collections.abc import Callable
+from typing import Protocol
 
 from oslo_log import log
 
 from l3_route_agent.agent.locks import namespace_lock
-from l3_route_agent.agent.neutron.iptables import HeldManager
 from l3_route_agent.agent.nexthops.failover import Failover
+from l3_route_agent.agent.reconcile.announcer import Announcer
+from l3_route_agent.agent.reconcile.drift import DriftWatcher
 from l3_route_agent.agent.reconcile.reconciler import Reconciler
 from l3_route_agent.agent.result import Outcome, PassResult
-from l3_route_agent.agent.services import Node
 from l3_route_agent.agent.status.log import NamespaceLog
-from l3_route_agent.agent.timers import Backoff
+from l3_route_agent.agent.status.metrics import Metrics
+from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.route_reports import Setback
 from l3_route_agent.model.router import Problem
 from l3_route_agent.model.status import Sync
+from l3_route_agent.ovs.ports import IntegrationBridge
 
 LOG = log.getLogger(__name__)
 
@@ -34,9 +38,6 @@ class Owner:
 
     def refetch(self) -> None:
         """Has the agent fetch the router, and then update it or delete it."""
-        raise NotImplementedError
-
-    def count_repair(self) -> int:
         raise NotImplementedError
 
     def is_paused(self) -> bool:
@@ -59,18 +60,49 @@ class Owner:
         pass
 
 
+class Iptables(Protocol):
+    """A namespace's iptables rules, which are written only once they are released."""
+
+    held: bool
+    on_forwards: Callable[[set[bytes]], None]
+
+    def release(self) -> None: ...
+
+    def restore(self) -> None: ...
+
+    def restore_if_changed(self, digest: bytes) -> bool: ...
+
+
 class NamespaceLoop:
     """Its passes never raise."""
 
     def __init__(
-        self, node: Node, namespace: str, owner: Owner, iptables: HeldManager | None
+        self,
+        namespace: str,
+        owner: Owner,
+        iptables: Iptables | None,
+        *,
+        bridge: IntegrationBridge,
+        watcher: DriftWatcher,
+        announcer: Announcer,
+        sweeps: Timers,
+        metrics: Metrics,
+        count_repair: Callable[[], int],
+        new_failover: Callable[..., Failover],
     ) -> None:
         self.ns_name = namespace
-        self._node = node
+        self._bridge = bridge
+        self._watcher = watcher
+        self._announcer = announcer
+        self._sweeps = sweeps
+        self._metrics = metrics
+        self._count_repair = count_repair
         self._owner = owner
         self._iptables = iptables
         self._log = NamespaceLog(namespace)
-        self._nexthops = Failover(node, namespace, self._steer, owner.on_news)
+        self._nexthops = new_failover(
+            namespace, self._steer, self.revisit_at_once, owner.on_news
+        )
         self._begin()
         self._backoff = Backoff()
         self.desired: Desired | None = None
@@ -98,7 +130,7 @@ class NamespaceLoop:
                 )
             self.desired, self._ended = desired, False
             self._nexthops.follow(desired)
-            self._node.watcher.watch(self)
+            self._watcher.watch(self)
             self._repairs_in_a_row, self.settled = 0, False
             if not (self._run(confirmed) and confirmed):
                 return set()
@@ -124,14 +156,20 @@ class NamespaceLoop:
         with namespace_lock(self.ns_name):
             self._ended = True
             self._nexthops.abandon()
-            self._node.watcher.watch(self)
-            self._node.watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
+            self._watcher.watch(self)
+            self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
 
     def forget(self) -> None:
-        self._node.watcher.forget(self)
+        self._watcher.forget(self)
 
     def refetch(self) -> None:
         self._owner.refetch()
+
+    def revisit(self) -> None:
+        self._watcher.revisit(self.ns_name)
+
+    def revisit_at_once(self) -> None:
+        self._watcher.revisit_at_once(self.ns_name)
 
     def expect_role(self, standby: bool) -> None:
         """radvd, probes and flows follow the role, even while repair is paused."""
@@ -150,7 +188,7 @@ class NamespaceLoop:
                 self._retry(ask_server=True)
             elif self._owner.is_paused() and not self._pause_waived:
                 self._owner.on_news()
-                self._node.watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
+                self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
             else:
                 waived, self._pause_waived = self._pause_waived, False
                 if not self._repair(urgent) and waived:
@@ -163,15 +201,15 @@ class NamespaceLoop:
     def _notice_forwards(self, addresses: set[bytes]) -> None:
         """A client that was already sending has an entry that passes the rule by."""
         self._forwarded.extend(addresses)
-        self._node.watcher.revisit(self.ns_name, urgent=True)
+        self._watcher.revisit(self.ns_name, urgent=True)
 
     def _begin(self) -> None:
         self.reconciler: Reconciler = Reconciler(
             self.ns_name,
-            self._node.bridge,
+            self._bridge,
             self._arm,
             self._nexthops,
-            self._node.sweeps,
+            self._sweeps,
         )
 
     def _repair(self, urgent: bool) -> bool:
@@ -206,12 +244,12 @@ class NamespaceLoop:
             self.namespace_lost = True
             self._owner.hear(desired, PassResult(setback=Setback.NO_NAMESPACE))
             if watching_for_drift:
-                self._log.lost("its namespace", self._owner.count_repair())
+                self._log.lost("its namespace", self._count_repair())
             self._retry(ask_server=not confirmed)
             return False
         except Exception as error:
             LOG.exception("%s: a pass failed, and will be retried", self._log.subject)
-            self._node.metrics.errors.labels("pass").inc()
+            self._metrics.errors.labels("pass").inc()
             failure = (Problem("a pass failed", repr(error)),)
             self._owner.hear(
                 desired,
@@ -236,11 +274,11 @@ class NamespaceLoop:
             self._backoff.fail()
             if ask_server:
                 self.refetch()
-        self._node.watcher.revisit(self.ns_name, self._backoff.remaining)
+        self._watcher.revisit(self.ns_name, self._backoff.remaining)
 
     def _follow_up(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
-        self._node.prober.note_working(self.ns_name, outcome.working)
-        self._node.announcer.announce(self.ns_name, outcome.to_announce)
+        self._nexthops.note_working(outcome.working)
+        self._announcer.announce(self.ns_name, outcome.to_announce)
         if iptables := self._iptables:
             if iptables.held:
                 if outcome.translating and not self._awaits_extensions:
@@ -250,7 +288,7 @@ class NamespaceLoop:
         self._owner.attend(desired, outcome, confirmed)
 
     def _result(self, outcome: Outcome, confirmed: bool) -> PassResult:
-        metrics = self._node.metrics
+        metrics = self._metrics
         for phase, seconds in outcome.phase_seconds.items():
             metrics.phase_seconds.labels(phase).observe(seconds)
         new = self._log.problems(outcome.problems)
@@ -282,9 +320,9 @@ class NamespaceLoop:
     def _log_drift(self, outcome: Outcome) -> None:
         if outcome.lost:
             ports = "port " + ", ".join(sorted(outcome.lost))
-            self._log.lost(ports, self._owner.count_repair())
+            self._log.lost(ports, self._count_repair())
         elif outcome.written:
-            self._log.repaired(outcome.written, self._owner.count_repair())
+            self._log.repaired(outcome.written, self._count_repair())
 
     def _plan_next(self, outcome: Outcome, confirmed: bool) -> None:
         repaired = bool(outcome.written) and not confirmed
@@ -317,7 +355,7 @@ class NamespaceLoop:
         elif not self.held:
             self._backoff.reset()
         if outcome.revisit_after is not None:
-            self._node.watcher.revisit(self.ns_name, outcome.revisit_after)
+            self._watcher.revisit(self.ns_name, outcome.revisit_after)
 
     def _arm(self) -> bool:
         assert self._iptables
@@ -340,4 +378,7 @@ class NamespaceLoop:
             steering.steer()
         finally:
             if steering.writes != writes and connections.failover_can_leak:
-                self._node.sweeps.call_later(0, connections.sweep_after_failover)
+                self._sweeps.call_later(0, connections.sweep_after_failover)
+
+
+NewLoop = Callable[[str, Owner, Iptables | None], NamespaceLoop]

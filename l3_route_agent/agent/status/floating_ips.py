@@ -43,6 +43,9 @@ class FloatingIpStatuses:
             down = dict.fromkeys(self._told.keys() & self._current, DOWN)
             self._sender.report(send, self._router_id, down, parting=True)
 
+    def wait_until_sent(self, timeout: float) -> None:
+        self._sender.wait_until_sent(timeout)
+
     def tell(self, statuses: Mapping[str, str], even_if_same: bool = False) -> None:
         told = self._told or {}
         news = dict(statuses.items() - told.items())

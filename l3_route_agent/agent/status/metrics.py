@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIServer
 
@@ -10,13 +10,13 @@ import prometheus_client
 from oslo_log import log
 from prometheus_client import core, registry
 
-from l3_route_agent.agent.nexthops.prober import Prober
 from l3_route_agent.agent.status.readiness import Readiness
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.counters import Counters
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.health import Health
+from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.routes import State
 from l3_route_agent.model.status import Sync
 
@@ -36,10 +36,13 @@ class Summary(NamedTuple):
 
 class Metrics(registry.Collector):
     def __init__(
-        self, prober: Prober, readiness: Readiness, per_floating_ip: bool
+        self,
+        health: Callable[[str], Mapping[Leg, Health]],
+        readiness: Readiness,
+        per_floating_ip: bool,
     ) -> None:
         self._readiness = readiness
-        self._prober = prober
+        self._health = health
         self._per_floating_ip = per_floating_ip
         self.summaries: dict[str, Summary] = {}
         self._registry = prometheus_client.CollectorRegistry()
@@ -93,7 +96,7 @@ class Metrics(registry.Collector):
         for namespace in {
             name for each in summaries.values() for name in each.namespaces
         }:
-            health.update(self._prober.health(namespace).values())
+            health.update(self._health(namespace).values())
         syncs = collections.Counter(summary.sync for summary in summaries.values())
         probed = [
             each for each in Health if each not in (Health.UNPROBED, Health.DOUBTFUL)

@@ -4,21 +4,23 @@ import collections
 import dataclasses
 import datetime
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from l3_route_agent.agent.result import PassResult
-from l3_route_agent.agent.services import Node
 from l3_route_agent.agent.status.metrics import Summary
+from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.nexthops import NeutronPort, Resolution
 from l3_route_agent.model.parts import Parts
 from l3_route_agent.model.route_states import RouteState, route_states
 from l3_route_agent.model.router import Port
 from l3_route_agent.model.status import Sync, worst_statuses
+from l3_route_agent.state import State
 
 # Several changes in a row cost one write, and none of it delays an update.
 _DELAY_SECONDS = 0.2
@@ -59,8 +61,21 @@ def now() -> str:
 
 
 class Recorder:
-    def __init__(self, node: Node, router_id: str) -> None:
-        self._node = node
+    def __init__(
+        self,
+        router_id: str,
+        timers: Timers,
+        state: State,
+        summaries: dict[str, Summary],
+        health: Callable[[str], Mapping[Leg, Health]],
+        resolution: Callable[[tuple[str, bytes]], Resolution],
+    ) -> None:
+        """``summaries`` is what the metrics read, by router."""
+        self._timers = timers
+        self._state = state
+        self._summaries = summaries
+        self._health = health
+        self._resolution = resolution
         self._router_id = router_id
         self._lock = threading.Lock()
         self._facts: Facts | None = None
@@ -77,22 +92,21 @@ class Recorder:
     def soon(self) -> None:
         if not self._due:
             self._due = True
-            self._node.recorder.call_later(_DELAY_SECONDS, self._record)
+            self._timers.call_later(_DELAY_SECONDS, self._record)
 
     def erase(self) -> None:
         with self._lock:
             self._facts = self._recorded = None
-            self._node.state.forget(self._router_id)
-            self._node.metrics.summaries.pop(self._router_id, None)
+            self._state.forget(self._router_id)
+            self._summaries.pop(self._router_id, None)
 
     def _record(self) -> None:
         self._due = False
         if (facts := self._facts) is None:
             return
-        records, parts = self._node.state.records, facts.each_part()
+        records, parts = self._state.records, facts.each_part()
         live = [
-            (self._node.prober.health(part.namespace), result.members())
-            for part, result in parts
+            (self._health(part.namespace), result.members()) for part, result in parts
         ]
         behind = self._resolve(facts)
         # The stamp is there so that a file which was damaged or deleted is made again.
@@ -105,17 +119,17 @@ class Recorder:
         record = _describe(facts, states.values(), behind)
         with self._lock:
             if self._facts is not None:
-                self._node.metrics.summaries[self._router_id] = Summary(
+                self._summaries[self._router_id] = Summary(
                     facts.sync,
                     collections.Counter(each.finding.state for each in states.values()),
                     [part.namespace for part, _ in parts],
                     record["role"],
                 )
-                records.write(self._router_id, record | {"run": self._node.state.run})
+                records.write(self._router_id, record | {"run": self._state.run})
                 self._recorded = facts, live, behind, records.stamp(self._router_id)
 
     def _resolve(self, facts: Facts) -> dict[Leg, tuple[Port, Resolution]]:
-        resolution, behind = self._node.resolver.resolution, {}
+        resolution, behind = self._resolution, {}
         for part, result in facts.each_part():
             ports = {port.device: port for port in part.router.ports}
             for leg in (

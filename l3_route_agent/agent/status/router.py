@@ -1,17 +1,16 @@
 """Joins what a router's namespaces report, for the server, the command and metrics."""
 
 import dataclasses
-import functools
 import threading
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Protocol
 
 from oslo_log import log
 
-from l3_route_agent.agent.neutron import rpc
 from l3_route_agent.agent.result import PassResult
-from l3_route_agent.agent.services import Node
 from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
+from l3_route_agent.agent.status.metrics import Metrics
+from l3_route_agent.agent.status.readiness import Readiness
 from l3_route_agent.agent.status.record import Recorder, now
 from l3_route_agent.agent.status.routes import RouteStatuses
 from l3_route_agent.model import placement, status
@@ -24,23 +23,37 @@ from l3_route_agent.model.status import Sync
 LOG = log.getLogger(__name__)
 
 
+class Server(Protocol):
+    @property
+    def host(self) -> str: ...
+
+    @property
+    def get_ports(self) -> Callable[[dict[str, Any]], list[dict[str, Any]]]: ...
+
+    def report_floating_ips(self, router_id: str, statuses: dict[str, str]) -> None: ...
+
+
 class RouterStatus:
     """Each namespace's passes call it from a thread of their own."""
 
-    def __init__(self, node: Node, agent: Any, router_id: str) -> None:
-        self._node = node
-        self._agent = agent
+    def __init__(
+        self,
+        router_id: str,
+        server: Server,
+        floating_ips: FloatingIpStatuses,
+        routes: RouteStatuses,
+        recorder: Recorder,
+        metrics: Metrics,
+        readiness: Readiness,
+    ) -> None:
         self._router_id = router_id
+        self._server = server
+        self._statuses = floating_ips
+        self._routes = routes
+        self._recorder = recorder
+        self._metrics = metrics
+        self._readiness = readiness
         self._lock = threading.Lock()
-        self._recorder = Recorder(node, router_id)
-        self._statuses = FloatingIpStatuses(node.sender, self._report, router_id)
-        self._routes = RouteStatuses(
-            router_id,
-            node.route_judge,
-            node.route_sender,
-            functools.partial(rpc.send_statuses, agent.host),
-            node.prober.health,
-        )
         self._payload: dict[str, Any] = {}
         self._parts: dict[str, Desired] = {}
         self.results: dict[str, PassResult] = {}
@@ -92,7 +105,7 @@ class RouterStatus:
             LOG.error(
                 "Router %s: other extensions' iptables rules wait too", self._router_id
             )
-        self._node.metrics.errors.labels("payload").inc()
+        self._metrics.errors.labels("payload").inc()
         with self._lock:
             self._refused = True
             self._recorder.note(refused_update=str(error))
@@ -166,8 +179,13 @@ class RouterStatus:
             self._recorder.erase()
             distributed = self._payload.get("distributed")
             self._statuses.part(
-                self._report_unless_moved if distributed else self._report
+                self._report_unless_moved
+                if distributed
+                else self._server.report_floating_ips
             )
+
+    def wait_until_sent(self, timeout: float) -> None:
+        self._statuses.wait_until_sent(timeout)
 
     def _judges(self) -> list[Desired]:
         """The parts whose word on routes the server takes. It asks no compute node."""
@@ -212,11 +230,7 @@ class RouterStatus:
     def _check_readiness(self) -> None:
         in_sync = all(each.sync is Sync.IN_SYNC for each in self.results.values())
         if self._parts and in_sync and self._extensions_done and not self._refused:
-            self._node.readiness.finished(self._router_id)
-
-    def _report(self, router_id: str, statuses: dict[str, str]) -> None:
-        server = self._agent.plugin_rpc
-        server.update_floatingip_statuses(self._agent.context, router_id, statuses)
+            self._readiness.finished(self._router_id)
 
     def _report_unless_moved(self, router_id: str, statuses: dict[str, str]) -> None:
         """A distributed router leaves a host with its last VM, floating IP and all."""
@@ -227,10 +241,12 @@ class RouterStatus:
             and each.get("port_id")
             and not each.get("dvr_snat_bound")
         }
-        found = self._node.get_ports({"id": list(ports)}) if ports else ()
+        found = self._server.get_ports({"id": list(ports)}) if ports else ()
         moved = {
             ports[port["id"]]
             for port in found
-            if port.get("binding:host_id") != self._agent.host
+            if port.get("binding:host_id") != self._server.host
         }
-        self._report(router_id, {i: s for i, s in statuses.items() if i not in moved})
+        self._server.report_floating_ips(
+            router_id, {i: s for i, s in statuses.items() if i not in moved}
+        )

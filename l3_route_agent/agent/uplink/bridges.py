@@ -4,10 +4,10 @@ import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from neutron.privileged.agent.ovsdb.native import helpers
 from oslo_log import log
 
 from l3_route_agent import options
+from l3_route_agent.agent.neutron import drivers
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.agent.uplink.flows import FlowKeeper
@@ -87,7 +87,7 @@ class GatewayKeeper:
         """A new node's does not listen on TCP until some Neutron agent asks it to."""
         uri, timeout, _ = self._bridges.endpoint
         if uri.startswith("tcp:"):
-            helpers.enable_connection_uri(uri, check_exit_code=True, timeout=timeout)
+            drivers.open_ovsdb(uri, timeout)
 
     def _versions_to_close(self, routers: Sequence[Any], all_known: bool) -> list[int]:
         """Only while we know every address that a router here answers for."""

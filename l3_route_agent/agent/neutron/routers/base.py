@@ -15,12 +15,11 @@ from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron import daemons
 from l3_route_agent.agent.neutron.iptables import HeldManager
 from l3_route_agent.agent.neutron.radvd import Radvd
+from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.segments import SegmentCheck
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.reconcile.loop import NamespaceLoop, Owner
+from l3_route_agent.agent.reconcile.loop import Owner
 from l3_route_agent.agent.result import Outcome, PassResult
-from l3_route_agent.agent.services import Node
-from l3_route_agent.agent.status.router import RouterStatus
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import Parts, desire_parts
@@ -50,18 +49,18 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     router: dict[str, Any]
     _way_out_prefix = names.GATEWAY_PREFIX
 
-    def __init__(self, node: Node, **kwargs: Any) -> None:
+    def __init__(self, context: RouterContext, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._node = node
+        self._context = context
         self._settings = options.read_settings(
-            self.agent_conf, self.use_ipv6, node.kernel_has_groups
+            self.agent_conf, self.use_ipv6, context.kernel_has_groups
         )
         self.iptables_manager = self._make_iptables(self.ns_name, self._way_out_prefix)
         self._add_metadata_marks()
-        self._status = RouterStatus(node, self.agent, self.router_id)
+        self._status = context.new_status(self.router_id)
         # By namespace. The qrouter one is always there.
         self._loops = {
-            self.ns_name: NamespaceLoop(node, self.ns_name, self, self.iptables_manager)
+            self.ns_name: context.new_loop(self.ns_name, self, self.iptables_manager)
         }
         self._segments: dict[str, SegmentCheck] = {}
         self._updating = threading.Lock()
@@ -123,7 +122,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             for loop in self._loops.values():
                 loop.forget()
         if self.agent_conf.cleanup_on_shutdown:
-            self._node.sender.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
+            self._status.wait_until_sent(_SHUTDOWN_REPORT_SECONDS)
 
     def tenants(self) -> list[Tenant]:
         """What it answers for on external networks. Empty until that is known."""
@@ -151,11 +150,8 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         if self.agent.router_info.get(self.router_id) is self:
             self.agent.routers_updated(self.agent.context, [self.router_id])
 
-    def count_repair(self) -> int:
-        return self._node.count_repair()
-
     def is_paused(self) -> bool:
-        return self.router_id in self._node.state.paused
+        return self.router_id in self._context.state.paused
 
     def hear(self, desired: Desired, result: PassResult) -> None:
         self._status.hear(desired, result)
@@ -178,7 +174,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             self._advertising.update(desired, outcome)
 
     def wants_converted(self, namespace: str) -> bool:
-        if self.router_id not in self._node.state.to_convert:
+        if self.router_id not in self._context.state.to_convert:
             self._converted.clear()
             return False
         return namespace not in self._converted
@@ -186,7 +182,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def note_converted(self, namespace: str) -> None:
         self._converted.add(namespace)
         if self._converted.issuperset(self._loops):
-            self._node.state.to_convert.discard(self.router_id)
+            self._context.state.to_convert.discard(self.router_id)
             self._converted.clear()
 
     def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
@@ -242,7 +238,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             LOG.exception(
                 "Router %s: cannot %s, and will try again", self.router_id, what
             )
-            self._node.recovery.fetch_again([self.router_id])
+            self._context.fetch_again([self.router_id])
 
     def _remove_namespace(self, namespace: str) -> None:
         ours = (part for part in self._own_parts() if part.namespace == namespace)
@@ -253,7 +249,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             or plugging.namespace_exists(namespace)
         ):
             with namespace_lock(namespace):
-                plugging.remove_namespace(namespace, port_ids, self._node.bridge)
+                plugging.remove_namespace(namespace, port_ids, self._context.bridge)
 
     def _make_iptables(self, namespace: str, way_out_prefix: str) -> HeldManager:
         mark = f"{self._settings.ingress_mark:#x}"
@@ -292,10 +288,10 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self._status.accept(payload, parts)
 
     def _obstacles(self, parts: Parts) -> dict[str, str]:
-        node, found = self._node, {}
+        context, found = self._context, {}
         self._segments = {
             each.namespace: self._segments.get(each.namespace)
-            or SegmentCheck(node.get_subnets, node.recovery.fetch_again)
+            or SegmentCheck(context.get_subnets, context.fetch_again)
             for each in parts.namespaces
         }
         for each in parts.namespaces:
@@ -330,7 +326,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             self.agent._process_added_router(self.router)
         finally:
             if paused:
-                self._node.state.paused.add(self.router_id)
+                self._context.state.paused.add(self.router_id)
 
     def _refresh_extensions(self) -> None:
         """Empties their caches, so that the update which follows does all again."""

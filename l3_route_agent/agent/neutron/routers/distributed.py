@@ -11,7 +11,6 @@ from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespace
 from l3_route_agent.agent.neutron.routers.ha import WithVrrp
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.reconcile.loop import NamespaceLoop
 from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
@@ -72,7 +71,7 @@ class Distributed(ReconciledRouter):
         # A pass would hold one of the threads that all notifications need.
         if not self._has_neighbour_news:
             self._has_neighbour_news = True
-            self._node.neighbour_workers.submit(self._take_neighbour_news)
+            self._context.neighbour_workers.submit(self._take_neighbour_news)
         return True
 
     def _take_neighbour_news(self) -> None:
@@ -96,7 +95,7 @@ class Distributed(ReconciledRouter):
         where = parse_placement(payload, router, self._settings)
         interfaces = payload.get(constants.INTERFACE_KEY) or ()
         with self._retried("list its neighbours"):
-            self._neighbours.refresh(interfaces, self._node.readiness.syncs)
+            self._neighbours.refresh(interfaces, self._context.count_syncs())
         facts = self._neighbours.facts(interfaces)
         addresses = {f.address for f in router.floating_ips if f.id in where.local}
         network_id = (
@@ -106,10 +105,10 @@ class Distributed(ReconciledRouter):
         if network_id and (port := self._agent_port(network_id)):
             payload = payload | {AGENT_PORTS_KEY: [port]}
             try:
-                floating = FloatingNamespace.of(self._node, self.agent, network_id)
+                floating = self._context.fip_namespaces.of(network_id)
                 facts |= floating.allocations.allocate(self.router_id, addresses)
             except Exception as error:
-                self._node.recovery.fetch_again([self.router_id])
+                self._context.fetch_again([self.router_id])
                 raise PayloadError(
                     f"cannot allocate its rules: {error!r}", payload
                 ) from error
@@ -157,7 +156,7 @@ class Distributed(ReconciledRouter):
         key = port["network_id"], listed
         if key not in self._subnets:
             with self._retried("look segments up"):
-                self._subnets = {key: self._node.get_subnets(port["network_id"])}
+                self._subnets = {key: self._context.get_subnets(port["network_id"])}
         return segments.within_segment(port, self._subnets.get(key, ()))
 
     def _update(self, parts: Parts) -> set[str]:
@@ -183,7 +182,7 @@ class Distributed(ReconciledRouter):
         if desired is None:
             if loop:
                 loop.end()
-                plugging.remove_namespace(name, (), self._node.bridge)
+                plugging.remove_namespace(name, (), self._context.bridge)
                 loop.forget()
                 self._loops = {self.ns_name: self._loops[self.ns_name]}
                 # VPNaaS goes on using it, to remove its rules.
@@ -192,7 +191,7 @@ class Distributed(ReconciledRouter):
             return set()
         if loop is None:
             self.snat_iptables_manager = self._make_iptables(name, names.GATEWAY_PREFIX)
-            loop = NamespaceLoop(self._node, name, self, self.snat_iptables_manager)
+            loop = self._context.new_loop(name, self, self.snat_iptables_manager)
             self._loops = self._loops | {name: loop}
         reset = loop.update(desired)
         if loop.namespace_lost:

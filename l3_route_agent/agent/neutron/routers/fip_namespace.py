@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron.dvr_pools import Allocations
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.reconcile.loop import NamespaceLoop, Owner
+from l3_route_agent.agent.reconcile.loop import NewLoop, Owner
 from l3_route_agent.agent.result import PassResult
-from l3_route_agent.agent.services import Node
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.shares import merge_shares, without_floating
+from l3_route_agent.ovs.ports import IntegrationBridge
 
 
 class _Member(NamedTuple):
@@ -64,27 +64,19 @@ class FloatingNamespace(Owner):
     server's order to delete it go by.
     """
 
-    def __init__(self, node: Node, agent: Any, stock: Any) -> None:
+    def __init__(
+        self, stock: Any, registry: "FloatingNamespaces", new_loop: NewLoop
+    ) -> None:
         self.stock = stock
         self.allocations = Allocations(stock)
-        self._node = node
-        self._agent = agent
-        self._loop = NamespaceLoop(node, stock.name, self, None)
+        self._registry = registry
+        self._loop = new_loop(stock.name, self, None)
         # Held around a pass.
         self._lock = threading.RLock()
         self._enrolling = threading.Lock()
         self._members: dict[str, _Member] = {}
         self._merged: tuple[Desired, dict[str, _Member]] | None = None
         self._last: _Shared | None = None
-
-    @classmethod
-    def of(cls, node: Node, agent: Any, network_id: str) -> "FloatingNamespace":
-        with node.floating_lock:
-            stock = agent.get_fip_ns(network_id)
-            found: FloatingNamespace | None = node.floating.get(network_id)
-            if found is None or found.stock is not stock:
-                found = node.floating[network_id] = cls(node, agent, stock)
-            return found
 
     def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
         """A router can be joined only to a namespace that exists."""
@@ -121,10 +113,7 @@ class FloatingNamespace(Owner):
 
     def dismiss(self, router_id: str, addresses: Collection[bytes]) -> None:
         """Once its joint is gone. The namespace goes with the last router."""
-        replaced = any(
-            each is not self and each.stock.name == self.stock.name
-            for each in list(self._node.floating.values())
-        )
+        replaced = self._registry.has_replaced(self)
         if not replaced:
             self.allocations.release_priorities(addresses)
             self.allocations.release_joint(router_id)
@@ -142,14 +131,11 @@ class FloatingNamespace(Owner):
                 self._loop.end()
                 self._loop.forget()
                 self._loop.settled = False
-                self._remove_if_unused(router_id)
+                self._registry.remove_if_unused(self, router_id)
 
     def refetch(self) -> None:
         for member in list(self._members.values())[:1]:
             member.router.refetch()
-
-    def count_repair(self) -> int:
-        return self._node.count_repair()
 
     def is_paused(self) -> bool:
         return any(each.router.is_paused() for each in self._members.values())
@@ -177,25 +163,50 @@ class FloatingNamespace(Owner):
         self._merged = merged, members
         self._loop.update(merged, confirmed)
 
-    def _remove_if_unused(self, leaving: str) -> None:
-        name = self.stock.name
-        with self._node.floating_lock, namespace_lock(name):
-            others = (
-                r
-                for r in list(self._agent.router_info.values())
-                if r.router_id != leaving
-            )
-            if any(getattr(each, "fip_ns", None) is self.stock for each in others):
-                return
-            # A router that the agent has yet to reach shows only by its joint.
-            if not any(map(names.is_joint, plugging.links_of(name))):
-                self.stock.destroyed, self.stock.agent_gateway_port = True, None
-                plugging.remove_namespace(name, (), self._node.bridge)
-                self._node.floating = {
-                    i: f for i, f in self._node.floating.items() if f is not self
-                }
-
     @staticmethod
     def _device(share: Desired) -> str:
         assert share.way_out
         return share.way_out.device
+
+
+class FloatingNamespaces:
+    """This node's, by external network."""
+
+    def __init__(
+        self, agent: Any, bridge: IntegrationBridge, new_loop: NewLoop
+    ) -> None:
+        self._agent = agent
+        self._bridge = bridge
+        self._new_loop = new_loop
+        self._lock = threading.Lock()
+        self._known: dict[str, FloatingNamespace] = {}
+
+    def of(self, network_id: str) -> FloatingNamespace:
+        with self._lock:
+            stock = self._agent.get_fip_ns(network_id)
+            found = self._known.get(network_id)
+            if found is None or found.stock is not stock:
+                found = FloatingNamespace(stock, self, self._new_loop)
+                self._known[network_id] = found
+            return found
+
+    def has_replaced(self, old: FloatingNamespace) -> bool:
+        return any(
+            each is not old and each.stock.name == old.stock.name
+            for each in list(self._known.values())
+        )
+
+    def remove_if_unused(self, namespace: FloatingNamespace, leaving: str) -> None:
+        stock = namespace.stock
+        with self._lock, namespace_lock(stock.name):
+            routers = list(self._agent.router_info.values())
+            others = (each for each in routers if each.router_id != leaving)
+            if any(getattr(each, "fip_ns", None) is stock for each in others):
+                return
+            # A router that the agent has yet to reach shows only by its joint.
+            if not any(map(names.is_joint, plugging.links_of(stock.name))):
+                stock.destroyed, stock.agent_gateway_port = True, None
+                plugging.remove_namespace(stock.name, (), self._bridge)
+                self._known = {
+                    i: each for i, each in self._known.items() if each is not namespace
+                }

@@ -69,7 +69,8 @@ class WithVrrp(ReconciledRouter):
 
     def notice_role(self, *_args: Any, **_kwargs: Any) -> None:
         """A pass reads the new role from the kernel."""
-        self._node.watcher.revisit_at_once(self.ha_namespace)
+        if loop := self._loops.get(self.ha_namespace):
+            loop.revisit_at_once()
 
     # What the agent calls on a change of role.
     _configure_ipv6_params_on_gw = notice_role
@@ -144,7 +145,9 @@ class WithVrrp(ReconciledRouter):
         self._init_conntrackd_manager(self.process_monitor)
         self._init_keepalived_manager(self.process_monitor)
         self._keepalived = Keepalived(
-            self.keepalived_manager, self._get_keepalived_instance(), self._node.reloads
+            self.keepalived_manager,
+            self._get_keepalived_instance(),
+            self._context.keepalived_reloads,
         )
         state = _STATES[bool(outcome.standby)]
         if self.ha_state in _STATES.values() and self.ha_state != state:
@@ -165,7 +168,8 @@ class WithVrrp(ReconciledRouter):
     def _report_again(self, floating_ip_ids: Iterable[str]) -> None:
         """Port forwarding may have reported an ERROR since our last word."""
         self._status.distrust(floating_ip_ids)
-        self._node.watcher.revisit(self.ha_namespace)
+        if loop := self._loops.get(self.ha_namespace):
+            loop.revisit()
 
     def _forwarded(self, desired: Desired) -> list[Address]:
         return self._forwards.addresses(desired.router, self._lent(desired))
