@@ -1,6 +1,5 @@
 """Makes a test host fall silent and answer again, or a device vanish."""
 
-from functional.sandbox import machine
 from functional.sandbox.processes import run
 
 _DEAF = (
@@ -25,8 +24,9 @@ def revive(host):
 
 
 def delete_device(namespace, device):
-    """An internal port of OVS's. On the kernel datapath, `ip` may not delete one."""
-    if machine.IS_GUEST:
+    (link,) = namespace.ip("-details", "link", "show", device)
+    # `ip` may not delete an internal port of the kernel datapath.
+    if link["linkinfo"]["info_kind"] == "openvswitch":
         run("ovs-dpctl", "del-if", "ovs-system", device)
     else:
         namespace.run("ip", "link", "delete", device)
