@@ -2,6 +2,7 @@
 
 import functools
 import gc
+from collections.abc import Callable, Collection
 from typing import Any
 
 from neutron_lib.agent import l3_extension
@@ -12,6 +13,7 @@ from oslo_utils import netutils
 
 from l3_route_agent import options
 from l3_route_agent.agent.neutron import (
+    compat,
     drivers,
     intake,
     notifications,
@@ -27,7 +29,7 @@ from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model import names, route_api
 from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
-from l3_route_agent.model.kernel import Survey
+from l3_route_agent.model.kernel import Observed, Survey
 from l3_route_agent.model.parts import Kind, kind_of
 from l3_route_agent.model.placement import SNAT_MODE
 from l3_route_agent.model.router import Settings
@@ -59,8 +61,11 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         # Until the node has passed its checks, it takes no router.
         self._choice = Choice(set(), set(), set(), in_doubt=False)
         self._taken: set[str] = set()
-        intake.add_to_heartbeat(self._agent, self._add_to_heartbeat)
         client.configure(conf.AGENT.root_helper)
+        if mismatches := list(compat.mismatches()):
+            self._leave_ours_untouched(mismatches)
+            return
+        intake.add_to_heartbeat(self._agent, self._add_to_heartbeat)
         try:
             kernel_has_groups = _check_node(conf)
         except _Obstacle as obstacle:
@@ -168,10 +173,34 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             ("distributed", "ha"): distributed.EdgeHaRouter,
         }
         for features, ours in classes.items():
-            # The API has no call that returns a registered class.
-            stock = self._api._router_factory._routers[frozenset(features)]
-            create = functools.partial(self._create_router, ours, stock)
-            self._api.register_router(list(features), create)
+            self._register(features, functools.partial(self._create_router, ours))
+
+    def _register(self, features: Collection[str], create: Callable[..., Any]) -> None:
+        """``create`` gets the stock class, and then that class's arguments."""
+        stock = self._registered_classes()[frozenset(features)]
+        self._api.register_router(list(features), functools.partial(create, stock))
+
+    def _registered_classes(self) -> Any:
+        """The API has no call that returns them."""
+        return compat.ROUTER_CLASSES.get(compat.ROUTER_FACTORY.get(self._api))
+
+    def _leave_ours_untouched(self, mismatches: list[str]) -> None:
+        """The stock classes would rewrite them, and ours cannot be trusted here."""
+        LOG.error(
+            "l3_route_agent does not fit this Neutron: %s. It takes no router, and "
+            "those that it had go on forwarding but get no update. Upgrade "
+            "l3-route-agent, or remove the extension to hand them back.",
+            "; ".join(mismatches),
+        )
+
+        def create_unless_ours(stock: Any, **kwargs: Any) -> Any:
+            observed = _survey(kwargs["router_id"])
+            if observed and observed.armed:
+                raise RuntimeError("l3_route_agent leaves this router untouched")
+            return stock(**kwargs)
+
+        for features in list(self._registered_classes()):
+            self._register(features, create_unless_ours)
 
     def _create_router(self, ours: Any, stock: Any, **kwargs: Any) -> Any:
         assert self.services
@@ -186,9 +215,9 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         before = agent.router_info.get(router_id)
         if before and (takes or isinstance(before, ReconciledRouter)):
             # Its kind has changed, and the agent would just drop the old object.
-            if not agent._safe_router_removed(router_id):
+            if not compat.REMOVE_ROUTER(agent, router_id):
                 raise RuntimeError(f"cannot remove what router {router_id} was before")
-            agent._process_added_router(payload)
+            compat.ADD_ROUTER(agent, payload)
             return agent.router_info[router_id]
         if not takes:
             self.services.state.forget(router_id)
@@ -206,10 +235,14 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         assert self.services
         if router_id in self._taken:
             return True
-        survey = Survey((), (), rule_options(Settings()), netutils.is_ipv6_enabled())
-        if observed := client.survey(names.namespace(router_id), survey):
+        if observed := _survey(router_id):
             return observed.armed
         return self.services.state.records.stamp(router_id) is not None
+
+
+def _survey(router_id: str) -> Observed | None:
+    survey = Survey((), (), rule_options(Settings()), netutils.is_ipv6_enabled())
+    return client.survey(names.namespace(router_id), survey)
 
 
 @functools.cache

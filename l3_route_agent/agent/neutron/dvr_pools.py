@@ -8,6 +8,7 @@ import threading
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.model import ip, names
 
@@ -15,10 +16,11 @@ from l3_route_agent.model import ip, names
 class Allocations:
     def __init__(self, stock_namespace: Any) -> None:
         self._stock = stock_namespace
+        self._priorities = compat.RULE_PRIORITIES.get(stock_namespace)
         self._lock = threading.Lock()
 
     def allocate(self, router_id: str, addresses: Collection[bytes]) -> dict[str, Any]:
-        joints, priorities = self._stock.local_subnets, self._stock._rule_priorities
+        joints, priorities = self._stock.local_subnets, self._priorities
         with self._lock, _saved_once(priorities):
             if not joints.lookup(router_id):
                 self._reclaim_joint(router_id)
@@ -31,7 +33,7 @@ class Allocations:
             }
 
     def release_priorities(self, addresses: Collection[bytes]) -> None:
-        with self._lock, _saved_once(self._stock._rule_priorities):
+        with self._lock, _saved_once(self._priorities):
             for address in addresses:
                 self._stock.deallocate_rule_priority(ip.show(address))
 
@@ -55,10 +57,11 @@ class Allocations:
 def _saved_once(allocator: Any) -> Iterator[None]:
     """It would write its whole file for each item."""
     due = []
-    allocator._write_allocations = lambda: due.append(True)
+    write = compat.WRITE_ALLOCATIONS
+    write.set(allocator, lambda: due.append(True))
     try:
         yield
     finally:
-        del allocator._write_allocations
+        delattr(allocator, write.name)
         if due:
-            allocator._write_allocations()
+            write(allocator)

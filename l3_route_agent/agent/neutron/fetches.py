@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.resync import OutageRecovery
 from l3_route_agent.agent.neutron.staleness import Staleness
 from l3_route_agent.agent.status.readiness import Readiness
@@ -36,4 +37,5 @@ def overhear(
         readiness.fetched(asked, routers)
         return routers
 
-    server_api.get_router_ids, server_api.get_routers = get_router_ids, get_routers
+    compat.LIST_ROUTERS.set(server_api, get_router_ids)
+    compat.FETCH_ROUTERS.set(server_api, get_routers)

@@ -6,11 +6,11 @@ from typing import Any
 
 from neutron.agent.linux import ip_lib
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.iptables import HeldManager
 
 _RULE = re.compile(r"(?m)^-A \S+-[io]v[46]\S+ .*")
 _JUMP = re.compile(r"(?m)^-A .* -j \S+-(?:[io]v[46]|fwaas-)\S+$")
-_DROPS = "_remove_conntrack_new_firewall", "_remove_conntrack_updated_firewall"
 
 
 def spare_connections(driver: Any) -> None:
@@ -19,7 +19,7 @@ def spare_connections(driver: Any) -> None:
     def deferring(drop: Callable[..., None]) -> Callable[..., None]:
         def drop_or_defer(mode: str, routers: list[Any], *groups: Any) -> None:
             for entry in routers:
-                found = driver._get_ipt_mgrs_with_if_prefix(mode, entry[0])
+                found = compat.FIREWALL_IPTABLES(driver, mode, entry[0])
                 managers = [each["ipt"] for each in found]
                 held = [m for m in managers if isinstance(m, HeldManager) and m.held]
                 for iptables in held:
@@ -32,8 +32,9 @@ def spare_connections(driver: Any) -> None:
         return drop_or_defer
 
     # Only the iptables_v2 driver has them.
-    for name in filter(lambda each: hasattr(driver, each), _DROPS):
-        setattr(driver, name, deferring(getattr(driver, name)))
+    for method in compat.DROP_FIREWALLED:
+        if hasattr(driver, method.name):
+            method.patch(driver, deferring)
 
 
 def rules_in(saved: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Puts our queue into the running agent, for which extensions have no hook."""
 
 import inspect
+import operator
 import types
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from neutron.agent.l3 import agent as stock
 from neutron.agent.linux import ip_lib
 from oslo_log import log
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.update_queue import UpdateQueue
 from l3_route_agent.model import names
 
@@ -33,9 +35,9 @@ def add_to_heartbeat(agent: Any, add: Callable[[dict[str, Any]], None]) -> None:
 
     def report_state() -> None:
         add(agent.agent_state)
-        type(agent)._report_state(agent)
+        compat.REPORT_STATE(type(agent), agent)
 
-    agent._report_state = report_state
+    compat.REPORT_STATE.set(agent, report_state)
 
 
 def install(agent: Any) -> UpdateQueue:
@@ -43,8 +45,7 @@ def install(agent: Any) -> UpdateQueue:
         lambda router_ids: agent.plugin_rpc.get_routers(agent.context, router_ids),
         agent.router_info,
     )
-    agent._our_queue = queue
-    agent._wants_sync, agent._syncs_asked = agent.fullsync, 0
+    vars(agent).update(_our_queue=queue, _wants_sync=agent.fullsync, _syncs_asked=0)
     own = type(agent)
     agent.__class__ = types.new_class(own.__name__, (_WithOurQueue, own))
     return queue
@@ -57,13 +58,12 @@ class _WithOurQueue(_Agent):
     _wants_sync: bool
     _syncs_asked: int
 
-    @property
-    def _queue(self) -> UpdateQueue:
-        return self._our_queue
-
-    @_queue.setter
-    def _queue(self, _stock_queue: object) -> None:
+    def _ignore_stock_queue(self, _queue: object) -> None:
         """The agent makes its own after it has loaded its extensions."""
+
+    update_queue = compat.UPDATE_QUEUE.override(
+        property(operator.attrgetter("_our_queue"), _ignore_stock_queue)
+    )
 
     @property
     def fullsync(self) -> bool:
@@ -74,11 +74,12 @@ class _WithOurQueue(_Agent):
         self._syncs_asked += wanted
         self._wants_sync = wanted
 
-    def fetch_and_sync_all_routers(self, context: Any, ns_manager: Any) -> None:
+    @compat.FULL_SYNC.override
+    def sync_all_routers(self, context: Any, ns_manager: Any) -> None:
         asked = self._syncs_asked
-        with self._queue.syncing() as newer:
+        with self._our_queue.syncing() as newer:
             try:
-                super().fetch_and_sync_all_routers(context, _Sparing(ns_manager, newer))
+                compat.FULL_SYNC(super(), context, _Sparing(ns_manager, newer))
             except oslo_messaging.MessagingTimeout:
                 raise
             except Exception:
@@ -95,7 +96,7 @@ class _WithOurQueue(_Agent):
         router_ids = {*self.plugin_rpc.get_router_ids(context), *self.router_info}
         self._remove_unused_fip_namespaces(router_ids, ns_manager)
         for router_id in router_ids:
-            self._queue.add(
+            self._our_queue.add(
                 resource_processing_queue.ResourceUpdate(
                     router_id, stock.PRIORITY_SYNC_ROUTERS_TASK, stock.ADD_UPDATE_ROUTER
                 )
@@ -116,15 +117,16 @@ class _WithOurQueue(_Agent):
             used = any(
                 d.name in ends for d in ip_lib.IPWrapper(namespace).get_devices()
             )
-            if not (used or network_id in self._fip_namespaces):
+            if not (used or network_id in compat.FIP_NAMESPACES.get(self)):
                 ns_manager.ensure_router_cleanup(network_id)
 
-    def _process_routers_loop(self) -> None:
-        self._queue.serve(self._process_next)
+    @compat.START_WORKERS.override
+    def start_workers(self) -> None:
+        self._our_queue.serve(self._process_next)
 
     def _process_next(self) -> bool:
-        self._process_update()
-        return not self._exiting
+        compat.PROCESS_UPDATE(self)
+        return not compat.IS_EXITING.get(self)
 
 
 class _Sparing:

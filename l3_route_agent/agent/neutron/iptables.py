@@ -9,6 +9,7 @@ from typing import Any
 from neutron.agent.linux import iptables_manager
 from neutron_lib import constants
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.dataplane.gates import gate_target
 from l3_route_agent.model import ip, nat
 
@@ -23,8 +24,9 @@ class _AfterMetering(iptables_manager.IptablesManager):
     The metering agent's would then count nothing.
     """
 
-    def _modify_rules(self, *args: Any) -> list[str]:
-        lines: list[str] = super()._modify_rules(*args)
+    @compat.MERGE_IPTABLES.override
+    def _merge_rules(self, *args: Any) -> list[str]:
+        lines: list[str] = compat.MERGE_IPTABLES(super(), *args)
         for jump in list(filter(_METERING_JUMP.fullmatch, lines)):
             ours = jump.replace(_METERING, self.wrap_name)
             if ours in lines:
@@ -60,7 +62,7 @@ class HeldManager(_AfterMetering):
     def release(self) -> None:
         self.held = False
         try:
-            self._apply()
+            self._apply_unless_held()
             if self.after_release:
                 self.after_release()
                 self.after_release = None
@@ -90,11 +92,12 @@ class HeldManager(_AfterMetering):
             self._trusted_digest = b"" if wrote and not futile else digest
             return wrote and not (futile or ours)
 
-    def _apply(self) -> Any:
+    @compat.APPLY_IPTABLES.override
+    def _apply_unless_held(self) -> Any:
         if self.held:
             return []
         with self._lock:
-            commands = self._announce(super()._apply())
+            commands = self._announce(compat.APPLY_IPTABLES(super()))
             self._applied_since_check, self._trusted_digest = True, b""
             self._applied.ipv4 = _snapshot(self.ipv4)
             self._applied.ipv6 = _snapshot(self.ipv6)

@@ -10,6 +10,7 @@ from neutron.agent.l3 import ha_router
 from neutron.agent.linux import keepalived
 from neutron_lib.utils import file
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.dataplane import ruleset
 from l3_route_agent.model import ip, routes
@@ -65,7 +66,7 @@ class Keepalived:
         self._content: object = None
         self._next_reload = 0.0
         self._scheduled = self._stopped = False
-        instance.build_config = self._build_config
+        compat.VRRP_CONFIG.set(instance, self._build_config)
 
     @property
     def active(self) -> bool:
@@ -94,7 +95,7 @@ class Keepalived:
                 != self._manager.get_conf_on_disk()
             ):
                 self._marker.touch()
-                self._manager._output_config_file()
+                compat.WRITE_KEEPALIVED_CONFIG(self._manager)
             self._content = content
             if self._marker.exists():
                 self._reload_when_allowed()

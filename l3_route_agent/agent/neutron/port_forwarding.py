@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from neutron.api.rpc.callbacks import events
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import ip, status
 from l3_route_agent.model.desired import Desired
@@ -83,10 +84,10 @@ def take_over_reports(
         each.obj for each in agent.l3_ext_manager if each.name == "port_forwarding"
     )
     extension = next(found, None)
-    if extension is None or "_store_local" in vars(extension):
+    if extension is None or compat.STORE_FORWARDS.name in vars(extension):
         return
-    store = extension._store_local
-    send = extension._sending_port_forwarding_fip_status
+    store = compat.STORE_FORWARDS.get(extension)
+    send = compat.REPORT_FORWARDS.get(extension)
 
     def store_and_note(changed: list[Any], event: str) -> None:
         for each in changed:
@@ -104,5 +105,5 @@ def take_over_reports(
             statuses = {i: s for i, s in statuses.items() if s == status.ERROR}
         send(router, statuses)
 
-    extension._store_local = store_and_note
-    extension._sending_port_forwarding_fip_status = send_what_is_left
+    compat.STORE_FORWARDS.set(extension, store_and_note)
+    compat.REPORT_FORWARDS.set(extension, send_what_is_left)

@@ -13,8 +13,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from oslo_log import log
-from oslo_messaging._drivers import impl_rabbit
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.timers import Backoff, Timers
 
 LOG = log.getLogger(__name__)
@@ -104,7 +104,8 @@ def _recoveries() -> weakref.WeakSet[OutageRecovery]:
     """
     recoveries = weakref.WeakSet[OutageRecovery]()
     declared = weakref.WeakSet[Any]()
-    declare = impl_rabbit.Consumer.declare
+    consumers = compat.DECLARE_QUEUE.find_owner()
+    declare = compat.DECLARE_QUEUE.get(consumers)
 
     def declare_and_tell(consumer: Any, connection: Any) -> None:
         declare(consumer, connection)
@@ -113,5 +114,5 @@ def _recoveries() -> weakref.WeakSet[OutageRecovery]:
                 each.notice_reconnection()
         declared.add(consumer)
 
-    impl_rabbit.Consumer.declare = declare_and_tell
+    compat.DECLARE_QUEUE.set(consumers, declare_and_tell)
     return recoveries

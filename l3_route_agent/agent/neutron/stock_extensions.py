@@ -6,7 +6,7 @@ All but the firewall's mend hold for routers on the stock classes too.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from l3_route_agent.agent.neutron import firewall
+from l3_route_agent.agent.neutron import compat, firewall
 
 
 def mend(agent: Any) -> None:
@@ -23,29 +23,29 @@ def mend(agent: Any) -> None:
 
 def _spare_other_forwards(extension: Any) -> None:
     """At one router's update, it takes all other routers' for deleted."""
-    delete = extension._process_delete
+    delete = compat.DELETE_FORWARDS.get(extension)
 
     def delete_its_own(context: Any, gone: list[Any], router: Any, *args: Any) -> None:
         own = [each for each in gone if each.router_id == router.router_id]
         delete(context, own, router, *args)
 
-    extension._process_delete = delete_its_own
+    compat.DELETE_FORWARDS.set(extension, delete_its_own)
 
 
 def _spare_other_helpers(extension: Any, routers: Mapping[str, Any]) -> None:
     """It has the same fault, and names the router only by its iptables manager."""
-    delete = extension._process_delete
+    delete = compat.DELETE_HELPERS.get(extension)
 
     def delete_its_own(gone: list[Any], iptables: Any) -> None:
         own = [
             each
             for each in gone
             if (router := routers.get(each.router_id))
-            and extension._get_iptables_manager(router) is iptables
+            and compat.HELPERS_IPTABLES(extension, router) is iptables
         ]
         delete(own, iptables)
 
-    extension._process_delete = delete_its_own
+    compat.DELETE_HELPERS.set(extension, delete_its_own)
 
 
 def _spare_renewed_proxies(extension: Any) -> None:
@@ -72,10 +72,10 @@ def _spare_renewed_proxies(extension: Any) -> None:
 
         return delete_the_rest
 
-    extension._process_create = creating(extension._process_create)
-    extension._process_create_dvr = creating(extension._process_create_dvr)
-    extension._process_delete = deleting(extension._process_delete)
-    extension._process_delete_dvr = deleting(extension._process_delete_dvr)
+    for method in compat.CREATE_PROXIES:
+        method.patch(extension, creating)
+    for method in compat.DELETE_PROXIES:
+        method.patch(extension, deleting)
 
 
 def _drop_repeated_rules(iptables: Any) -> None:

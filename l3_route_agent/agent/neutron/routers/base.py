@@ -12,7 +12,7 @@ from oslo_log import log
 
 from l3_route_agent import options
 from l3_route_agent.agent.locks import namespace_lock
-from l3_route_agent.agent.neutron import daemons
+from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.iptables import HeldManager
 from l3_route_agent.agent.neutron.radvd import Radvd
 from l3_route_agent.agent.neutron.routers.context import RouterContext
@@ -320,10 +320,10 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def _rebuild(self) -> None:
         """Proxies, radvd and extensions' state went with the namespace: start over."""
         paused = self.is_paused()
-        if not self.agent._safe_router_removed(self.router_id):
+        if not compat.REMOVE_ROUTER(self.agent, self.router_id):
             raise RuntimeError("what is left of it cannot be removed")
         try:
-            self.agent._process_added_router(self.router)
+            compat.ADD_ROUTER(self.agent, self.router)
         finally:
             if paused:
                 self._context.state.paused.add(self.router_id)

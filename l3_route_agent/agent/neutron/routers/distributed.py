@@ -5,6 +5,7 @@ from typing import Any
 from neutron.agent.l3 import dvr_edge_ha_router, dvr_edge_router, dvr_local_router
 from neutron_lib import constants
 
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.dvr_neighbours import Neighbours
 from l3_route_agent.agent.neutron.iptables import HeldManager
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
@@ -58,7 +59,8 @@ class Distributed(ReconciledRouter):
         """The agent only hands the answer to the next method."""
         return None, False
 
-    def _update_arp_entry(
+    @compat.UPDATE_ARP_ENTRY.override
+    def _hear_of_neighbour(
         self,
         ip: str,
         mac: str,

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.dvr_pools import Allocations
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import NewLoop, Owner
@@ -80,7 +81,7 @@ class FloatingNamespace(Owner):
 
     def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
         """A router can be joined only to a namespace that exists."""
-        with self._lock, self.stock._fip_port_lock(self._device(share)):
+        with self._lock, compat.FIP_PORT_LOCK(self.stock, self._device(share)):
             if self._loop.namespace_lost:
                 self._loop.start_over()
             if not self._loop.settled:

@@ -7,7 +7,7 @@ from typing import Any
 from neutron.agent.l3 import ha_router
 from neutron_lib import constants
 
-from l3_route_agent.agent.neutron import daemons
+from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
 from l3_route_agent.agent.neutron.port_forwarding import Forwards, take_over_reports
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
@@ -31,14 +31,15 @@ class WithVrrp(ReconciledRouter):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # The agent reads the state even if no payload has been good yet.
-        self._ha_state_path = f"{self.agent_conf.ha_confs_path}/{self.router_id}/state"
+        state_path = f"{self.agent_conf.ha_confs_path}/{self.router_id}/state"
+        compat.HA_STATE_PATH.set(self, state_path)
         self._keepalived: Keepalived | None = None
         self._monitored = self._start_failed = False
         # The last pass's, once its NAT was in place.
         self._served: Desired | None = None
         self._present: frozenset[str] = frozenset()
         self._identity: tuple[str, int] | None = None
-        self._forwards = Forwards(self._report_again, self._status.release)
+        self.forwards = Forwards(self._report_again, self._status.release)
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
         take_over_reports(self.agent, _forwards_of)
@@ -67,13 +68,12 @@ class WithVrrp(ReconciledRouter):
             self.agent_conf, self.router_id, self.agent.process_monitor
         )
 
+    # The agent calls that on a change of role.
+    @compat.CONFIGURE_GATEWAY_IPV6.override
     def notice_role(self, *_args: Any, **_kwargs: Any) -> None:
         """A pass reads the new role from the kernel."""
         if loop := self._loops.get(self.ha_namespace):
             loop.revisit_at_once()
-
-    # What the agent calls on a change of role.
-    _configure_ipv6_params_on_gw = notice_role
 
     def enable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
         self._expect_role(standby=False)
@@ -94,17 +94,19 @@ class WithVrrp(ReconciledRouter):
     def add_floating_ip(
         self, fip: dict[str, Any], interface_name: str, device: Any
     ) -> str:
-        self._add_vip(fip["floating_ip_address"], interface_name)
+        self._hold_address(fip["floating_ip_address"], interface_name)
         return str(constants.FLOATINGIP_STATUS_ACTIVE)
 
-    def _add_vip(self, ip_cidr: str, interface: str, scope: Any = None) -> None:
+    @compat.ADD_VIP.override
+    def _hold_address(self, ip_cidr: str, interface: str, scope: Any = None) -> None:
         address = ip.parse_prefix(ip_cidr).network
-        self._forwards.withdrawn.discard(address)
+        self.forwards.withdrawn.discard(address)
         self._loops[self.ha_namespace].reconciler.forwarded_aliases.lend(address)
 
-    def _remove_vip(self, ip_cidr: str) -> None:
+    @compat.REMOVE_VIP.override
+    def _give_up_address(self, ip_cidr: str) -> None:
         address = ip.parse_prefix(ip_cidr).network
-        self._forwards.withdrawn.add(address)
+        self.forwards.withdrawn.add(address)
         self._loops[self.ha_namespace].reconciler.forwarded_aliases.end(address)
 
     def enable_keepalived(self) -> None:
@@ -142,11 +144,11 @@ class WithVrrp(ReconciledRouter):
     def _prepare_daemons(self, outcome: Outcome) -> Keepalived:
         self.ha_port = None
         self.set_ha_port()
-        self._init_conntrackd_manager(self.process_monitor)
-        self._init_keepalived_manager(self.process_monitor)
+        compat.INIT_CONNTRACKD(self, self.process_monitor)
+        compat.INIT_KEEPALIVED(self, self.process_monitor)
         self._keepalived = Keepalived(
             self.keepalived_manager,
-            self._get_keepalived_instance(),
+            compat.VRRP_INSTANCE(self),
             self._context.keepalived_reloads,
         )
         state = _STATES[bool(outcome.standby)]
@@ -172,10 +174,10 @@ class WithVrrp(ReconciledRouter):
             loop.revisit()
 
     def _forwarded(self, desired: Desired) -> list[Address]:
-        return self._forwards.addresses(desired.router, self._lent(desired))
+        return self.forwards.addresses(desired.router, self._lent(desired))
 
     def _judge_forwards(self, desired: Desired, outcome: Outcome) -> None:
-        self._forwards.standby = bool(outcome.standby)
+        self.forwards.standby = bool(outcome.standby)
         if outcome.standby:
             return
         forwarded = self._forwarded(desired)
@@ -183,7 +185,7 @@ class WithVrrp(ReconciledRouter):
         outcome.awaited = [*outcome.awaited, *lacking]
         # While iptables is held, the extension's rules are only in memory.
         if outcome.statuses is not None and not self._loops[desired.namespace].held:
-            outcome.statuses |= self._forwards.statuses(desired, forwarded, outcome)
+            outcome.statuses |= self.forwards.statuses(desired, forwarded, outcome)
 
     def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
         """keepalived never adds again what it believes is there, even on a reload."""
@@ -202,7 +204,7 @@ class WithVrrp(ReconciledRouter):
 
 
 def _forwards_of(router: Any) -> Forwards | None:
-    return router._forwards if isinstance(router, WithVrrp) else None
+    return router.forwards if isinstance(router, WithVrrp) else None
 
 
 class HaRouter(WithVrrp, ha_router.HaRouter):

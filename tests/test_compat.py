@@ -1,0 +1,63 @@
+"""Our table of Neutron's private names, against the installed release."""
+
+import importlib
+from unittest import mock
+
+import testtools
+from neutron.agent.l3 import agent, dvr_fip_ns, ha_router
+
+from l3_route_agent.agent.neutron import compat, intake, iptables
+from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
+
+SUBCLASSES = (
+    legacy.LegacyRouter,
+    ha.HaRouter,
+    distributed.LocalRouter,
+    distributed.EdgeRouter,
+    distributed.EdgeHaRouter,
+    iptables.HeldManager,
+    type("Agent", (intake._WithOurQueue, agent.L3NATAgentWithStateReport), {}),
+)
+
+
+def private_names(classes):
+    """Those that they define, and those that their methods mention."""
+    found = set()
+    for each in classes:
+        for name, member in vars(each).items():
+            found.add(name)
+            found.update(
+                member.__code__.co_names if hasattr(member, "__code__") else ()
+            )
+    return {name for name in found if name[0] == "_" and not name.startswith("__")}
+
+
+class CompatTest(testtools.TestCase):
+    def test_all_fit_with_neutrons_extensions_loaded(self):
+        for name in ("port_forwarding", "conntrack_helper", "ndp_proxy"):
+            importlib.import_module(f"neutron.agent.l3.extensions.{name}")
+        self.assertEqual([], list(compat.mismatches()))
+
+    def test_it_names_each_kind_of_change(self):
+        with (
+            mock.patch.object(ha_router.HaRouter, "_remove_vip", lambda self, a, b: 0),
+            mock.patch.object(dvr_fip_ns, "FipNamespace", type("Other", (), {})),
+        ):
+            found = set(compat.mismatches())
+        self.assertEqual(
+            {
+                "HaRouter._remove_vip no longer takes (ip_cidr)",
+                "FipNamespace._rule_priorities is gone",
+                "FipNamespace._fip_port_lock is gone",
+            },
+            found,
+        )
+
+    def test_our_subclasses_share_no_other_private_name_with_neutrons(self):
+        listed = {"_abc_impl", *(each.name for each in compat.MEMBERS)}
+        for subclass in SUBCLASSES:
+            ours, theirs = (
+                private_names(c for c in subclass.__mro__ if c.__module__.startswith(p))
+                for p in ("l3_route_agent.", "neutron.")
+            )
+            self.assertEqual(set(), (ours & theirs) - listed, subclass)
