@@ -11,6 +11,7 @@ failed is added to .test-results/failures.
 
 import io
 import os
+import random
 import subprocess
 import sys
 import sysconfig
@@ -39,15 +40,19 @@ def suite(folder, *arguments, wrapper=()):
 
 def guest_suite(*names):
     """Names are of modules, classes or tests. stestr would be slow in the guest."""
-    repository = new_repository("guest")
     # The guest would take minutes to compile them, and then lose the result.
     folders = [sysconfig.get_path("purelib"), "l3_route_agent", "functional", "tests"]
     subprocess.call([sys.executable, "-m", "compileall", "-qq", "-x/tests/", *folders])
-    runner = [*GUEST, *SEAL, sys.executable, "-m", "subunit.run", *names]
+    return in_order(new_repository("guest"), [*GUEST, *SEAL], names)
+
+
+def in_order(repository, wrapper, names):
+    """stestr itself runs tests only in the order in which it finds them."""
+    command = [*wrapper, sys.executable, "-m", "subunit.run", *names]
     load = ["stestr", "--repo-url", repository, "load", "--force-init"]
-    with subprocess.Popen(runner, stdout=subprocess.PIPE) as guest:
-        exit_code = subprocess.call([*load, "--subunit-trace"], stdin=guest.stdout)
-    return count(repository, exit_code or guest.returncode)
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as runner:
+        exit_code = subprocess.call([*load, "--subunit-trace"], stdin=runner.stdout)
+    return count(repository, exit_code or runner.returncode)
 
 
 def new_repository(name):
@@ -72,7 +77,18 @@ def describe(test):
     return "".join(f"{line[:LINE_LENGTH]}\n" for line in lines)
 
 
+def shuffled_suite(seed, folder, *arguments):
+    repository = new_repository(Path(folder).name)
+    stestr = ["stestr", "--repo-url", repository, "--test-path", folder]
+    subprocess.check_call([*stestr, "init"])
+    names = subprocess.check_output([*stestr, "list", *arguments], text=True).split()
+    random.Random(seed).shuffle(names)
+    return in_order(repository, SEAL, names)
+
+
 def sealed_suite(folder, *arguments):
+    if seed := os.environ.get("SHUFFLE"):
+        return shuffled_suite(seed, folder, *arguments)
     # A sandbox is one node: two agents in it would delete each other's routers.
     return suite(folder, "--serial", "--slowest", *arguments, wrapper=SEAL)
 
