@@ -33,9 +33,9 @@ class TimedSteering:
         steer = Steering.steer
 
         def timed(steering):
-            writes, began = steering.writes, time.perf_counter()
+            table, began = steering.table, time.perf_counter()
             refused = steer(steering)
-            if steering.writes != writes:
+            if steering.table is not table:
                 self.writes.append((began, time.perf_counter()))
             return refused
 
@@ -114,7 +114,7 @@ def beside_silence(running):
     wait_until(lambda: all_up(running, router, len(legs)), "both legs", 120)
     running.update(noisy)
     steering = running.services.watcher.find(base.namespace_of(router).namespace)
-    members = steering.reconciler.routing.steering.members
+    members = steering.reconciler.steering.members
     seconds = []
     for number in range(SILENT_DEATHS):
         victim = legs[number % len(legs)]

@@ -7,7 +7,7 @@ from functional.sandbox.ovs import OpenVSwitch
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.cli import kernel, records
 from l3_route_agent.dataplane import observer
-from l3_route_agent.diagnosis.differences import differences as compare
+from l3_route_agent.diagnosis.findings import findings
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.database import Endpoint
@@ -23,22 +23,28 @@ def _bridge():
 def differences(payload, **settings):
     """Keywords are the fields of Settings in which the agent is not at its default."""
     (desired,) = desire_parts(payload, Settings(**settings)).namespaces
-    return _differences(desired)
+    state = State(config.NEUTRON_STATE)
+    recorded = payload["id"] in state.records.ids()
+    record = state.records.read(payload["id"]) if recorded else {"lent": []}
+    return _differences(desired, record)
 
 
 def recorded_differences(router_id):
     """For any kind of router, by the agent's record: that has its allocations."""
     try:
-        parts = records.parts_of(State(config.NEUTRON_STATE).records.read(router_id))
+        record = State(config.NEUTRON_STATE).records.read(router_id)
     except RecordError as error:
         return [str(error)]
-    return [found for each in parts.namespaces for found in _differences(each)]
+    parts = records.parts_of(record).namespaces
+    return [found for each in parts for found in _differences(each, record)]
 
 
-def _differences(desired):
+def _differences(desired, record):
     # The namespace may have been made anew since this process last looked.
     observer.forget(desired.namespace)
-    found = compare(desired, kernel.observe(desired), _bridge().rows())
+    _, memory = records.memory_of(record, desired)
+    observed, rows = kernel.observe(desired), _bridge().rows()
+    found = findings(desired, observed, rows, frozenset(), memory)
     return [" ".join(each) for each in found]
 
 

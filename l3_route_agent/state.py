@@ -16,6 +16,8 @@ from l3_route_agent.model import names
 LOG = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+# Several changes in a row cost one write, and none of it delays an update.
+RECORD_DELAY_SECONDS = 0.2
 RECORD_KEYS = (
     *(
         "run",

@@ -22,9 +22,9 @@ from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import Busy, namespace_lock
 from l3_route_agent.agent.reconcile import drift, plugging
-from l3_route_agent.agent.result import Outcome
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
+from l3_route_agent.model.kernel import Address
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
 
@@ -231,18 +231,36 @@ class HaTest(base.NodeTest):
             mock.patch.object(entrypoints, "change_addresses") as change_addresses,
         ):
             loop = self.agent.services.watcher.find(self.namespace.namespace)
-            outcome = loop.reconciler.reconcile(desired, confirmed=False)
+            result, _ = loop.reconciler.reconcile(desired, confirmed=False)
             self.assertReaches(self.outside, self.client, at=FLOATING_IP, timeout=0)
         change_addresses.assert_not_called()
-        self.assertFalse(outcome.standby)
+        self.assertFalse(result.standby)
 
     def test_an_address_is_not_put_back_after_a_demotion(self):
         self.build(self.router)
         loop = self.agent.services.watcher.find(self.namespace.namespace)
-        with namespace_lock(self.namespace.namespace):
-            lost = loop.desired.virtual.addresses
-            loop.reconciler.put_back(loop.desired, lost, Outcome())
-            self.assertNotIn(FLOATING_IP, self.namespace.run("ip", "address"))
+        desired = loop.desired
+        port, number = desired.router.vrrp
+        role = {Address(port.device, bytes([169, 254, 0, number]), 24): True}
+        survey, readings = client.survey, []
+
+        def first_from_before_the_demotion(*arguments):
+            readings.append(found := survey(*arguments))
+            if len(readings) > 1:
+                return found
+            return found._replace(
+                addresses=found.addresses | role, elements=desired.elements
+            )
+
+        with (
+            namespace_lock(self.namespace.namespace),
+            mock.patch.object(client, "survey", first_from_before_the_demotion),
+            mock.patch.object(entrypoints, "change_addresses") as change_addresses,
+        ):
+            lost = desired.virtual.addresses
+            result, _ = loop.reconciler.reconcile(desired, False, overdue=lost)
+        change_addresses.assert_not_called()
+        self.assertEqual((2, True), (len(readings), result.standby))
 
     def test_a_learned_default_goes_with_the_role_and_is_asked_for_again(self):
         self.router["gw_port"] = payloads.port(OUTSIDE, f"{base.GATEWAY_IP}/24")

@@ -4,6 +4,7 @@ from typing import Any
 
 from l3_route_agent.cli.base import CommandError
 from l3_route_agent.model import ip
+from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.router import Settings
 
@@ -25,6 +26,13 @@ def parts_of(record: Record) -> Parts:
     return Parts(
         router, tuple(each.hindered(frozenset(), refusals) for each in namespaces)
     )
+
+
+def memory_of(record: Record, desired: Desired) -> tuple[frozenset[bytes], Record]:
+    """Port forwarding's aliases, and what the agent remembers of that namespace."""
+    lent = frozenset(map(ip.parse_address, record["lent"]))
+    # Not every record of format version 1 has it.
+    return lent, record.get("memory", {}).get(desired.namespace, {})
 
 
 def behind(route: Record) -> str | None:

@@ -27,13 +27,12 @@ from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import (
     BUCKETS,
     NEXTHOP_IDS,
+    NO_CARRIER,
     PROTOCOL_STATIC,
     Group,
     GroupSetting,
     Leg,
 )
-
-NO_CARRIER = "the router's port has no carrier"
 
 _NEW, _DELETE, _GET, _GET_BUCKET = 104, 105, 106, 118
 _ID, _GROUP, _GROUP_TYPE, _BLACKHOLE, _DEVICE, _GATEWAY = 1, 2, 3, 4, 5, 6

@@ -114,6 +114,7 @@ class Desired:
         """The best that can be had without those devices and nexthops."""
         if not lost_devices and not refusals:
             return self
+        refusals = {**self.selection.refusals, **refusals}
         selection = routes.select_routes(
             self.router, self.settings, lost_devices, refusals
         )

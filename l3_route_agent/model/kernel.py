@@ -22,6 +22,8 @@ MAIN_TABLE = 254
 NEXTHOP_IDS = range(1_300_000_000, 1_310_000_000)
 # In each resilient group. With more, a twin would get one.
 BUCKETS = 128
+# Why a nexthop object is refused, when that is no fault of the nexthop.
+NO_CARRIER = "the router's port has no carrier"
 
 # Set name -> key -> value, which is None in a plain set.
 Elements = dict[str, dict[Any, Any]]

@@ -38,6 +38,11 @@ class Plugging:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    @property
+    def devices(self) -> set[str]:
+        """Those that it makes or changes."""
+        return {*(s.name for s in self.configure), *(j.device for j, _ in self.join)}
+
 
 @dataclass
 class Unplugging:
@@ -46,6 +51,9 @@ class Unplugging:
 
     def __bool__(self) -> bool:
         return bool(self.rows or self.links)
+
+    def __str__(self) -> str:
+        return "stray port " + ", ".join(self.links or self.rows)
 
 
 def row_name(device: str, is_veth: bool) -> str:

@@ -50,24 +50,26 @@ class HeldManager(_AfterMetering):
         self.held = True
         self._lock = threading.Lock()
         self._applied = _AfterMetering(namespace=namespace, use_ipv6=use_ipv6)
-        # Told of the outside addresses for which DNAT rules have just been written.
-        self.on_forwards: Callable[[set[bytes]], None] = lambda _: None
+        # Told of each write, with the outside addresses that got DNAT rules.
+        self.on_write: Callable[[set[bytes]], None] = lambda _: None
         # If it fails, so does the release, which is then tried again.
         self.after_release: Callable[[], None] | None = None
-        self._trusted_digest = b""
+        # Of the kernel's rules when last found right. Empty if we have written since.
+        self.verified_digest = b""
         self._restored: list[bytes] = []
         self._applied_since_check = False
         self._add_fixed_rules(ingress_mark, way_out_prefix + "+")
 
-    def release(self) -> None:
-        self.held = False
+    def release(self, digest: bytes) -> None:
+        """``digest`` is of the kernel's rules, as they were just read."""
+        self.held, self.verified_digest = False, digest
         try:
             self._apply_unless_held()
             if self.after_release:
                 self.after_release()
                 self.after_release = None
         except Exception:
-            self.held = True
+            self.held, self.verified_digest = True, b""
             raise
 
     def hold(self) -> None:
@@ -77,19 +79,19 @@ class HeldManager(_AfterMetering):
     def restore(self) -> None:
         """Applies what was last applied: an extension may be amid a change."""
         with self._lock:
-            self._announce(self._applied.apply())
+            self._note_write(self._applied.apply())
 
     def restore_if_changed(self, digest: bytes) -> bool:
         """Returns whether somebody else had changed the rules."""
         with self._lock:
-            if digest == self._trusted_digest:
+            if digest == self.verified_digest:
                 return False
             ours, self._applied_since_check = self._applied_since_check, False
-            wrote = bool(self._announce(self._applied.apply()))
+            wrote = bool(self._note_write(self._applied.apply()))
             # A rule that iptables-save spells differently is rewritten every time.
             self._restored = [*self._restored[-2:], digest] if wrote else []
             futile = self._restored == [digest] * 3
-            self._trusted_digest = b"" if wrote and not futile else digest
+            self.verified_digest = b"" if wrote and not futile else digest
             return wrote and not (futile or ours)
 
     @compat.APPLY_IPTABLES.override
@@ -97,16 +99,20 @@ class HeldManager(_AfterMetering):
         if self.held:
             return []
         with self._lock:
-            commands = self._announce(compat.APPLY_IPTABLES(super()))
-            self._applied_since_check, self._trusted_digest = True, b""
+            # A write that fails may have changed some of the tables.
+            verified, self.verified_digest = self.verified_digest, b""
+            commands = self._note_write(compat.APPLY_IPTABLES(super()))
+            self.verified_digest = b"" if commands else verified
+            self._applied_since_check = True
             self._applied.ipv4 = _snapshot(self.ipv4)
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands
 
-    def _announce(self, commands: list[str]) -> list[str]:
-        found = filter(None, map(_NEW_FORWARD.match, commands))
-        if addresses := {ip.parse_address(each["address"]) for each in found}:
-            self.on_forwards(addresses)
+    def _note_write(self, commands: list[str]) -> list[str]:
+        if commands:
+            self.verified_digest = b""
+            found = filter(None, map(_NEW_FORWARD.match, commands))
+            self.on_write({ip.parse_address(each["address"]) for each in found})
         return commands
 
     def _add_fixed_rules(self, ingress_mark: str, gateway: str) -> None:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from neutron.api.rpc.callbacks import events
 
 from l3_route_agent.agent.neutron import compat
-from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import ip, status
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address
 from l3_route_agent.model.reach import WaysIn
 from l3_route_agent.model.router import Router
+from l3_route_agent.plan.result import PassResult
 
 
 class _Forward(NamedTuple):
@@ -58,13 +58,13 @@ class Forwards:
         return [Address(gateway.device, each, 32) for each in wanted] if gateway else []
 
     def statuses(
-        self, desired: Desired, addresses: list[Address], outcome: Outcome
+        self, desired: Desired, addresses: list[Address], result: PassResult
     ) -> dict[str, str]:
         """ACTIVE needs the address, and a way to one of its forwards' VMs."""
-        working = outcome.working
+        working = result.working
         ways_in = WaysIn(desired.router, desired.selection, working)
         held = {
-            each.address: each.device in working and outcome.addresses.get(each)
+            each.address: each.device in working and result.addresses.get(each)
             for each in addresses
         }
         statuses = {}

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.router import Port, Problem
+from l3_route_agent.plan.result import PassResult
 
 
 class Radvd:
@@ -14,13 +14,15 @@ class Radvd:
         self._radvd = radvd
         self._configured: list[dict[str, Any]] | None = None
 
-    def update(self, desired: Desired, outcome: Outcome) -> None:
+    def update(self, desired: Desired, result: PassResult) -> PassResult:
         """A failure is a problem, and the next pass tries again."""
         try:
-            interfaces = () if outcome.standby else desired.router.interfaces
-            self._update(interfaces, outcome.reset_devices)
+            interfaces = () if result.standby else desired.router.interfaces
+            self._update(interfaces, result.reset_devices)
         except (RuntimeError, OSError) as error:
-            outcome.problems.append(Problem("router advertisements", repr(error)))
+            problem = Problem("router advertisements", repr(error))
+            return result.with_problem(problem, failing=False)
+        return result
 
     def _update(self, interfaces: Iterable[Port], plugged: Collection[str]) -> None:
         ports = [

@@ -57,11 +57,17 @@ class Failover:
         # A leg that an update is removing is no longer probed, and must not rejoin.
         return lambda leg: health.get(leg, Health.UNKNOWN)
 
-    def take_role(self, standby: bool) -> None:
-        """A standby probes nothing, and takes every nexthop for alive."""
-        if standby != self.standby and self._desired:
-            self.standby = standby
+    def deciding_health(self) -> dict[Leg, Health]:
+        """Of the legs that share a prefix: no other's changes the kernel."""
+        health_of = self.current_health()
+        return {leg: health_of(leg) for leg in self._rivals}
+
+    def take_role(self, standby: bool) -> bool:
+        """Returns whether it is new. A standby takes every nexthop for alive."""
+        is_new, self.standby = standby != self.standby, standby
+        if is_new and self._desired:
             self.follow(self._desired)
+        return is_new
 
     def follow(self, desired: Desired) -> None:
         self._desired = desired

@@ -1,27 +1,36 @@
 """Runs one namespace's passes, and decides what follows: retries, or the server."""
 
 import collections
+import dataclasses
 import time
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from oslo_log import log
 
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.nexthops.failover import Failover
+from l3_route_agent.agent.nexthops.steering import Steering
 from l3_route_agent.agent.reconcile.announcer import Announcer
+from l3_route_agent.agent.reconcile.apply import Applier, Iptables
 from l3_route_agent.agent.reconcile.drift import DriftWatcher
-from l3_route_agent.agent.reconcile.reconciler import Reconciler
-from l3_route_agent.agent.result import Outcome, PassResult
+from l3_route_agent.agent.reconcile.reconciler import Reconciler, Work
+from l3_route_agent.agent.reconcile.sweeper import Sweeper
 from l3_route_agent.agent.status.log import NamespaceLog
 from l3_route_agent.agent.status.metrics import Metrics
 from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.route_reports import Setback
 from l3_route_agent.model.router import Problem
 from l3_route_agent.model.status import Sync
 from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.plan import preview
+from l3_route_agent.plan.conntrack import Sweep
+from l3_route_agent.plan.result import PassResult
+from l3_route_agent.plan.rounds import Hold
 
 LOG = log.getLogger(__name__)
 
@@ -50,27 +59,21 @@ class Owner:
         """What it has recorded may be out of date. It must not block."""
         raise NotImplementedError
 
-    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+    def overdue(self, desired: Desired) -> Sequence[Address | Route]:
+        """What keepalived should hold, and is not about to add."""
+        return ()
+
+    def attend(
+        self, desired: Desired, result: PassResult, confirmed: bool
+    ) -> PassResult:
         """Does what follows the kernel's part of a pass, such as running daemons."""
+        return result
 
     def wants_converted(self, namespace: str) -> bool:
         return False
 
     def note_converted(self, namespace: str) -> None:
         pass
-
-
-class Iptables(Protocol):
-    """A namespace's iptables rules, which are written only once they are released."""
-
-    held: bool
-    on_forwards: Callable[[set[bytes]], None]
-
-    def release(self) -> None: ...
-
-    def restore(self) -> None: ...
-
-    def restore_if_changed(self, digest: bytes) -> bool: ...
 
 
 class NamespaceLoop:
@@ -101,7 +104,10 @@ class NamespaceLoop:
         self._iptables = iptables
         self._log = NamespaceLog(namespace)
         self._nexthops = new_failover(
-            namespace, self._steer, self.revisit_at_once, owner.on_news
+            namespace,
+            lambda: self.reconciler.fail_over(),
+            self.revisit_at_once,
+            owner.on_news,
         )
         self._begin()
         self._backoff = Backoff()
@@ -119,7 +125,7 @@ class NamespaceLoop:
         # Other extensions add to it, with or without the namespace's lock.
         self._forwarded = collections.deque[bytes]()
         if iptables:
-            iptables.on_forwards = self._notice_forwards
+            iptables.on_write = self._notice_iptables
 
     def update(self, desired: Desired, confirmed: bool = True) -> set[str]:
         """Returns the devices that were reset since the extensions were last told."""
@@ -134,8 +140,9 @@ class NamespaceLoop:
             self._repairs_in_a_row, self.settled = 0, False
             if not (self._run(confirmed) and confirmed):
                 return set()
-            reset, self.reconciler.reset_devices = self.reconciler.reset_devices, set()
-            return reset
+            memory = self.reconciler.memory
+            self.reconciler.memory = memory._replace(reset_devices=frozenset())
+            return set(memory.reset_devices)
 
     def start_over(self) -> None:
         """The next update may make the namespace again."""
@@ -179,7 +186,10 @@ class NamespaceLoop:
         """Only reads, so it needs no lock."""
         self._owner.on_news()
         recent = time.monotonic() < self._at_rest_until and not self._ended
-        return self.settled and recent and self.reconciler.sysctls_hold()
+        sysctls = dict(self.reconciler.memory.sysctls)
+        return (
+            self.settled and recent and entrypoints.sysctls_hold(self.ns_name, sysctls)
+        )
 
     def maintain(self, urgent: bool) -> None:
         with namespace_lock(self.ns_name, blocking=False):
@@ -198,18 +208,38 @@ class NamespaceLoop:
     def held(self) -> bool:
         return bool(self._iptables and self._iptables.held)
 
-    def _notice_forwards(self, addresses: set[bytes]) -> None:
-        """A client that was already sending has an entry that passes the rule by."""
-        self._forwarded.extend(addresses)
-        self._watcher.revisit(self.ns_name, urgent=True)
+    def _hold(self) -> Hold | None:
+        if not self.held:
+            return None
+        if not self._awaits_extensions:
+            return Hold.AWAITING_TABLE
+        is_patient = time.monotonic() < self._patience_ends
+        return Hold.AWAITING_EXTENSIONS if is_patient else Hold.EXTENSIONS_OVERDUE
+
+    def _notice_iptables(self, forwarded: set[bytes]) -> None:
+        self._owner.on_news()
+        # A client that was already sending has an entry that passes the rule by.
+        if forwarded:
+            self._forwarded.extend(forwarded)
+            self._watcher.revisit(self.ns_name, urgent=True)
 
     def _begin(self) -> None:
-        self.reconciler: Reconciler = Reconciler(
-            self.ns_name,
+        applier = Applier(
             self._bridge,
-            self._arm,
-            self._nexthops,
-            self._sweeps,
+            self._iptables,
+            Steering(self.ns_name, self._nexthops.current_health),
+            Sweeper(self._sweeps),
+            self._announcer,
+        )
+        self.reconciler: Reconciler = Reconciler(applier, self._nexthops, self._hold)
+
+    def _save_memory(self) -> dict[str, Any]:
+        assert self.desired
+        return preview.save(
+            self.desired,
+            self.reconciler.memory,
+            self._nexthops.deciding_health(),
+            self.reconciler.verified_iptables,
         )
 
     def _repair(self, urgent: bool) -> bool:
@@ -218,7 +248,7 @@ class NamespaceLoop:
             self._backoff.reset()
         if self._owner.wants_converted(self.ns_name):
             LOG.info("%s: converting its ECMP routes", self._log.subject)
-            self.reconciler.convert()
+            self.reconciler.memory = self.reconciler.memory.converted()
             self.settled = False
             if converted := self._run(confirmed=False):
                 self._owner.note_converted(self.ns_name)
@@ -234,12 +264,14 @@ class NamespaceLoop:
         assert desired is not None
         watching_for_drift = self.settled and not confirmed
         self.settled = self._resting = self.namespace_lost = False
-        self.reconciler.connections.doubt_forwarded(
-            self._forwarded.popleft() for _ in range(len(self._forwarded))
-        )
+        reconciler, owner = self.reconciler, self._owner
+        forwarded = [self._forwarded.popleft() for _ in range(len(self._forwarded))]
+        reconciler.memory = reconciler.memory.doubting(Sweep(forwarded=(*forwarded,)))
         try:
-            outcome = self.reconciler.reconcile(desired, confirmed)
-            self._follow_up(desired, outcome, confirmed)
+            result, work = reconciler.reconcile(
+                desired, confirmed, owner.overdue(desired)
+            )
+            result = owner.attend(desired, result, confirmed)
         except NamespaceMissing:
             self.namespace_lost = True
             self._owner.hear(desired, PassResult(setback=Setback.NO_NAMESPACE))
@@ -263,10 +295,10 @@ class NamespaceLoop:
             self._resting = True
             self._retry(ask_server=False)
             return False
-        if watching_for_drift and not outcome.role_changed:
-            self._log_drift(outcome)
-        self._plan_next(outcome, confirmed)
-        self._owner.hear(desired, self._result(outcome, confirmed))
+        if watching_for_drift and not work.role_changed:
+            self._log_drift(result, work)
+        self._plan_next(result, bool(work.repairs), confirmed)
+        owner.hear(desired, self._publish(result, work, confirmed))
         return True
 
     def _retry(self, ask_server: bool) -> None:
@@ -276,109 +308,61 @@ class NamespaceLoop:
                 self.refetch()
         self._watcher.revisit(self.ns_name, self._backoff.remaining)
 
-    def _follow_up(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
-        self._nexthops.note_working(outcome.working)
-        self._announcer.announce(self.ns_name, outcome.to_announce)
-        if iptables := self._iptables:
-            if iptables.held:
-                if outcome.translating and not self._awaits_extensions:
-                    iptables.release()
-            elif not confirmed and iptables.restore_if_changed(outcome.iptables_digest):
-                outcome.written.append("the iptables rules")
-        self._owner.attend(desired, outcome, confirmed)
-
-    def _result(self, outcome: Outcome, confirmed: bool) -> PassResult:
-        metrics = self._metrics
-        for phase, seconds in outcome.phase_seconds.items():
-            metrics.phase_seconds.labels(phase).observe(seconds)
-        new = self._log.problems(outcome.problems)
-        metrics.errors.labels("object").inc(len(new))
-        sync = Sync.IN_SYNC
-        if outcome.incomplete:
-            sync = Sync.FAILING
-        elif outcome.lost or self.held:
-            sync = Sync.WAITING
-        return PassResult(
-            sync=sync,
-            setback=None if outcome.installed else Setback.PASS_FAILED,
+    def _publish(self, result: PassResult, work: Work, confirmed: bool) -> PassResult:
+        for phase, seconds in work.seconds.items():
+            self._metrics.phase_seconds.labels(phase).observe(seconds)
+        new = self._log.problems(result.problems)
+        self._metrics.errors.labels("object").inc(len(new))
+        is_waiting = self.held and result.sync is Sync.IN_SYNC
+        return dataclasses.replace(
+            result,
+            sync=Sync.WAITING if is_waiting else result.sync,
             new_problems=tuple(new),
-            installed=outcome.installed,
-            tables=outcome.tables,
-            members=self.reconciler.routing.steering.members,
-            statuses=outcome.statuses,
             # A fenced router may be working elsewhere, and is not ours to speak of.
-            may_report=confirmed or not outcome.lost,
-            removed_aliases=outcome.removed_aliases,
-            was_reset=bool(outcome.reset_devices),
-            problems=tuple(outcome.problems),
-            lost=outcome.lost,
-            wired=outcome.wired,
-            lent=self.reconciler.forwarded_aliases.addresses,
-            standby=outcome.standby,
+            may_report=confirmed or not result.lost,
+            members=self.reconciler.steering.members,
+            saved_memory=self._save_memory,
         )
 
-    def _log_drift(self, outcome: Outcome) -> None:
-        if outcome.lost:
-            ports = "port " + ", ".join(sorted(outcome.lost))
+    def _log_drift(self, result: PassResult, work: Work) -> None:
+        if result.lost:
+            ports = "port " + ", ".join(sorted(result.lost))
             self._log.lost(ports, self._count_repair())
-        elif outcome.written:
-            self._log.repaired(outcome.written, self._count_repair())
+        elif work.repairs:
+            self._log.repaired(
+                list(dict.fromkeys(map(str, work.repairs))), self._count_repair()
+            )
 
-    def _plan_next(self, outcome: Outcome, confirmed: bool) -> None:
-        repaired = bool(outcome.written) and not confirmed
+    def _plan_next(self, result: PassResult, repaired: bool, confirmed: bool) -> None:
         self._repairs_in_a_row = self._repairs_in_a_row + 1 if repaired else 0
         self._resting = self._repairs_in_a_row >= _REPAIRS_BEFORE_BACKOFF
-        self.settled = outcome.translating and not (outcome.lost or outcome.incomplete)
+        self.settled = result.translating and result.sync is Sync.IN_SYNC
         # A refusal may lapse, and a group's shares change, with no event.
-        groups = self.reconciler.routing.steering.groups.values()
+        groups = self.reconciler.steering.table.groups.values()
         unsteady = (
-            outcome.problems or self.held or any(len(g.candidates) > 1 for g in groups)
+            result.problems or self.held or any(len(g.candidates) > 1 for g in groups)
         )
         self._at_rest_until = (
             0 if unsteady else time.monotonic() + FULL_COMPARISON_SECONDS
         )
         # Only an update from the server gives the other extensions a turn.
         needs_server = bool(
-            outcome.lost
-            or self.reconciler.reset_devices
+            result.lost
+            or self.reconciler.memory.reset_devices
             or (self.held and time.monotonic() > self._patience_ends)
         )
         if (
-            outcome.lost
-            or outcome.incomplete
+            result.sync is not Sync.IN_SYNC
             or self._resting
             or (needs_server and not confirmed)
         ):
             # A port that was set down to force a failover stays down while paused.
-            may_ask = not (confirmed or (outcome.standby and self._owner.is_paused()))
+            may_ask = not (confirmed or (result.standby and self._owner.is_paused()))
             self._retry(ask_server=needs_server and may_ask)
         elif not self.held:
             self._backoff.reset()
-        if outcome.revisit_after is not None:
-            self._watcher.revisit(self.ns_name, outcome.revisit_after)
-
-    def _arm(self) -> bool:
-        assert self._iptables
-        if not self._iptables.held:
-            self._iptables.restore()
-            return True
-        waiting = self._awaits_extensions and time.monotonic() < self._patience_ends
-        if waiting and not self.reconciler.created_namespace:
-            return False
-        self._iptables.release()
-        return True
-
-    def _steer(self) -> None:
-        steering, connections = (
-            self.reconciler.routing.steering,
-            self.reconciler.connections,
-        )
-        writes = steering.writes
-        try:
-            steering.steer()
-        finally:
-            if steering.writes != writes and connections.failover_can_leak:
-                self._sweeps.call_later(0, connections.sweep_after_failover)
+        if result.revisit_after is not None:
+            self._watcher.revisit(self.ns_name, result.revisit_after)
 
 
 NewLoop = Callable[[str, Owner, Iptables | None], NamespaceLoop]

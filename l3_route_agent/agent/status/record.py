@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from l3_route_agent.agent.result import PassResult
 from l3_route_agent.agent.status.metrics import Summary
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import ip
@@ -20,10 +19,9 @@ from l3_route_agent.model.parts import Parts
 from l3_route_agent.model.route_states import RouteState, route_states
 from l3_route_agent.model.router import Port
 from l3_route_agent.model.status import Sync, worst_statuses
-from l3_route_agent.state import State
+from l3_route_agent.plan.result import PassResult
+from l3_route_agent.state import RECORD_DELAY_SECONDS, State
 
-# Several changes in a row cost one write, and none of it delays an update.
-_DELAY_SECONDS = 0.2
 _ROLES = {None: None, False: "active", True: "standby"}
 _NO_NEXTHOP: dict[str, Any] = {
     **dict.fromkeys(("router_port", "device", "behind", "nexthop_port")),
@@ -92,7 +90,7 @@ class Recorder:
     def soon(self) -> None:
         if not self._due:
             self._due = True
-            self._timers.call_later(_DELAY_SECONDS, self._record)
+            self._timers.call_later(RECORD_DELAY_SECONDS, self._record)
 
     def erase(self) -> None:
         with self._lock:
@@ -109,14 +107,17 @@ class Recorder:
             (self._health(part.namespace), result.members()) for part, result in parts
         ]
         behind = self._resolve(facts)
+        memory = {part.namespace: result.saved_memory() for part, result in parts}
+        known = facts, live, behind, memory
         # The stamp is there so that a file which was damaged or deleted is made again.
-        if (facts, live, behind, records.stamp(self._router_id)) == self._recorded:
+        if (known, records.stamp(self._router_id)) == self._recorded:
             return
         states: dict[object, RouteState] = {}
         for (part, result), (health, members) in zip(parts, live, strict=True):
             for each in route_states(part.router, result.installed, health, members):
                 states.setdefault((each.destination, each.nexthop, each.id), each)
         record = _describe(facts, states.values(), behind)
+        record["memory"] = memory
         with self._lock:
             if self._facts is not None:
                 self._summaries[self._router_id] = Summary(
@@ -126,7 +127,7 @@ class Recorder:
                     record["role"],
                 )
                 records.write(self._router_id, record | {"run": self._state.run})
-                self._recorded = facts, live, behind, records.stamp(self._router_id)
+                self._recorded = known, records.stamp(self._router_id)
 
     def _resolve(self, facts: Facts) -> dict[Leg, tuple[Port, Resolution]]:
         resolution, behind = self._resolution, {}

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 from oslo_log import log
 
-from l3_route_agent.agent.result import PassResult
 from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
 from l3_route_agent.agent.status.metrics import Metrics
 from l3_route_agent.agent.status.readiness import Readiness
@@ -19,6 +18,7 @@ from l3_route_agent.model.parts import Parts
 from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.route_reports import Setback
 from l3_route_agent.model.status import Sync
+from l3_route_agent.plan.result import PassResult
 
 LOG = log.getLogger(__name__)
 
@@ -130,13 +130,13 @@ class RouterStatus:
                     setback=result.setback,
                     new_problems=result.new_problems,
                     installed=kept,
-                    was_reset=False,
+                    reset_devices=frozenset(),
                 )
                 self._note_failure(desired, result)
             else:
                 self._note_statuses(name, result)
             self.results = self.results | {name: result}
-            if result.was_reset or (before.standby and not result.standby):
+            if result.reset_devices or (before.standby and not result.standby):
                 # Whoever had the router before may have spoken after our payload.
                 self._routes.distrust()
             self._routes.conclude(name, result, speaks=self._speaks())
@@ -203,7 +203,7 @@ class RouterStatus:
         )
 
     def _note_statuses(self, name: str, result: PassResult) -> None:
-        if result.was_reset:
+        if result.reset_devices:
             # Whoever unplugged the ports may still be reporting DOWN.
             self._statuses.distrust()
         self._removed_aliases |= result.removed_aliases

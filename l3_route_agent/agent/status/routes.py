@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from l3_route_agent.agent.result import PassResult
 from l3_route_agent.agent.status.sender import Send, Sender
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model.desired import Desired
@@ -13,6 +12,7 @@ from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.resources import Report, Resources
 from l3_route_agent.model.route_reports import Setback, Situation, route_reports
+from l3_route_agent.plan.result import PassResult
 
 # Several changes in a row cost one report.
 _DELAY_SECONDS = 0.1

@@ -19,13 +19,13 @@ from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.segments import SegmentCheck
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import Owner
-from l3_route_agent.agent.result import Outcome, PassResult
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.payload import PayloadError, parse_router
 from l3_route_agent.model.router import Router
 from l3_route_agent.plan.flows import Tenant
+from l3_route_agent.plan.result import PassResult
 
 LOG = log.getLogger(__name__)
 
@@ -159,19 +159,17 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def on_news(self) -> None:
         self._status.on_news()
 
-    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
+    def attend(
+        self, desired: Desired, result: PassResult, confirmed: bool
+    ) -> PassResult:
         # It was converted while the agent was stopped, and has carried nothing since.
-        reconciler = self._loops[desired.namespace].reconciler
-        self._had_another_kind |= reconciler.had_another_kind or any(
-            (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
-            or (names.is_joint(device) and not desired.distributed)
-            for device in outcome.unplugged
-        )
+        self._had_another_kind |= result.had_another_kind
         if self._had_another_kind and not confirmed:
             # Only an update rebuilds it, and the next one might come under traffic.
             self.refetch()
         if desired.namespace == self.ns_name:
-            self._advertising.update(desired, outcome)
+            return self._advertising.update(desired, result)
+        return result
 
     def wants_converted(self, namespace: str) -> bool:
         if self.router_id not in self._context.state.to_convert:

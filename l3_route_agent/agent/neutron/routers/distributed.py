@@ -12,7 +12,6 @@ from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespace
 from l3_route_agent.agent.neutron.routers.ha import WithVrrp
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import parse_address
@@ -20,6 +19,7 @@ from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.placement import AGENT_PORTS_KEY, NODE_KEY, parse_placement
 from l3_route_agent.model.router import Router
+from l3_route_agent.plan.result import PassResult
 
 
 class Distributed(ReconciledRouter):
@@ -45,15 +45,18 @@ class Distributed(ReconciledRouter):
             tuple[str, frozenset[str]], list[segments.NetworkSubnet]
         ] = {}
 
-    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
-        super().attend(desired, outcome, confirmed)
+    def attend(
+        self, desired: Desired, result: PassResult, confirmed: bool
+    ) -> PassResult:
+        result = super().attend(desired, result, confirmed)
         parts, floating = self._parts, self._floating
         if parts and floating and desired is parts.namespaces[0] and desired.way_out:
-            self.rtr_fip_connect = desired.way_out.device not in outcome.lost
+            self.rtr_fip_connect = desired.way_out.device not in result.lost
             # Only now: the fip namespace answers for an address once it routes it.
-            if outcome.translating:
-                withheld = frozenset(outcome.refused_floating)
-                floating.admit(self, parts.namespaces[-1], withheld, confirmed)
+            if result.translating:
+                share = parts.namespaces[-1]
+                floating.admit(self, share, result.refused_floating, confirmed)
+        return result
 
     def get_arp_related_dev(self, subnet_id: str) -> tuple[None, bool]:
         """The agent only hands the answer to the next method."""

@@ -10,11 +10,11 @@ from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.dvr_pools import Allocations
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import NewLoop, Owner
-from l3_route_agent.agent.result import PassResult
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.shares import merge_shares, without_floating
 from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.plan.result import PassResult
 
 
 class _Member(NamedTuple):
@@ -144,7 +144,7 @@ class FloatingNamespace(Owner):
     def hear(self, desired: Desired, result: PassResult) -> None:
         if self._merged and self._merged[0] is desired:
             self._last = _Shared(
-                dataclasses.replace(result, was_reset=False, new_problems=())
+                dataclasses.replace(result, reset_devices=frozenset(), new_problems=())
             )
             fresh = _Shared(result)
             for router, share, _ in self._merged[1].values():

@@ -1,5 +1,6 @@
 """HA routers: keepalived keeps addresses and the gateway's routes, we the rest."""
 
+import dataclasses
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -11,11 +12,11 @@ from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
 from l3_route_agent.agent.neutron.port_forwarding import Forwards, take_over_reports
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
-from l3_route_agent.agent.result import Outcome
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
+from l3_route_agent.plan.result import PassResult
 
 # What keepalived lacks for this long, it is not about to add.
 _SETTLING_SECONDS = 0.5
@@ -44,22 +45,46 @@ class WithVrrp(ReconciledRouter):
         self._lacking: dict[Address | Route, float] = {}
         take_over_reports(self.agent, _forwards_of)
 
-    def attend(self, desired: Desired, outcome: Outcome, confirmed: bool) -> None:
-        super().attend(desired, outcome, confirmed)
+    def overdue(self, desired: Desired) -> list[Address | Route]:
+        """keepalived never adds again what it believes is there, even on a reload."""
+        keepalived, virtual = self._keepalived, desired.virtual
+        if not (self._lacking and virtual and keepalived and keepalived.is_up_to_date):
+            return []
+        wanted: list[Address | Route] = [*virtual.addresses, *self._forwarded(desired)]
+        wanted += virtual.routes
+        now = time.monotonic()
+        return [
+            e for e in wanted if now - self._lacking.get(e, now) >= _SETTLING_SECONDS
+        ]
+
+    def attend(
+        self, desired: Desired, result: PassResult, confirmed: bool
+    ) -> PassResult:
+        result = super().attend(desired, result, confirmed)
         vrrp = desired.router.vrrp
-        if vrrp:
-            self._judge_forwards(desired, outcome)
-        if vrrp is None or vrrp.port.device in outcome.lost:
-            return
+        if vrrp is None:
+            return result
+        result = self._judge_forwards(desired, result)
+        before, self._lacking = self._lacking, {}
+        if vrrp.port.device in result.lost:
+            return result
         try:
             if self._identity not in (None, (vrrp.port.id, vrrp.number)):
                 # The router left this node and came back, and we heard of neither.
                 self._stop_vrrp()
             self._identity = vrrp.port.id, vrrp.number
-            self._run_daemons(desired, outcome)
+            keepalived = self._run_daemons(desired, result)
         except (RuntimeError, OSError) as error:
-            outcome.problems.append(Problem("keepalived", repr(error)))
-            outcome.incomplete = True
+            return result.with_problem(Problem("keepalived", repr(error)), failing=True)
+        if not (keepalived and result.awaited and keepalived.active):
+            return result
+        now = time.monotonic()
+        if keepalived.is_up_to_date:
+            self._lacking = {each: before.get(each, now) for each in result.awaited}
+        # Those that this pass was to put back, and could not, wait for the next.
+        if len(self.overdue(desired)) == len(result.awaited) and result.problems:
+            return result
+        return dataclasses.replace(result, revisit_after=_SETTLING_SECONDS)
 
     def delete(self) -> None:
         super().delete()
@@ -119,29 +144,30 @@ class WithVrrp(ReconciledRouter):
         self._keepalived, self._served, self._monitored = None, None, False
         super()._stop_vrrp()
 
-    def _run_daemons(self, desired: Desired, outcome: Outcome) -> None:
-        keepalived = self._keepalived or self._prepare_daemons(outcome)
+    def _run_daemons(self, desired: Desired, result: PassResult) -> Keepalived | None:
+        """Returns keepalived, if it was given what is desired."""
+        keepalived = self._keepalived or self._prepare_daemons(result)
         if not self._monitored:
             self.spawn_state_change_monitor(self.process_monitor)
             self._monitored = True
-        if not outcome.translating or outcome.installed is None:
+        if not result.translating or result.installed is None:
             # An address would answer before its NAT, or a route go before ours came.
-            return
+            return None
         is_update, self._served = desired is not self._served, desired
-        self._present = outcome.present
+        self._present = result.present
         self._configure(desired)
         self.set_ha_port()
         # Started before its port is wired, it would hear no peer, and become active.
         wired = self.ha_port and self.ha_port["status"] == constants.PORT_STATUS_ACTIVE
-        if wired and (is_update or outcome.reset_devices or self._start_failed):
+        if wired and (is_update or result.reset_devices or self._start_failed):
             self._start_failed = True
             if self.agent_conf.ha_conntrackd_enabled:
                 self.enable_conntrackd()
             keepalived.keep_running()
             self._start_failed = False
-        self._mend(keepalived, desired, outcome)
+        return keepalived
 
-    def _prepare_daemons(self, outcome: Outcome) -> Keepalived:
+    def _prepare_daemons(self, result: PassResult) -> Keepalived:
         self.ha_port = None
         self.set_ha_port()
         compat.INIT_CONNTRACKD(self, self.process_monitor)
@@ -151,7 +177,7 @@ class WithVrrp(ReconciledRouter):
             compat.VRRP_INSTANCE(self),
             self._context.keepalived_reloads,
         )
-        state = _STATES[bool(outcome.standby)]
+        state = _STATES[bool(result.standby)]
         if self.ha_state in _STATES.values() and self.ha_state != state:
             # After a reboot, or a failover that the monitor did not live to see.
             self.ha_state = state
@@ -176,31 +202,17 @@ class WithVrrp(ReconciledRouter):
     def _forwarded(self, desired: Desired) -> list[Address]:
         return self.forwards.addresses(desired.router, self._lent(desired))
 
-    def _judge_forwards(self, desired: Desired, outcome: Outcome) -> None:
-        self.forwards.standby = bool(outcome.standby)
-        if outcome.standby:
-            return
-        forwarded = self._forwarded(desired)
-        lacking = (each for each in forwarded if not outcome.addresses.get(each))
-        outcome.awaited = [*outcome.awaited, *lacking]
+    def _judge_forwards(self, desired: Desired, result: PassResult) -> PassResult:
+        self.forwards.standby = bool(result.standby)
+        if result.standby:
+            return result
+        forwarded, statuses = self._forwarded(desired), result.statuses
+        lacking = (each for each in forwarded if not result.addresses.get(each))
         # While iptables is held, the extension's rules are only in memory.
-        if outcome.statuses is not None and not self._loops[desired.namespace].held:
-            outcome.statuses |= self.forwards.statuses(desired, forwarded, outcome)
-
-    def _mend(self, keepalived: Keepalived, desired: Desired, outcome: Outcome) -> None:
-        """keepalived never adds again what it believes is there, even on a reload."""
-        before, self._lacking = self._lacking, {}
-        if not outcome.awaited:
-            return
-        now = time.monotonic()
-        if keepalived.is_up_to_date:
-            self._lacking = {each: before.get(each, now) for each in outcome.awaited}
-        lost = [
-            each for each, at in self._lacking.items() if now - at >= _SETTLING_SECONDS
-        ]
-        self._loops[desired.namespace].reconciler.put_back(desired, lost, outcome)
-        if len(lost) < len(outcome.awaited) and keepalived.active:
-            outcome.revisit_after = _SETTLING_SECONDS
+        if statuses is not None and not self._loops[desired.namespace].held:
+            statuses = statuses | self.forwards.statuses(desired, forwarded, result)
+        awaited = [*result.awaited, *lacking]
+        return dataclasses.replace(result, awaited=awaited, statuses=statuses)
 
 
 def _forwards_of(router: Any) -> Forwards | None:
