@@ -7,6 +7,7 @@ from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.reconcile import drift
+from l3_route_agent.dataplane import entrypoints
 from tests import payloads
 
 OURS = "inet l3_route_agent"
@@ -90,6 +91,17 @@ class RepairTest(DriftTest):
             command.run("resume", self.router["id"])
             stream.wait_for_echoes()
         self.assertEqual(GATEWAY_IP, stream.arrivals[-1].source)
+
+    def test_our_own_writes_raise_no_event(self):
+        self.agent.services.watcher.stop()
+        watched = [self.namespace.namespace]
+        wait_until(lambda: not entrypoints.changed_namespaces(watched, []), "quiet")
+        self.router["routes"] = [payloads.route("172.17.0.0/16", "10.1.0.99")]
+        self.router["_floatingips"] = [payloads.floating_ip("198.18.0.51", "10.1.0.10")]
+        self.agent.update(self.router)
+        self.assertEqual((), entrypoints.changed_namespaces(watched, []))
+        self.namespace.run("ip", "route", "add", "172.18.0.0/16", "via", "10.1.0.99")
+        self.assertEqual((*watched,), entrypoints.changed_namespaces(watched, []))
 
     def test_other_owners_routes_stay(self):
         self.namespace.run("ip", "route", "add", "172.18.0.0/16", "via", "10.1.0.99")

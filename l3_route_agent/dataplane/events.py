@@ -1,7 +1,8 @@
 """Tells which routers' namespaces have changed, with no thread and no parsing.
 
 Each namespace has a few small sockets subscribed to the kernel's events. One that
-is readable, or has overflowed, means "compare this router again".
+is readable, or has overflowed, means "compare this router again". The kernel drops the
+events of our own requests.
 """
 
 import collections
@@ -11,6 +12,7 @@ import resource
 import select
 import socket
 import struct
+import sys
 import threading
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -30,8 +32,26 @@ _GROUPS = {
     | 1 << 31,  # RTNLGRP_NEXTHOP
     netlink.NETFILTER: 1 << 6,  # NFNLGRP_NFTABLES
 }
-# Classic BPF. Learned neighbours change all the time. An event that a request caused
-# carries its sender's port.
+# These are classic BPF. An event that a request caused carries its sender's port.
+_UPPER_HALF_OF_PORT = 14 if sys.byteorder == "little" else 12
+_NOT_OURS = struct.pack(
+    "HBBI" * 3,
+    *(0x28, 0, 0, _UPPER_HALF_OF_PORT),  # load it
+    *(0x15, 0, 1, netlink.OWN_PORTS),  # unless it is ours, skip one
+    *(0x06, 0, 0, 0),  # drop
+)
+# The kernel keeps the local table in step with the addresses, in its own name.
+_NOT_LOCAL_ROUTES = struct.pack(
+    "HBBI" * 7,
+    *(0x28, 0, 0, 4),  # load the type
+    *(0x15, 1, 0, socket.htons(rtnl.RTM_NEWROUTE)),  # if it is this, skip one
+    *(0x15, 0, 3, socket.htons(rtnl.RTM_DELROUTE)),  # unless it is this, skip three
+    *(0x30, 0, 0, 20),  # load the table
+    *(0x15, 0, 1, 255),  # unless it is the local one, skip one
+    *(0x06, 0, 0, 0),  # drop
+    *(0x06, 0, 0, 16),  # keep
+)
+# Learned neighbours change all the time.
 _ONLY_REQUESTED = struct.pack(
     "HBBI" * 4,
     *(0x20, 0, 0, 12),  # load the port
@@ -136,12 +156,13 @@ class Monitor:
                 listener = socket.socket(socket.AF_NETLINK, kind, protocol)
                 watch.sockets.append(on_error.enter_context(listener))
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+                netlink.attach_filter(listener, _NOT_OURS + _NOT_LOCAL_ROUTES)
                 listener.bind((0, groups))
                 self._poller.register(listener, select.EPOLLIN)
             if with_neighbours:
                 listener = socket.socket(socket.AF_NETLINK, kind, netlink.ROUTE)
                 watch.sockets.append(on_error.enter_context(listener))
-                netlink.attach_filter(listener, _ONLY_REQUESTED)
+                netlink.attach_filter(listener, _NOT_OURS + _ONLY_REQUESTED)
                 listener.bind((0, rtnl.RTMGRP_NEIGH))
                 self._poller.register(listener, select.EPOLLIN)
             on_error.pop_all()

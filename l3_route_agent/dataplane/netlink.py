@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import itertools
 import os
 import socket
 import struct
@@ -19,6 +20,9 @@ REPLACE: int = constants.NLM_F_REPLACE
 EXCLUSIVE: int = constants.NLM_F_EXCL
 NESTED: int = constants.NLA_F_NESTED
 SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
+# The upper half of our sockets' port ids, which the events that they cause repeat.
+# The kernel hands out none like it.
+OWN_PORTS = 0x4C4C
 
 _SO_ATTACH_FILTER = 26
 _SOL_NETLINK = 270
@@ -38,6 +42,7 @@ DUMP_ATTEMPTS = 20
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 u32 = struct.Struct("=I").pack
+_ports = itertools.count()
 
 
 class Message(NamedTuple):
@@ -96,11 +101,22 @@ def _open(protocol: int) -> socket.socket:
         raise selinux.denial(kind) from error
 
 
+def _bind(handle: socket.socket) -> None:
+    while True:
+        try:
+            return handle.bind((OWN_PORTS << 16 | next(_ports) & 0xFFFF, 0))
+        except OSError as error:
+            # A command of ours may have that one.
+            if error.errno != errno.EADDRINUSE:
+                raise
+
+
 class Netlink:
     """Bound for life to the namespace that it was opened in, which it keeps alive."""
 
     def __init__(self, protocol: int = ROUTE) -> None:
         self._socket = _open(protocol)
+        _bind(self._socket)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_CAP_ACK, 1)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_EXT_ACK, 1)
         self._socket.setsockopt(

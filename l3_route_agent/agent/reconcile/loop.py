@@ -297,6 +297,9 @@ class NamespaceLoop:
             return False
         if watching_for_drift and not work.role_changed:
             self._log_drift(result, work)
+        if watching_for_drift and work.repairs:
+            # To see that they hold: our own writes raise no event.
+            self.revisit()
         self._plan_next(result, bool(work.repairs), confirmed)
         owner.hear(desired, self._publish(result, work, confirmed))
         return True
