@@ -84,6 +84,8 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
         for name, value in options.items():
             agent.cfg.CONF.set_override(name, value, group)
             self.addCleanup(agent.cfg.CONF.clear_override, name, group)
+        if "ecmp_idle_timer" in options:
+            self.settings["idle_seconds"] = options["ecmp_idle_timer"]
 
     def restart(self, extensions=agent.OURS):
         self.agent.halt()

@@ -183,6 +183,37 @@ class BreakageTest(CommandsTestCase):
         STATE.paused.discard(self.router_id)
         self.assertEqual((0, []), command.table("check"))
 
+    def test_what_only_the_agents_memory_can_show(self):
+        self.vm(B, 11)
+        self.router["routes"] += [
+            payloads.route("172.17.0.0/16", f"10.2.0.{host}") for host in (10, 11)
+        ]
+        self.agent.update(self.router)
+        name = self.namespace.namespace
+
+        def is_settled(record):
+            memory = record["memory"][name]
+            health = [state for _, _, state in memory["health"]]
+            return (
+                memory["iptables"] and health == ["up"] * 2 and not memory["settling"]
+            )
+
+        (group,) = (each for each in self.namespace.ip("nexthop") if "group" in each)
+        one = f"group {group['group'][0]['id']} type resilient"
+        for edit, named in (
+            ("sysctl net.ipv4.fib_multipath_hash_policy=0", "hash_policy is 0, not 1"),
+            ("iptables -t mangle -F PREROUTING", "iptables has other rules"),
+            (f"ip nexthop replace id {group['id']} {one}", "lacks 10.2.0.1"),
+        ):
+            self.wait_for_record(is_settled)
+            with namespace_lock(name):
+                self.namespace.run(*edit.split())
+                status, rows = command.table("check", self.router_id)
+            (found,) = (f"{row['Object']} {row['Difference']}" for row in rows)
+            self.assertEqual((1, True), (status, named in found), found)
+            self.agent.services.watcher.revisit(name)
+            wait_until(lambda: command.table("check") == (0, []), "the repair")
+
     def test_a_deleted_namespace(self):
         STATE.paused.add(self.router_id)
         run("ip", "netns", "delete", self.namespace.namespace)

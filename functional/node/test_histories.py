@@ -32,7 +32,6 @@ class HistoryTest(base.NodeTest):
         super().setUp()
         # No host answers here, and no flow needs its bucket kept.
         self.configure("l3_route_agent", nexthop_dead_after=0, ecmp_idle_timer=0)
-        self.settings["idle_seconds"] = 0
         self.restart()
 
     def check(self, seed):

@@ -1,0 +1,243 @@
+"""Whole histories of a router, through the planner and a simulated kernel."""
+
+import contextlib
+import itertools
+import random
+
+import testtools
+
+from l3_route_agent.diagnosis.findings import findings
+from l3_route_agent.model import ip
+from l3_route_agent.model.health import Health
+from l3_route_agent.model.kernel import UNREACHABLE
+from l3_route_agent.model.parts import desire_parts
+from l3_route_agent.model.router import Settings
+from l3_route_agent.model.status import Sync
+from l3_route_agent.plan import preview, steps
+from l3_route_agent.plan.memory import Memory
+from l3_route_agent.plan.planner import plan
+from l3_route_agent.plan.rounds import Conditions, Ending, Progress
+from l3_route_agent.plan.weights import GroupTable
+from tests import payloads
+from tests.random_routers import NEXTHOPS, History
+from tests.simulated_kernel import SimulatedKernel
+
+SEEDS = range(40)
+UPDATES = 6
+SETTINGS = Settings(host="network", agent_mode="dvr_snat")
+# A standby takes these in every pass.
+ROUTINE = steps.ConfirmRole, steps.ForgetLearned
+
+
+class CutShort(Exception):
+    pass
+
+
+class Agent:
+    """The rounds of a pass, as agent/reconcile/reconciler.py runs them."""
+
+    def __init__(self, kernel=None):
+        self.kernel = kernel or SimulatedKernel()
+        self.memory, self.groups = Memory(), GroupTable()
+        self.down, self.now = set(), 0
+
+    def health_of(self, leg):
+        return Health.DOWN if leg.gateway in self.down else Health.UP
+
+    def run(self, desired, confirmed=True, most_steps=None):
+        """Returns the steps that it took."""
+        progress, taken = Progress(), []
+        for _ in range(100):
+            conditions = Conditions(
+                dict(self.kernel.rows), self.health_of, self.now, confirmed, self.groups
+            )
+            observed = self.kernel.observe(desired.survey)
+            found = plan(desired, observed, self.memory, conditions, progress)
+            self.memory = found.memory
+            for step in found.steps:
+                if len(taken) == most_steps:
+                    raise CutShort
+                taken.append(step)
+                if isinstance(step, steps.Steer):
+                    self.groups = step.table.after(step.settings)
+                if refused := self.kernel.apply(step):
+                    progress = found.after_refusal(step, refused)
+                    break
+            else:
+                if isinstance(found.then, Ending):
+                    self.result, self.memory, follow_up = found.then
+                    return [*taken, *follow_up]
+                progress = found.after_stage(found.then)
+        raise AssertionError("the pass does not end")
+
+    def findings(self, desired):
+        legs = desired.selection.legs.values()
+        health = {leg: self.health_of(leg) for leg in legs}
+        saved = preview.save(desired, self.memory, health, b"")
+        observed = self.kernel.observe(desired.survey)
+        return findings(desired, observed, self.kernel.rows, frozenset(), saved)
+
+    def settle(self, desired):
+        """Until copied groups have their weights."""
+        self.now += SETTINGS.idle_seconds
+        self.run(desired, confirmed=False)
+
+
+def history_of(seed):
+    """One namespace's desired states: of a legacy, an HA or a distributed router."""
+    history = History(seed, with_resources=seed % 3 > 0)
+    vrrp = payloads.with_vrrp({})
+    vrrp["_ha_interface"]["id"] = history.router_id
+    for _ in range(UPDATES):
+        payload = history.step()
+        if seed % 4 == 2:
+            payload |= vrrp
+        elif seed % 4 == 3:
+            payload = payloads.distributed(payload, "network")
+            payload |= {"_floatingip_agent_interfaces": []}
+        yield desire_parts(payload, SETTINGS).namespaces[0]
+
+
+def forwarding(kernel):
+    """With each group's id, which is arbitrary, replaced by its nexthops."""
+
+    def members(number):
+        weights = kernel.groups[number].weights if number else {}
+        return frozenset((kernel.nexthops[n], weight) for n, weight in weights.items())
+
+    return {
+        "routes": {(*r._replace(group=0), members(r.group)) for r in kernel.routes},
+        "nexthops": sorted(kernel.nexthops.values()),
+        "rest": (kernel.links, kernel.rows, kernel.addresses, kernel.elements),
+        "policy": (set(kernel.rules), kernel.neighbours),
+    }
+
+
+def damage(kernel, desired, chance):
+    """What an operator's slip might do."""
+    routes = [
+        route
+        for route in kernel.routes
+        # Only its own route remembers that a prefix is closed.
+        if route.prefix not in desired.selection.pending
+        # A standby has no use for its connected route.
+        and not (desired.virtual and route.is_on_link)
+    ]
+    victims = {
+        kernel.routes.remove: routes,
+        kernel.remove_address: list(kernel.addresses),
+        lambda number: kernel.delete_nexthops([number]): [
+            *kernel.nexthops,
+            *kernel.groups,
+        ],
+        kernel.set_down: list(kernel.links),
+        lambda _: setattr(kernel, "elements", None): [0],
+        lambda _: setattr(kernel, "armed", False): [0],
+    }
+    edit, some = chance.choice([each for each in victims.items() if each[1]])
+    edit(chance.choice(sorted(some)))
+
+
+class HistoryTest(testtools.TestCase):
+    def assertNothingLeft(self, agent, desired, seed):
+        self.assertEqual([], agent.findings(desired), seed)
+        taken = agent.run(desired, confirmed=False)
+        self.assertEqual([], [s for s in taken if not isinstance(s, ROUTINE)], seed)
+        self.assertIs(Sync.IN_SYNC, agent.result.sync)
+
+    def assertAsFresh(self, agent, desired, seed):
+        """But listed routes that were in use and lost their port are closed."""
+        fresh = Agent()
+        fresh.down, fresh.kernel.forbidden = agent.down, agent.kernel.forbidden
+        fresh.run(desired)
+        agent.settle(desired)
+        ours, theirs = forwarding(agent.kernel), forwarding(fresh.kernel)
+        closed = {
+            r[:2] for r in ours["routes"] - theirs["routes"] if r[4] == UNREACHABLE
+        }
+        self.assertLessEqual(
+            closed, agent.result.installed.selection.pending.keys(), seed
+        )
+        for each in (ours, theirs):
+            each["routes"] = {r for r in each["routes"] if r[:2] not in closed}
+        self.assertEqual(theirs, ours, seed)
+
+    def test_after_a_plan_is_applied_the_next_is_empty(self):
+        for seed in SEEDS:
+            agent = Agent()
+            agent.kernel.busy = seed % 5 < 3
+            for desired in history_of(seed):
+                agent.run(desired)
+                self.assertNothingLeft(agent, desired, seed)
+
+    def test_any_order_of_changes_forwards_as_a_fresh_build_does(self):
+        for seed in SEEDS:
+            chance, (*earlier, last) = random.Random(seed), history_of(seed)
+            agent = Agent()
+            agent.kernel.busy = seed % 5 < 3
+            for desired in chance.sample(earlier, len(earlier)):
+                agent.down = {ip.parse_address(n) for n in chance.sample(NEXTHOPS, 4)}
+                agent.run(desired)
+            agent.down = set()
+            agent.run(last)
+            self.assertAsFresh(agent, last, seed)
+
+    def test_a_pass_cut_short_at_any_step_converges(self):
+        for seed, restarts in itertools.product(SEEDS[:16], (False, True)):
+            *_, first, last = history_of(seed)
+            for most_steps in itertools.count():
+                agent = Agent()
+                agent.kernel.busy = seed % 5 < 3
+                agent.run(first)
+                with contextlib.suppress(CutShort):
+                    agent.run(last, most_steps=most_steps)
+                    break
+                agent = Agent(agent.kernel) if restarts else agent
+                agent.run(last)
+                self.assertNothingLeft(agent, last, (seed, most_steps))
+                self.assertAsFresh(agent, last, (seed, most_steps))
+
+    def test_a_pass_cut_short_still_owes_its_sweep_and_its_announcements(self):
+        port, gateway = (
+            payloads.port(1, "10.1.0.1/24"),
+            payloads.port(9, "198.18.0.2/24"),
+        )
+        payload = payloads.router(port, gateway=gateway)
+        added = [payloads.floating_ip("198.18.0.50", "10.1.0.10")]
+        (first,), (last,) = (
+            desire_parts(each, SETTINGS).namespaces
+            for each in (payload, payload | {"_floatingips": added})
+        )
+        for most_steps in range(3):
+            agent = Agent()
+            agent.run(first)
+            self.assertRaises(CutShort, agent.run, last, most_steps=most_steps)
+            *_, drop, add, announce = agent.run(last)
+            self.assertEqual((ip.parse_address("198.18.0.50"),), drop.sweep.changed)
+            self.assertEqual(last.aliases, (*add.changes,))
+            self.assertEqual(set(last.aliases), announce.addresses)
+
+    def test_check_finds_any_damage_and_one_update_mends_it(self):
+        for seed in SEEDS:
+            chance, agent = random.Random(seed), Agent()
+            for desired in history_of(seed):
+                agent.run(desired)
+                damage(agent.kernel, desired, chance)
+                found, taken = agent.findings(desired), agent.run(desired)
+                wrote = any(not isinstance(step, ROUTINE) for step in taken)
+                self.assertEqual((True, True), (bool(found), wrote), (seed, taken))
+                self.assertNothingLeft(agent, desired, seed)
+
+    def test_a_refused_nexthop_fails_alone(self):
+        for seed in SEEDS:
+            chance, agent = random.Random(seed), Agent()
+            bad = {ip.parse_address(each) for each in chance.sample(NEXTHOPS, 3)}
+            agent.kernel.forbidden = bad
+            for desired in history_of(seed):
+                agent.run(desired)
+                installed = agent.result.installed
+                refusals = installed.selection.refusals
+                self.assertLessEqual(refusals.keys(), bad, seed)
+                self.assertEqual({}, installed.refused, seed)
+                without = desired.hindered(frozenset(), refusals)
+                self.assertEqual([], agent.findings(without), seed)
