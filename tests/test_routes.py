@@ -30,7 +30,7 @@ def chosen(desired, prefix):
 
 def plan(desired, observed):
     closed = closed_routes(desired, observed, presumably_served(desired, observed))
-    return plan_routes(desired, observed, wanted_routes(desired, closed, {}))
+    return plan_routes(observed, wanted_routes(desired, closed, {}))
 
 
 def built(desired):

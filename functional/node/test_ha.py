@@ -402,6 +402,7 @@ class HaTest(base.NodeTest):
         for edit in (
             f"address delete {FLOATING_IP}/32 dev {gateway}",
             "route delete default",
+            "route delete 10.1.0.0/24",
             f"route delete {FAR}/32",
         ):
             with namespace_lock(self.namespace.namespace):

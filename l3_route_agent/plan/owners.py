@@ -6,6 +6,8 @@ from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed, Route
 from l3_route_agent.model.policy import FLOATING_TABLE
+from l3_route_agent.model.routes import direct_routes
+from l3_route_agent.plan.routes import lost_connected
 
 _ACTIVE_ADDRESS_LENGTH = 24
 
@@ -48,6 +50,7 @@ def awaited(desired: Desired, observed: Observed) -> list[Address | Route]:
     return [
         *(address for address in addresses if not observed.addresses.get(address)),
         *(route for route in routes if route not in live),
+        *lost_connected(direct_routes(desired.router).values(), observed),
     ]
 
 

@@ -1,6 +1,6 @@
 """Which routes to install and remove, in an order that never opens a gap."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from l3_route_agent.model import ip, names
@@ -51,14 +51,13 @@ def wanted_routes(
     return plain + [route for routes in shapes.values() for route in routes]
 
 
-def plan_routes(
-    desired: Desired, observed: Observed, wanted: list[Route]
-) -> list[RouteChange]:
+def plan_routes(observed: Observed, wanted: list[Route]) -> list[RouteChange]:
     live = set(observed.routes)
     missing = [route for route in wanted if route not in live]
     strays = live.difference(wanted)
     if any(route.protocol == PROTOCOL_KERNEL for route in missing):
-        missing = _without_kernels_work(missing, desired, observed)
+        others = (route for route in missing if route.protocol != PROTOCOL_KERNEL)
+        missing = [*lost_connected(missing, observed), *others]
 
     # Installing replaces the first route of the same prefix and metric. Ours that
     # share that slot must go before, or the removal could hit the new one.
@@ -85,13 +84,12 @@ def plan_routes(
     ]
 
 
-def _without_kernels_work(
-    missing: list[Route], desired: Desired, observed: Observed
-) -> list[Route]:
+def lost_connected(wanted: Iterable[Route], observed: Observed) -> list[Route]:
     """The kernel makes a connected route with its address; we only restore one."""
     addressed = {
         (device, *ip.prefix_of(address, length))
-        for device, address, length in observed.addresses.keys() & desired.addresses
+        for device, address, length in observed.addresses
+        if length != len(address) * 8
     }
     connected = {
         (route.legs[0].device, route.network, route.length)
@@ -101,7 +99,7 @@ def _without_kernels_work(
     lost = addressed - connected
     return [
         route
-        for route in missing
-        if route.protocol != PROTOCOL_KERNEL
-        or (route.legs[0].device, route.network, route.length) in lost
+        for route in wanted
+        if route.protocol == PROTOCOL_KERNEL
+        and (route.legs[0].device, route.network, route.length) in lost
     ]

@@ -52,7 +52,7 @@ def plan_main_table(draft: Draft, feasible: Desired) -> Routing:
     served = draft.memory.served or frozenset()
     closed = guards.closed_routes(desired, observed, served)
     wanted = routes.wanted_routes(desired, closed, shapes)
-    changes = routes.plan_routes(desired, observed, wanted)
+    changes = routes.plan_routes(observed, wanted)
 
     # A live group changes after its old prefixes leave, and before new ones come.
     late = [c for c in changes if c.install and c.route.group in observed.groups]
@@ -175,7 +175,7 @@ def _plan_nexthops(
     if not missing:
         return ids
     on_link = [r for r in desired.selection.routes.values() if r.is_on_link]
-    changes = routes.plan_routes(desired, observed, on_link)
+    changes = routes.plan_routes(observed, on_link)
     draft.add_batch(steps.Routes, [each for each in changes if each.install])
     new = list(zip(groups.free_ids(observed), sorted(missing), strict=False))
     # First a dry run: objects made beside a refused one might be needless.

@@ -62,6 +62,8 @@ def put_back(draft: Draft) -> None:
     confirm_role(draft, before=steps.AddAddresses, changes=missing)
     plan_addresses(draft, missing)
     routes = [each for each in overdue if isinstance(each, Route) and each not in live]
+    # A gateway must be on-link before a route can use it.
+    routes.sort(key=lambda route: (not route.is_on_link, route))
     draft.add_batch(steps.Routes, [RouteChange(True, each) for each in routes])
 
 

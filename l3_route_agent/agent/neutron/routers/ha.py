@@ -12,7 +12,7 @@ from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
 from l3_route_agent.agent.neutron.port_forwarding import Forwards, take_over_reports
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, routes
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
@@ -51,7 +51,7 @@ class WithVrrp(ReconciledRouter):
         if not (self._lacking and virtual and keepalived and keepalived.is_up_to_date):
             return []
         wanted: list[Address | Route] = [*virtual.addresses, *self._forwarded(desired)]
-        wanted += virtual.routes
+        wanted += {*virtual.routes, *routes.direct_routes(desired.router).values()}
         now = time.monotonic()
         return [
             e for e in wanted if now - self._lacking.get(e, now) >= _SETTLING_SECONDS
