@@ -196,12 +196,12 @@ class SimulatedKernel:
     def _reaches(self, leg, onlink=False):
         if not (leg.device in self.links and self.links[leg.device].up):
             return False
-        return leg.gateway not in self.forbidden and (
+        return leg.nexthop not in self.forbidden and (
             onlink
-            or not leg.gateway
+            or not leg.nexthop
             or any(
                 route.legs == (Leg(leg.device),)
-                and ip.contains(route.prefix, leg.gateway)
+                and ip.contains(route.prefix, leg.nexthop)
                 for route in self.routes
             )
         )

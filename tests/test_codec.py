@@ -63,7 +63,7 @@ def by_pyroute2(route):
         attributes.append(("RTA_PREFSRC", ip.show(route.source)))
     if len(route.legs) == 1:
         attributes.append(("RTA_OIF", INDEXES[route.legs[0].device]))
-        attributes += gateway_attributes(route.legs[0].gateway, family)
+        attributes += gateway_attributes(route.legs[0].nexthop, family)
     elif route.legs:
         nexthops = [
             {
@@ -74,7 +74,7 @@ def by_pyroute2(route):
             for device, gateway, weight in route.legs
         ]
         attributes.append(("RTA_MULTIPATH", nexthops))
-    on_link = route.legs and not route.legs[0].gateway
+    on_link = route.legs and not route.legs[0].nexthop
     return encoded(
         rtmsg,
         attributes,

@@ -42,7 +42,7 @@ class Agent:
         self.down, self.now = set(), 0
 
     def health_of(self, leg):
-        return Health.DOWN if leg.gateway in self.down else Health.UP
+        return Health.DOWN if leg.nexthop in self.down else Health.UP
 
     def run(self, desired, confirmed=True, most_steps=None):
         """Returns the steps that it took."""

@@ -53,10 +53,12 @@ class ProberTest(testtools.TestCase):
         self.prober.note_working("ns", [DEVICE])
 
     def steer(self, _changes):
-        standing = self.prober.standing("ns")
+        latest_health = self.prober.latest_health("ns")
         self.members = list(
             choose_legs(
-                self.candidates, self.members, lambda x: standing.get(x, Health.UNKNOWN)
+                self.candidates,
+                self.members,
+                lambda x: latest_health.get(x, Health.UNKNOWN),
             )
         )
 
@@ -149,7 +151,7 @@ class ProberTest(testtools.TestCase):
         silent = [Leg(DEVICE, bytes([10, 1, n // 256, n % 256])) for n in range(15_000)]
         for namespace in ("other", "ns"):
             self.start(0)
-            self.silent = {leg.gateway for leg in silent}
+            self.silent = {leg.nexthop for leg in silent}
             if namespace == "ns":
                 self.watch(A, B, *silent)
             else:

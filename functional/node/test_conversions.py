@@ -12,7 +12,7 @@ from functional.sandbox import hosts, seal
 from tests import payloads
 
 DAEMONS = {"radvd", "keepalived"}
-# A joint's addresses are chosen at random.
+# A veth pair's addresses are chosen at random.
 ARBITRARY = re.compile(r"(\w\w:){5}\w\w|(?<=fe80::)[\w:]+|(?<=169\.254\.)[\d.]+")
 
 

@@ -132,7 +132,7 @@ class DifferentialTest(base.NodeTest):
     def delivers(self, trace):
         """Whether the host that the packet is handed to has its destination."""
         destination = ip.show(trace.packet.destination)
-        handed_to = ip.show(trace.leg.gateway or trace.packet.destination)
+        handed_to = ip.show(trace.leg.nexthop or trace.packet.destination)
         return any(
             {destination, handed_to} <= set(h.addresses) for h in self.hosts.values()
         )

@@ -89,9 +89,9 @@ class DistributedTest(base.NodeTest):
             ]
             self.assertEqual((0, crossed), (status, found), steps)
         # The ndp_proxy extension's, which is left alone.
-        joint = "fpr-" + self.router["id"][:10]
+        pair = "fpr-" + self.router["id"][:10]
         FLOATING.run(
-            *f"ip route add 2001:db8:1::10 via fe80::1 dev {joint} proto static".split()
+            *f"ip route add 2001:db8:1::10 via fe80::1 dev {pair} proto static".split()
         )
         # As when another external network's pool has overwritten it.
         (config.NEUTRON_STATE / "fip-linklocal-networks").unlink()
@@ -135,13 +135,13 @@ class DistributedTest(base.NodeTest):
     def test_drift_is_repaired_in_every_namespace(self):
         self.build(self.router)
         self.assertAllWork()
-        joint = "rfp-" + self.router["id"][:10]
+        pair = "rfp-" + self.router["id"][:10]
         interface = base.device_of(self.router["_interfaces"][0])
         for namespace, edit in (
             (self.namespace, "ip rule delete from 10.1.0.10"),
             (self.namespace, "ip route flush table 16"),
             (self.namespace, f"ip neigh delete 10.1.0.10 dev {interface}"),
-            (self.namespace, f"ip link delete {joint}"),
+            (self.namespace, f"ip link delete {pair}"),
             (FLOATING, f"ip route delete {FLOATING_IP}"),
             (self.snat, "nft flush ruleset"),
             (self.snat, f"ip netns delete {self.snat.namespace}"),

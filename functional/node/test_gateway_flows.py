@@ -182,7 +182,7 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
         physical.connect(self.ovs, VLANS)
         self.assertReaches(outside, base.namespace_of(routers[1]), at="198.18.0.3")
 
-    def test_an_idle_agent_only_renews_the_gate(self):
+    def test_an_idle_agent_only_renews_the_entry_flow(self):
         self.two_routers()
 
         def ages(table):
@@ -190,7 +190,9 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
             return [float(age) for age in re.findall(r"duration=([\d.]+)", listing)]
 
         version = self.ovs.vsctl("get", "Open_vSwitch", ".", "next_cfg")
-        wait_until(lambda: min(ages("table=2")) > 9, "flows older than the gate's life")
+        wait_until(
+            lambda: min(ages("table=2")) > 9, "flows older than the entry flow's life"
+        )
         self.assertIn("hard_timeout", physical.flows("table=0"))
         self.assertEqual(
             version, self.ovs.vsctl("get", "Open_vSwitch", ".", "next_cfg")

@@ -8,7 +8,7 @@ from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.processes import run
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.kernel import Address, Leg, Route, Rule, RuleOptions, Survey
-from l3_route_agent.model.policy import Joint
+from l3_route_agent.model.policy import VethPair
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.routes import RouteChange
@@ -18,7 +18,7 @@ OPTIONS = RuleOptions(True, 2)
 # Each entry point that takes a namespace, with the rest of its arguments.
 CALLS = {
     entrypoints.observe: (Survey((), (), OPTIONS, True),),
-    entrypoints.join_namespaces: (Joint("rfp-00000000-0", bytes(4)), False),
+    entrypoints.join_namespaces: (VethPair("rfp-00000000-0", bytes(4)), False),
     entrypoints.change_rules: ([],),
     entrypoints.change_neighbours: ([],),
     entrypoints.forget_learned: (),
@@ -137,7 +137,7 @@ class PrivilegeTest(base.NodeTest):
                 (
                     entrypoints.join_namespaces,
                     name,
-                    Joint("rfp-00000000-0", bytes(4), "../x"),
+                    VethPair("rfp-00000000-0", bytes(4), "../x"),
                     True,
                 ),
                 (

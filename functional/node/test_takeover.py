@@ -120,7 +120,7 @@ class TakeoverTest(base.NodeTest):
         self.assertReaches(outside, new, at=FLOATING_IP)
         self.assertReaches(old, outside, as_source=GATEWAY_IP)
 
-        # Now no rule of stock's claims the address, and only the gate protects.
+        # Now no rule of stock's claims the address, and only the mark protects.
         router["_floatingips"] = []
         self.agent.update(router)
         mac = router["gw_port"]["mac_address"]

@@ -170,20 +170,20 @@ class RestartTest(tenant_base.TenantTestCase):
         tenant = self.tenant
         network = self.cloud.network("late", self.deployment.tenant_cidrs()[0])
         vm = self.cloud.vm("late", network)
-        gate = seal.STATE / "nft.lock"
+        lock = seal.STATE / "nft.lock"
         self.addCleanup(self._ensure_agent_runs)
 
         def nft_is_held():
             commands = (
                 each.info["cmdline"] for each in psutil.process_iter(["cmdline"])
             )
-            return any(str(gate) in (words or ()) for words in commands)
+            return any(str(lock) in (words or ()) for words in commands)
 
         # Ports are plugged before NAT is written, and addressed after.
         with self.assertLossless():
-            with gate.open("w") as held:
+            with lock.open("w") as held:
                 fcntl.flock(held, fcntl.LOCK_EX)
-                wrapper = tenant_base.wrap_program("nft", f'flock {gate} $real "$@"')
+                wrapper = tenant_base.wrap_program("nft", f'flock {lock} $real "$@"')
                 self.addCleanup(wrapper.unlink)
                 port = self.cloud.attach(self.router, network)
                 self.addCleanup(

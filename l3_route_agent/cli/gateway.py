@@ -213,7 +213,7 @@ def survey(conf: Any) -> list[Finding]:
                 state="incomplete" if lacks else "ready",
                 reason=lacks,
                 host_addresses=", ".join(local.addresses) if local else "",
-                steering=built and openflow.count(pair.bridge, flows.GATE_TABLE) > 0,
+                steering=built and openflow.count(pair.bridge, flows.ENTRY_TABLE) > 0,
                 flows=openflow.count(pair.bridge) if built else 0,
             )
         )

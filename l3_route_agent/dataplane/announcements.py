@@ -57,8 +57,8 @@ def _held(connection: Netlink, addresses: Sequence[Address]) -> set[Address]:
 
 
 def _is_proxied(connection: Netlink, device: str, address: bytes) -> bool:
-    """A fip namespace answers for what it routes to a joint."""
+    """A fip namespace answers for what it routes to a veth pair."""
     if not links.require_router_device(device).startswith(names.AGENT_GATEWAY_PREFIX):
         return False
     index = lookups.egress_index(connection, address)
-    return index is not None and names.is_joint(socket.if_indextoname(index))
+    return index is not None and names.is_pair_end(socket.if_indextoname(index))

@@ -5,7 +5,7 @@ import functools
 import socket
 import struct
 
-from l3_route_agent.dataplane import gates, links, lookups, netlink, routing, sysctls
+from l3_route_agent.dataplane import iptables, links, lookups, netlink, routing, sysctls
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Elements
@@ -30,8 +30,8 @@ def sweep(where: Sweep, elements: Elements) -> None:
     if not count():
         return
     devices: dict[int | None, str] = dict(links.router_names().items())
-    # What the main table cannot route goes to a joint by a rule.
-    devices[None] = next(filter(names.is_joint, devices.values()), "")
+    # What the main table cannot route goes to a veth pair by a rule.
+    devices[None] = next(filter(names.is_pair_end, devices.values()), "")
     with Netlink() as rtnl, Netlink(netlink.NETFILTER) as netfilter:
 
         @functools.cache
@@ -40,7 +40,7 @@ def sweep(where: Sweep, elements: Elements) -> None:
 
         local = {entry.address for entry in routing.held_addresses(rtnl)}
         judge = Judge(
-            where, elements, local, device_toward, functools.cache(gates.exemptions)
+            where, elements, local, device_toward, functools.cache(iptables.exemptions)
         )
         deletions = []
         for body in netfilter.stream(_GET, _IPV4):

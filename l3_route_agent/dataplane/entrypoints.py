@@ -14,7 +14,7 @@ from l3_route_agent.dataplane import (
     conntrack,
     counters,
     events,
-    gates,
+    iptables,
     learned,
     links,
     namespaces,
@@ -39,7 +39,7 @@ from l3_route_agent.model.kernel import (
     RuleOptions,
     Survey,
 )
-from l3_route_agent.model.policy import Joint
+from l3_route_agent.model.policy import VethPair
 from l3_route_agent.model.uplink import Device
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.flows import FlowPlan
@@ -57,7 +57,7 @@ def check_node(options: RuleOptions, use_ipv6: bool) -> bool:
     """Tries our rules in a spare namespace. Returns whether groups work too."""
     nftables.expected_rules(RuleOptions(*options))
     with namespaces.scratch():
-        gates.read(use_ipv6)
+        iptables.read(use_ipv6)
     return nexthops.supported()
 
 
@@ -146,10 +146,10 @@ def configure_links(
 
 
 @privileged.entrypoint
-def join_namespaces(namespace: str, joint: Joint, anew: bool) -> dict[str, str]:
+def join_namespaces(namespace: str, pair: VethPair, anew: bool) -> dict[str, str]:
     """Returns the cause, by device, if it failed."""
     with _link_editor(namespace) as editor:
-        editor.each(lambda each: editor.join(each, anew), [Joint(*joint)])
+        editor.each(lambda each: editor.join(each, anew), [VethPair(*pair)])
         return editor.failures
 
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 from pyroute2.netlink import rtnl
 
-from l3_route_agent.dataplane import gates, namespaces, netlink
+from l3_route_agent.dataplane import iptables, namespaces, netlink
 
 _GROUPS = {
     netlink.ROUTE: rtnl.RTMGRP_LINK
@@ -63,7 +63,7 @@ _BUFFER_BYTES = 4096
 # More than the buffer holds: a busy writer cannot keep us draining.
 _MOST_READS = 64
 # Reading legacy tables is the largest cost of an idle node, so only these are read.
-_TABLES_WITH_GATES = (b"nat", b"filter")
+_TABLES_WITH_MARKS = (b"nat", b"filter")
 _CALLS_PER_LEGACY_READ = 3
 
 
@@ -71,7 +71,7 @@ _CALLS_PER_LEGACY_READ = 3
 class _Watch:
     identity: int | None
     sockets: list[socket.socket]
-    legacy: gates.LegacyTables
+    legacy: iptables.LegacyTables
     legacy_shape: tuple[bytes, ...]
 
 
@@ -136,7 +136,7 @@ class Monitor:
         if had_event:
             # Legacy tables come into being on their first use.
             with namespaces.entered(namespace):
-                tables = gates.LegacyTables(_TABLES_WITH_GATES)
+                tables = iptables.LegacyTables(_TABLES_WITH_MARKS)
             watch.legacy.close()
             watch.legacy = tables
         elif not (its_turn and watch.legacy_shape):
@@ -148,7 +148,7 @@ class Monitor:
         identity = namespaces.identity(namespace)
         with namespaces.entered(namespace), contextlib.ExitStack() as on_error:
             legacy = on_error.enter_context(
-                contextlib.closing(gates.LegacyTables(_TABLES_WITH_GATES))
+                contextlib.closing(iptables.LegacyTables(_TABLES_WITH_MARKS))
             )
             watch = _Watch(identity, [], legacy, legacy.shape())
             for protocol, groups in _GROUPS.items():

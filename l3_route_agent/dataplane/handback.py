@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from l3_route_agent.dataplane import (
-    gates,
+    iptables,
     links,
     namespaces,
     netlink,
@@ -41,7 +41,7 @@ def release(
         Netlink() as rtnl,
         Netlink(netlink.NETFILTER) as netfilter,
     ):
-        if any(gates.read(use_ipv6).open):
+        if any(iptables.read(use_ipv6).armed):
             raise NotYet(
                 "its traffic still goes through our rules. Restart the agent without "
                 "the extension, or with the router excluded, and let it sync first"

@@ -15,7 +15,7 @@ from l3_route_agent.dataplane import namespaces, netlink, sysctls
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Link
-from l3_route_agent.model.policy import Joint
+from l3_route_agent.model.policy import VethPair
 from l3_route_agent.plan.ports import LinkSetting
 
 LINK_HEADER = struct.Struct("=BxHiII")
@@ -70,8 +70,8 @@ def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str
     links = {}
     for device in devices:
         if names.is_router_device(device.name):
-            is_joint = names.is_joint(device.name)
-            peer = _far_end(device, inside) if is_joint else _peer(device, host)
+            is_pair_end = names.is_pair_end(device.name)
+            peer = _far_end(device, inside) if is_pair_end else _peer(device, host)
             link = Link(device.name, device.mac, device.mtu, device.up)
             if peer:
                 link = link._replace(
@@ -134,9 +134,9 @@ class Editor:
             with namespaces.entered(self._namespace):
                 _turn_off_checksum_offload(name)
 
-    def join(self, joint: Joint, anew: bool) -> None:
-        name, peer_name = joint.device, names.veth_peer(joint.device)
-        with namespaces.entered(joint.peer_namespace):
+    def join(self, pair: VethPair, anew: bool) -> None:
+        name, peer_name = pair.device, names.veth_peer(pair.device)
+        with namespaces.entered(pair.peer_namespace):
             beyond = Netlink()
         with beyond:
             if anew:
@@ -144,7 +144,7 @@ class Editor:
                 if leftover := _find(beyond, peer_name):
                     beyond.write(_message(rtnl.RTM_DELLINK, index=leftover.number))
                 self._make_pair(beyond, name)
-            mtu = {"IFLA_MTU": joint.mtu} if joint.mtu else {}
+            mtu = {"IFLA_MTU": pair.mtu} if pair.mtu else {}
             for side, end in ((beyond, peer_name), (self._inside, name)):
                 side.write(_set(_get(side, end).number, up=True, **mtu))
 
@@ -212,8 +212,8 @@ def _find(connection: Netlink, name: str, elsewhere: bytes = b"") -> _Device | N
         return None
 
 
-def _far_end(joint: _Device, inside: Netlink) -> _Device | None:
-    return _find(inside, names.veth_peer(joint.name), joint.peer_namespace)
+def _far_end(pair: _Device, inside: Netlink) -> _Device | None:
+    return _find(inside, names.veth_peer(pair.name), pair.peer_namespace)
 
 
 def _peer(device: _Device, host: Netlink) -> _Device | None:

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from l3_route_agent.dataplane import (
-    gates,
+    iptables,
     links,
     namespaces,
     netlink,
@@ -34,8 +34,8 @@ class _Version(NamedTuple):
     legacy_shape: tuple[bytes, ...]
 
 
-# Finding the gates takes two processes, so the answer stands while its version does.
-_gates: dict[str, tuple[_Version, gates.Gates]] = {}
+# Finding the marks takes two processes, so the answer stands while its version does.
+_summaries: dict[str, tuple[_Version, iptables.Summary]] = {}
 
 
 def observe(namespace: str, survey: Survey) -> Observed | None:
@@ -71,18 +71,18 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
 def _stranded(survey: Survey) -> frozenset[str]:
     devices = list(map(links.require_router_device, survey.devices))
     stranded = {
-        each for each in devices if not names.is_joint(each) and links.exists(each)
+        each for each in devices if not names.is_pair_end(each) and links.exists(each)
     }
     if survey.peer_namespace:
-        joints = set(filter(names.is_joint, devices))
+        veth_pairs = set(filter(names.is_pair_end, devices))
         with (
             contextlib.suppress(namespaces.NamespaceMissing),
             namespaces.entered(survey.peer_namespace),
         ):
-            joints = {
-                each for each in joints if not links.exists(names.veth_peer(each))
+            veth_pairs = {
+                each for each in veth_pairs if not links.exists(names.veth_peer(each))
             }
-        stranded |= joints
+        stranded |= veth_pairs
     return frozenset(stranded)
 
 
@@ -95,29 +95,34 @@ def _read_netfilter(
     with Netlink(netlink.NETFILTER) as netfilter:
         rules = nftables.read_rules(netfilter)
         elements = nftables.read_elements(netfilter) if rules else None
-        found = _read_gates(namespace, netfilter, survey.use_ipv6)
+        found = _read_iptables(namespace, netfilter, survey.use_ipv6)
     intact = nftables.are_ours(rules, RuleOptions(*survey.rule_options))
-    return elements, intact, all(found.open), found.digest
+    return elements, intact, all(found.armed), found.digest
 
 
 def forget(namespace: str) -> None:
-    _gates.pop(namespace, None)
+    _summaries.pop(namespace, None)
 
 
 def note_own_transaction(namespace: str) -> None:
     """A write to our table leaves iptables as it was."""
-    if known := _gates.get(namespace):
+    if known := _summaries.get(namespace):
         version, found = known
-        _gates[namespace] = version._replace(generation=version.generation + 1), found
+        _summaries[namespace] = (
+            version._replace(generation=version.generation + 1),
+            found,
+        )
 
 
-def _read_gates(namespace: str, netfilter: Netlink, use_ipv6: bool) -> gates.Gates:
-    with contextlib.closing(gates.LegacyTables()) as legacy:
+def _read_iptables(
+    namespace: str, netfilter: Netlink, use_ipv6: bool
+) -> iptables.Summary:
+    with contextlib.closing(iptables.LegacyTables()) as legacy:
         generation = nftables.generation(netfilter)
         version = _Version(namespaces.identity(namespace), generation, legacy.shape())
-    known = _gates.get(namespace)
+    known = _summaries.get(namespace)
     if known is None or known[0] != version:
         untouched = version.generation == 1 and not version.legacy_shape
-        found = gates.Gates([False], b"") if untouched else gates.read(use_ipv6)
-        known = _gates[namespace] = version, found
+        found = iptables.Summary([False], b"") if untouched else iptables.read(use_ipv6)
+        known = _summaries[namespace] = version, found
     return known[1]

@@ -16,17 +16,17 @@ _ORDINARY_SWITCH = "priority=0,actions=NORMAL"
 
 def replace(bridge: str, uplink_ports: Sequence[int], steering: flows.FlowPlan) -> int:
     """In one bundle. Returns how many flows are now ours."""
-    wanted = flows.gates(uplink_ports) + flows.tables(steering)
+    wanted = flows.entry_flows(uplink_ports) + flows.tables(steering)
     lines = [f"delete {_OURS}", *(f"add {f}" for f in (_ORDINARY_SWITCH, *wanted))]
     _ofctl("--bundle", "add-flows", _our_bridge(bridge), "-", text="\n".join(lines))
     return len(wanted)
 
 
 def renew(bridge: str, uplink_ports: Sequence[int], expected: int) -> bool:
-    """Keeps the gate open, unless some flow of ours is missing."""
+    """Keeps the entry flow open, unless some flow of ours is missing."""
     if count(bridge) != expected:
         return False
-    _ofctl("add-flows", bridge, "-", text="\n".join(flows.gates(uplink_ports)))
+    _ofctl("add-flows", bridge, "-", text="\n".join(flows.entry_flows(uplink_ports)))
     return True
 
 

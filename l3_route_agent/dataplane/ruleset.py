@@ -153,7 +153,7 @@ chain quiet_standby {{
 }}"""
 
 
-def _gate(bit: int, also_clear: int = 0) -> str:
+def _if_marked(bit: int, also_clear: int = 0) -> str:
     keep = ~(bit | also_clear) & 0xFFFF_FFFF
     return f"meta mark & {bit:#x} == 0 accept; meta mark set meta mark & {keep:#x}"
 
@@ -164,12 +164,10 @@ def _chains(options: RuleOptions) -> str:
     flags = "fully-random" if options.random_fully else ""
     # A distributed router translates a floating IP only as it comes from outside.
     inbound = 'iifname "rfp-*" ' if options.distributed else ""
-    dnat = (
-        f"{_gate(nat.DNAT_GATE)}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
-    )
-    # mark_scope has no gate. It runs before iptables' marking, which overrides it,
+    dnat = f"{_if_marked(nat.DNAT_MARK)}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
+    # mark_scope has no mark. It runs before iptables' marking, which overrides it,
     # and covers the moment when a starting stock agent filters but does not yet mark.
-    # A packet that iptables itself translated reaches guard_scope with the DNAT gate.
+    # A packet that iptables itself translated reaches guard_scope with the DNAT mark.
     # guard_scope marks again before it drops: for a moment at takeover, stock's
     # marks, which may number the scopes differently, still override ours.
     # NAT skips an invalid packet, such as the FIN of a connection that has expired.
@@ -200,7 +198,7 @@ chain guard_exit {{
 }}
 chain guard_scope {{
     type filter hook forward priority 10;
-    {_gate(nat.FORWARD_GATE, also_clear=nat.DNAT_GATE)}
+    {_if_marked(nat.FORWARD_MARK, also_clear=nat.DNAT_MARK)}
     {leaking_reply} iifname @hidden_ports ct status & (snat | dnat) == 0 drop
     ct direction reply accept
     oifname "{way_out}" jump guard_exit
@@ -234,7 +232,7 @@ chain translate_local {{
 }}
 chain translate_leaving {{
     type nat hook postrouting priority 110;
-    {_gate(nat.SNAT_GATE)}
+    {_if_marked(nat.SNAT_MARK)}
     snat ip to ip saddr map @fixed_to_floating {flags}
     oifname "qg-*" {scope} @routed_scope accept
     oifname "qg-*" snat ip to meta nfproto map @gateway_source {flags}

@@ -78,7 +78,7 @@ def _word(
                 yield subject, _MISSING if each.install else _STRAY
         case steps.AddNexthops(wanted):
             for _, leg in wanted:
-                yield f"nexthop object for {ip.show(leg.gateway)}", _MISSING
+                yield f"nexthop object for {ip.show(leg.nexthop)}", _MISSING
         case steps.Steer(table, _, settings):
             for each in settings:
                 yield f"nexthop group {each.number}", _group(each, table)
@@ -90,7 +90,7 @@ def _port_settings(
     plugging: ports.Plugging, observed: Observed, rows: Mapping[str, BridgePort]
 ) -> Iterator[tuple[str, str]]:
     """A repair plugs no port, so each of these has its device and its row."""
-    mtus = {joint.device: joint.mtu for joint, _ in plugging.join}
+    mtus = {pair.device: pair.mtu for pair, _ in plugging.join}
     for name, mac, mtu in plugging.configure:
         mtus[name] = mtu
         if (found := observed.links[name].mac) != mac:
@@ -131,7 +131,7 @@ def _group(wanted: GroupSetting, table: GroupTable) -> str:
     lacking = wanted.weights.keys() - group.weights.keys()
     if lacking:
         legs = sorted(leg for leg, number in table.ids.items() if number in lacking)
-        return "lacks " + ", ".join(ip.show(leg.gateway) for leg in legs)
+        return "lacks " + ", ".join(ip.show(leg.nexthop) for leg in legs)
     if group.weights.keys() != wanted.weights.keys():
         return "has a member that it should not"
     if group.weights != wanted.weights:

@@ -49,12 +49,12 @@ def _entrance(tracers: Sequence[Tracer], packet: Packet) -> tuple[Tracer, str | 
 def _onward(tracers: Sequence[Tracer], leg: Leg) -> tuple[Tracer, str] | None:
     for tracer in tracers:
         if (
-            names.is_joint(leg.device)
+            names.is_pair_end(leg.device)
             and names.veth_peer(leg.device) in tracer.desired.devices
         ):
             return tracer, names.veth_peer(leg.device)
         for port in () if tracer.desired.standby else tracer.desired.router.interfaces:
-            if any(fixed.address == leg.gateway for fixed in port.fixed_ips):
+            if any(fixed.address == leg.nexthop for fixed in port.fixed_ips):
                 return tracer, port.device
     return None
 

@@ -148,7 +148,7 @@ class Tracer:
             return f"{device}, which is not a Neutron port of this router"
         if fault := port_fault(device, self._observed, self._rows):
             raise _Dropped(f"the port {device} {fault}")
-        if names.is_joint(device):
+        if names.is_pair_end(device):
             return device
         if not self._ports[device].enabled:
             raise _Dropped(f"the port {device} is disabled in Neutron")
@@ -199,7 +199,7 @@ class Tracer:
 
     def _is_inside(self, ingress: str) -> bool:
         """There, a distributed router takes a floating IP for any outside address."""
-        return self.desired.distributed and not names.is_joint(ingress)
+        return self.desired.distributed and not names.is_pair_end(ingress)
 
     def _why_unrouted(self, packet: Packet, refusal: str) -> str:
         is_v4 = ip.version(packet.destination) == 4
@@ -245,11 +245,11 @@ class Tracer:
             legs = list(route.legs)
         described = []
         for leg in legs:
-            address = leg.gateway or packet.destination
+            address = leg.nexthop or packet.destination
             dead, what = self._nexthop_notes.get(address, (False, ""))
             # It may forward all the same.
             trace.uncertain |= dead
-            notes = what, "" if leg.gateway else "on-link", "answers no probe" * dead
+            notes = what, "" if leg.nexthop else "on-link", "answers no probe" * dead
             described.append(", ".join(filter(None, (ip.show(address), *notes))))
         return described[0] if len(legs) == 1 else "one of: " + "; or ".join(described)
 

@@ -43,11 +43,11 @@ def weights_of(chosen: Iterable[Candidate]) -> dict[Leg, int]:
 
 
 def route_legs(weights: Mapping[Leg, int]) -> tuple[Leg, ...]:
-    return tuple(Leg(leg.device, leg.gateway, w) for leg, w in weights.items())
+    return tuple(Leg(leg.device, leg.nexthop, w) for leg, w in weights.items())
 
 
 def unweighted(legs: Iterable[Leg]) -> frozenset[Leg]:
-    return frozenset(Leg(leg.device, leg.gateway) for leg in legs)
+    return frozenset(Leg(leg.device, leg.nexthop) for leg in legs)
 
 
 def working_first(candidates: Candidates, working: Container[str]) -> Candidates:

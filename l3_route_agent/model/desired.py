@@ -60,8 +60,8 @@ class Desired:
 
     @property
     def devices(self) -> tuple[str, ...]:
-        joints = self.policy.joints
-        return (*(p.device for p in self.router.ports), *(j.device for j in joints))
+        veth_pairs = self.policy.veth_pairs
+        return (*(p.device for p in self.router.ports), *(j.device for j in veth_pairs))
 
     @property
     def rule_options(self) -> RuleOptions:
@@ -80,14 +80,14 @@ class Desired:
 
     @property
     def survey(self) -> Survey:
-        joints = self.policy.joints
+        veth_pairs = self.policy.veth_pairs
         return Survey(
             devices=self.devices,
             sysctls=(*self.sysctls, *HASH_POLICY_SYSCTLS),
             rule_options=self.rule_options if self.elements else None,
             use_ipv6=self.settings.use_ipv6,
             policy=self.distributed,
-            peer_namespace=joints[0].peer_namespace if joints else "",
+            peer_namespace=veth_pairs[0].peer_namespace if veth_pairs else "",
         )
 
     def on_standby(self) -> "Desired":

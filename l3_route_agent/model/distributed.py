@@ -1,7 +1,7 @@
 """A distributed router's three namespaces, each as desired state.
 
 The snat namespace is a legacy or HA router on other ports. The qrouter namespace routes
-between subnets, and sends the rest there, or through a joint to the fip namespace.
+between subnets, and sends the rest there, or through a veth pair to the fip namespace.
 """
 
 import dataclasses
@@ -23,12 +23,12 @@ from l3_route_agent.model.policy import (
     FAST_EXIT_PRIORITY,
     FLOATING_PRIORITIES,
     FLOATING_TABLE,
-    Joint,
     Policy,
+    VethPair,
 )
 from l3_route_agent.model.router import FixedIp, Port, Router, Settings
 
-_JOINT_LENGTH = 31
+_PAIR_LENGTH = 31
 _FOLD = 0x3FFF_FFFF
 
 
@@ -60,11 +60,11 @@ class _Layout:
         self._outer_nexthops = division.outer_nexthops(router)
         self._floating_ips = [f for f in router.floating_ips if f.id in placement.local]
         inner_end = names.device(names.ROUTER_END_PREFIX, router.id)
-        self._inner = Address(inner_end, facts.joint, _JOINT_LENGTH)
+        self._inner = Address(inner_end, facts.pair, _PAIR_LENGTH)
         self._outer = Address(
             names.veth_peer(inner_end),
-            (int.from_bytes(facts.joint) | 1).to_bytes(4),
-            _JOINT_LENGTH,
+            (int.from_bytes(facts.pair) | 1).to_bytes(4),
+            _PAIR_LENGTH,
         )
 
     def snat(self) -> Desired:
@@ -148,7 +148,7 @@ class _Layout:
             way_out=port,
             distributed=True,
             policy=Policy(
-                joints=(Joint(self._outer.device, self._inner.address),),
+                veth_pairs=(VethPair(self._outer.device, self._inner.address),),
                 rules=(Rule(number, number, bytes(4), 0, self._outer.device),),
                 routes=(
                     _connected(self._outer),
@@ -188,7 +188,7 @@ class _Layout:
 
     def _local_policy(self, way_out: Port | None, throws: list[Route]) -> Policy:
         fast_exits, facts = {p.id: p for p in self._fast_exits()}, self._facts
-        rules, fixed_routes, joints = [], throws, []
+        rules, fixed_routes, veth_pairs = [], throws, []
         neighbours = {
             (port.device, address): mac
             for port in self._interfaces
@@ -203,7 +203,7 @@ class _Layout:
         if way_out:
             peer_namespace = names.floating_namespace(way_out.network_id or "")
             leg = Leg(way_out.device, self._outer.address)
-            joints.append(Joint(*leg[:2], peer_namespace, way_out.mtu or 0))
+            veth_pairs.append(VethPair(*leg[:2], peer_namespace, way_out.mtu or 0))
             fixed_routes += _connected(self._inner), _default(leg, FLOATING_TABLE)
             rules += (
                 Rule(
@@ -220,7 +220,7 @@ class _Layout:
                 for subnet in port.subnets
             )
         return Policy(
-            joints=tuple(joints),
+            veth_pairs=tuple(veth_pairs),
             rules=tuple(rules),
             routes=tuple(fixed_routes),
             neighbours=neighbours,
@@ -252,7 +252,7 @@ def _table_number(fixed: FixedIp) -> int:
 
 
 def _default(leg: Leg, table: int) -> Route:
-    prefix = ip.DEFAULT_V4 if ip.version(leg.gateway) == 4 else ip.DEFAULT_V6
+    prefix = ip.DEFAULT_V4 if ip.version(leg.nexthop) == 4 else ip.DEFAULT_V6
     return Route(*prefix, routes.static_metric(prefix), (leg,), table=table)
 
 

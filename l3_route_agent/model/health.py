@@ -70,7 +70,7 @@ class Tracker:
         return bool(self._mac)
 
     @property
-    def standing(self) -> Health:
+    def latest_health(self) -> Health:
         """Its health, unless the last probe says otherwise."""
         contrary = {
             Health.UP: self._misses,

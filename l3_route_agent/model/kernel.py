@@ -55,10 +55,10 @@ class Address(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """One way out for a route. An on-link route has an empty gateway."""
+    """One way out for a route. An on-link route has an empty nexthop."""
 
     device: str
-    gateway: bytes = b""
+    nexthop: bytes = b""
     weight: int = 1
 
 
@@ -82,13 +82,13 @@ class Route(NamedTuple):
 
     @property
     def is_on_link(self) -> bool:
-        return bool(self.legs) and not self.legs[0].gateway
+        return bool(self.legs) and not self.legs[0].nexthop
 
     def __str__(self) -> str:
         ways = [
-            (ip.show(gateway) if gateway else device)
+            (ip.show(nexthop) if nexthop else device)
             + f" weight {weight}" * (weight > 1)
-            for device, gateway, weight in self.legs
+            for device, nexthop, weight in self.legs
         ]
         how = f"via {', '.join(ways)}" if ways else "unreachable"
         if self.group:
@@ -156,7 +156,7 @@ class RuleOptions(NamedTuple):
     random_fully: bool
     ingress_mark: int
     count_floating_ips: bool = False
-    # Floating IPs arrive only through a joint.
+    # Floating IPs arrive only through a veth pair.
     distributed: bool = False
     # For an HA router, the subnet of its VRRP port.
     vrrp_subnet: tuple[bytes, int] | None = None
@@ -171,7 +171,7 @@ class Survey(NamedTuple):
     rule_options: RuleOptions | None
     use_ipv6: bool
     policy: bool = False
-    # Where the other ends of the joints among ``devices`` belong.
+    # Where the other ends of the veth pairs among ``devices`` belong.
     peer_namespace: str = ""
 
 
@@ -199,7 +199,7 @@ class Observed(NamedTuple):
 
     sysctls: dict[str, int]
     links: dict[str, Link]
-    # Ports that sit in the host's namespace, and joints that lead to the wrong one.
+    # Ports that sit in the host's namespace, and veth pairs that lead to the wrong one.
     stranded: frozenset[str]
     # Permanent addresses, each with whether it passed duplicate detection.
     addresses: dict[Address, bool]

@@ -82,13 +82,13 @@ def is_way_out(device: str) -> bool:
     return device.startswith((GATEWAY_PREFIX, ROUTER_END_PREFIX))
 
 
-def is_joint(device_name: str) -> bool:
+def is_pair_end(device_name: str) -> bool:
     """It leads to another namespace, and not to the bridge."""
     return device_name[:4] in _OTHER_END
 
 
 def veth_peer(device_name: str) -> str:
     """For a port, the end of its veth pair that stays on the bridge."""
-    if is_joint(device_name):
+    if is_pair_end(device_name):
         return _OTHER_END[device_name[:4]] + device_name[4:]
     return "tap" + device_name[len(INTERNAL_PREFIX) :]

@@ -8,9 +8,9 @@ from l3_route_agent.model.kernel import Elements
 from l3_route_agent.model.router import Port, Router, Settings
 
 # iptables sets these mark bits, and our rules act only on packets that carry them.
-DNAT_GATE = 0x4000_0000
-SNAT_GATE = 0x2000_0000
-FORWARD_GATE = 0x1000_0000
+DNAT_MARK = 0x4000_0000
+SNAT_MARK = 0x2000_0000
+FORWARD_MARK = 0x1000_0000
 SCOPE_MASK = 0x0FFF_0000
 # Beside its scope in a connection's mark: it did not come in from outside.
 BEGAN_INSIDE = 0x0000_8000

@@ -21,7 +21,9 @@ NODE_KEY = "l3_route_agent_node"
 SNAT_MODE = "dvr_snat"
 _MODES_WITH_UPLINK = ("dvr", SNAT_MODE)
 # For a payload that no agent has seen.
-_FIRST_JOINT = "169.254.64.0"
+# Under NODE_KEY, as records of format version 1 spell it.
+VETH_PAIR_KEY = "joint"
+_FIRST_PAIR = "169.254.64.0"
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class NodeFacts:
-    # The address of the router's end of its joint. The other end has the next.
-    joint: bytes
+    # The address of the router's end of its veth pair. The other end has the next.
+    pair: bytes
     # Of each local floating IP's rule.
     priorities: Mapping[bytes, int]
     # By router port id: each address behind it, with its MAC.
@@ -110,7 +112,7 @@ def parse_facts(payload: Mapping[str, Any], router: Router) -> NodeFacts:
             for text, priority in raw.get("priorities", {}).items()
         }
         return NodeFacts(
-            joint=ip.parse_address(raw.get("joint") or _FIRST_JOINT),
+            pair=ip.parse_address(raw.get(VETH_PAIR_KEY) or _FIRST_PAIR),
             priorities=priorities
             or dict(
                 zip(

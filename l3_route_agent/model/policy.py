@@ -14,7 +14,7 @@ FLOATING_PRIORITIES = range(32768, 72768)
 FAST_EXIT_PRIORITY = 80000
 
 
-class Joint(NamedTuple):
+class VethPair(NamedTuple):
     """One end of the veth pair between a qrouter and a fip namespace."""
 
     device: str
@@ -26,7 +26,7 @@ class Joint(NamedTuple):
 
 @dataclass(frozen=True)
 class Policy:
-    joints: tuple[Joint, ...] = ()
+    veth_pairs: tuple[VethPair, ...] = ()
     rules: tuple[Rule, ...] = ()
     # Of any table.
     routes: tuple[Route, ...] = ()

@@ -65,6 +65,6 @@ class WaysIn:
         legs = [each.leg for each in candidates] or self._selection.routes[prefix].legs
         return any(
             leg.device in self._working
-            and (leg.device != self._gateway or bool(leg.gateway and prefix.length))
+            and (leg.device != self._gateway or bool(leg.nexthop and prefix.length))
             for leg in legs
         )

@@ -174,7 +174,7 @@ class Judge:
 def _weigh(leg: Leg, use: Use, health: Health) -> tuple[State, str]:
     in_use = leg in use.shares
     if health is Health.DOWN:
-        reason = f"no answer to unicast {'ARP' if len(leg.gateway) == 4 else 'ND'}"
+        reason = f"no answer to unicast {'ARP' if len(leg.nexthop) == 4 else 'ND'}"
         if in_use:
             reason += "; kept, since the prefix has no healthy nexthop"
         return State.NEXTHOP_DOWN, reason

@@ -189,12 +189,12 @@ def _offers(
 ) -> tuple[_Offer, ...]:
     offers = []
     for leg in set(legs):
-        terms = selection.terms.get(ExtraRoute(prefix, leg.gateway), CLASSIC_TERMS)
+        terms = selection.terms.get(ExtraRoute(prefix, leg.nexthop), CLASSIC_TERMS)
         offers.append((terms.distance, leg, terms.weight))
     offers.sort()
     for _, leg, _ in offers[MAX_LEGS:]:
         verdict = State.REFUSED, f"the prefix has over {MAX_LEGS} nexthops"
-        selection.verdicts[ExtraRoute(prefix, leg.gateway)] = verdict
+        selection.verdicts[ExtraRoute(prefix, leg.nexthop)] = verdict
     return tuple(o for o in offers[:MAX_LEGS] if o[1].device not in lost_devices)
 
 

@@ -22,10 +22,10 @@ def merge_shares(shares: Sequence[Desired], newest: Desired) -> Desired:
         ),
         addresses=(
             *(a for a in newest.addresses if gateway and a.device == gateway.device),
-            *(a for s in shares for a in s.addresses if names.is_joint(a.device)),
+            *(a for s in shares for a in s.addresses if names.is_pair_end(a.device)),
         ),
         policy=Policy(
-            joints=tuple(joint for each in policies for joint in each.joints),
+            veth_pairs=tuple(pair for each in policies for pair in each.veth_pairs),
             rules=tuple(rule for each in policies for rule in each.rules),
             routes=tuple(route for each in policies for route in each.routes),
             tables={n: table for each in policies for n, table in each.tables.items()},

@@ -54,7 +54,7 @@ class Announcements(NamedTuple):
         else:
             # What was sent before the L2 agent wired a port went nowhere.
             due.update(on_devices(desired, wired - self.wired))
-        outward = {d for d in wired if not (desired.standby or names.is_joint(d))}
+        outward = {d for d in wired if not (desired.standby or names.is_pair_end(d))}
         return (
             frozenset(each for each in due if each.device in outward),
             Announcements(frozenset(), wired, self.proxied, held),

@@ -243,7 +243,7 @@ class Judge:
         if connection.expected or new_destination in self._local:
             return False
         egress = self._device_toward(new_destination)
-        if (4, egress) not in sets[Set.GUARDED_EXITS] or names.is_joint(egress):
+        if (4, egress) not in sets[Set.GUARDED_EXITS] or names.is_pair_end(egress):
             return False
         if source in sets[Set.CROSSING_FIXED] and egress in sets[Set.OUTER_PORTS]:
             return False

@@ -1,6 +1,6 @@
 """The flows that take an ARP request or a solicitation to one router only.
 
-All hang on one gate flow, which expires unless it is renewed. The gate ends in NORMAL
+All hang on one entry flow, which expires unless it is renewed. The entry flow ends in NORMAL
 whatever the tables behind it do, so that a miss there is ordinary switching.
 """
 
@@ -12,10 +12,10 @@ from l3_route_agent.model.router import Port, Router
 
 COOKIE = 0x6C33_726F_7574_6531
 # OVS notices an expiry up to a second late.
-GATE_SECONDS = 8
+ENTRY_SECONDS = 8
 UNTAGGED = 0
 
-GATE_TABLE, _REQUESTS_TABLE, _TARGETS_TABLE = 0, 1, 2
+ENTRY_TABLE, _REQUESTS_TABLE, _TARGETS_TABLE = 0, 1, 2
 _REQUEST = {4: "arp", 6: "icmp6,icmp_type=135,icmp_code=0"}
 _INTERFACE_ID_MASK = "::ffff:ffff:ffff:ffff"
 
@@ -74,9 +74,9 @@ def _self_made(port: Port) -> bytes:
     return bytes(8) + ip.link_local_v6(port.mac)[8:]
 
 
-def gates(uplink_ports: Iterable[int]) -> list[str]:
+def entry_flows(uplink_ports: Iterable[int]) -> list[str]:
     return [
-        f"cookie={COOKIE:#x},priority=1,hard_timeout={GATE_SECONDS},in_port={port:d},"
+        f"cookie={COOKIE:#x},priority=1,hard_timeout={ENTRY_SECONDS},in_port={port:d},"
         f"actions=resubmit(,{_REQUESTS_TABLE}),NORMAL"
         for port in uplink_ports
     ]

@@ -60,7 +60,7 @@ def closed_routes(
         if (
             nexthops
             and is_ours(route)
-            and (not route.legs or any(leg.gateway in nexthops for leg in route.legs))
+            and (not route.legs or any(leg.nexthop in nexthops for leg in route.legs))
         ):
             closed.add(prefix)
     return _closing(closed, desired)
@@ -93,7 +93,7 @@ def plan_guards(
             for route in observed.routes
             if (prefix := route.prefix) in hindered
             and route.legs
-            and all(leg.gateway and not on_link.get(leg.gateway) for leg in route.legs)
+            and all(leg.nexthop and not on_link.get(leg.nexthop) for leg in route.legs)
             and is_ours(route)
             and not _is_gateways_default(route, desired)
         ]
@@ -116,5 +116,5 @@ def _is_gateways_default(route: Route, desired: Desired) -> bool:
     (leg,), gateway = route.legs, desired.router.gateway
     if gateway and leg.device == gateway.device:
         upstreams = default_gateways(gateway, desired.settings).values()
-        return leg.gateway in (*upstreams, *(s.gateway for s in gateway.subnets))
+        return leg.nexthop in (*upstreams, *(s.gateway for s in gateway.subnets))
     return leg.device.startswith(names.GATEWAY_PREFIX)

@@ -43,7 +43,7 @@ def routes_in_use(
     It has no distances, so a backup or a dead nexthop there would get its share.
     """
     used = {
-        ExtraRoute(route.prefix, leg.gateway)
+        ExtraRoute(route.prefix, leg.nexthop)
         for route in live
         for leg in legs_in_use(route, nexthops, groups)
     }

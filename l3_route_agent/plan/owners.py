@@ -81,17 +81,17 @@ def _beside_keepalived(desired: Desired, observed: Observed) -> Observed:
 
 
 def _beside_other_routers(desired: Desired, observed: Observed) -> Observed:
-    """A rule whose joint is gone is nobody's, and goes with its table."""
-    foreign = set(filter(names.is_joint, observed.links)).difference(desired.devices)
+    """A rule whose veth pair is gone is nobody's, and goes with its table."""
+    foreign = set(filter(names.is_pair_end, observed.links)).difference(desired.devices)
 
     def is_foreign(device: str, address: bytes) -> bool:
-        """What is IPv6 on a joint is the kernel's, or the ndp_proxy extension's."""
+        """What is IPv6 on a veth pair is the kernel's, or the ndp_proxy extension's."""
         return device in foreign or (
-            names.is_joint(device) and ip.version(address) == 6
+            names.is_pair_end(device) and ip.version(address) == 6
         )
 
     rules, routes, neighbours = observed.policy
-    ours = [r for r in rules if names.is_joint(r.device) and r.device not in foreign]
+    ours = [r for r in rules if names.is_pair_end(r.device) and r.device not in foreign]
     tables = {rule.table for rule in ours}.difference(
         r.table for r in rules if r.device in foreign
     )

@@ -181,7 +181,7 @@ def _unplug(draft: Draft) -> None:
         draft.add(steps.Unplug(stale), str(stale))
         if any(
             (device.startswith(names.VRRP_PREFIX) and not desired.virtual)
-            or (names.is_joint(device) and not desired.distributed)
+            or (names.is_pair_end(device) and not desired.distributed)
             for device in stale.links
         ):
             draft.memory = draft.memory._replace(had_another_kind=True)
@@ -202,8 +202,8 @@ def _plan_iptables(draft: Draft, translating: bool) -> list[steps.Step]:
 
 def _result(draft: Draft, feasible: Desired, translating: bool) -> PassResult:
     desired, memory, progress = draft.desired, draft.memory, draft.progress
-    # A joint is the qrouter namespace's to restore.
-    others = set(filter(names.is_joint, draft.lost)) if desired.is_shared else set()
+    # A veth pair is the qrouter namespace's to restore.
+    others = set(filter(names.is_pair_end, draft.lost)) if desired.is_shared else set()
     lost = draft.lost - others
     awaited = owners.awaited(desired, draft.whole)
     statuses: dict[str, str] | None = None

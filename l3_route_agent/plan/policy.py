@@ -56,9 +56,9 @@ def plan_withdrawals(policy: Policy, observed: Observed) -> list[RuleChange]:
 def plan_neighbours(policy: Policy, observed: Observed) -> list[NeighbourChange]:
     live = observed.policy.neighbours
     wanted = policy.neighbours | {
-        (joint.device, joint.peer_address): link.peer_mac
-        for joint in policy.joints
-        if (link := observed.links.get(joint.device)) and link.peer_mac
+        (pair.device, pair.peer_address): link.peer_mac
+        for pair in policy.veth_pairs
+        if (link := observed.links.get(pair.device)) and link.peer_mac
     }
     return [
         *(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort, Link, Observed
-from l3_route_agent.model.policy import Joint
+from l3_route_agent.model.policy import VethPair
 from l3_route_agent.model.router import Port
 
 
@@ -31,7 +31,7 @@ class Plugging:
     move_in: list[str] = field(default_factory=list)
     configure: list[LinkSetting] = field(default_factory=list)
     # Each with whether to make its pair anew.
-    join: list[tuple[Joint, bool]] = field(default_factory=list)
+    join: list[tuple[VethPair, bool]] = field(default_factory=list)
     # No step: those of the above that come up afresh, without what others put on them.
     reset: set[str] = field(default_factory=set)
 
@@ -65,15 +65,15 @@ def port_fault(
 ) -> str | None:
     """Why a port can carry nothing, as far as that is ours to mend."""
     link = observed.links.get(device)
-    if link and device in observed.stranded and names.is_joint(device):
+    if link and device in observed.stranded and names.is_pair_end(device):
         return "does not lead to the fip namespace"
-    if device in observed.stranded and not names.is_joint(device):
+    if device in observed.stranded and not names.is_pair_end(device):
         return "is outside the router's namespace"
     if link is None:
         return "is missing"
     if not link.up:
         return "is down"
-    if not names.is_joint(device) and row_name(device, link.is_veth) not in rows:
+    if not names.is_pair_end(device) and row_name(device, link.is_veth) not in rows:
         return "is not on the integration bridge"
     return None
 
@@ -88,7 +88,7 @@ def wired_devices(observed: Observed, rows: Mapping[str, BridgePort]) -> frozens
     return frozenset(
         link.name
         for link in observed.links.values()
-        if names.is_joint(link.name)
+        if names.is_pair_end(link.name)
         or ((row := rows.get(row_name(link.name, link.is_veth))) and row.wired)
     )
 
@@ -103,20 +103,20 @@ def plan_plugging(
     for port in desired.router.ports:
         if port.device not in leave_alone:
             _plan_port(port, desired, observed, rows, plugging)
-    for joint in desired.policy.joints:
-        if joint.peer_namespace and joint.device not in leave_alone:
-            _plan_joint(joint, observed, plugging)
+    for pair in desired.policy.veth_pairs:
+        if pair.peer_namespace and pair.device not in leave_alone:
+            _plan_veth_pair(pair, observed, plugging)
     return plugging
 
 
-def _plan_joint(joint: Joint, observed: Observed, plugging: Plugging) -> None:
-    link = observed.links.get(joint.device)
-    anew = link is None or joint.device in observed.stranded
+def _plan_veth_pair(pair: VethPair, observed: Observed, plugging: Plugging) -> None:
+    link = observed.links.get(pair.device)
+    anew = link is None or pair.device in observed.stranded
     if link is None or anew or not link.up:
-        plugging.reset.add(joint.device)
-    elif _has_mtu(link, joint.mtu):
+        plugging.reset.add(pair.device)
+    elif _has_mtu(link, pair.mtu):
         return
-    plugging.join.append((joint, anew))
+    plugging.join.append((pair, anew))
 
 
 def _plan_port(

@@ -30,7 +30,7 @@ def save(
         "classic": sorted(map(str, memory.classic)),
         "served": sorted((i, str(prefix)) for i, prefix in served if prefix in waiting),
         "settling": sorted(memory.settles_at),
-        "health": sorted((g.device, ip.show(g.gateway), h) for g, h in health.items()),
+        "health": sorted((g.device, ip.show(g.nexthop), h) for g, h in health.items()),
         "iptables": verified_iptables.hex(),
     }
 

@@ -120,7 +120,7 @@ def plan_policy(
 def _without_refused_nexthops(draft: Draft, feasible: Desired) -> Desired:
     """A nexthop that the kernel refuses must not take a route's other legs along."""
     bad = {
-        leg.gateway: cause
+        leg.nexthop: cause
         for kind in (steps.AddNexthops, steps.TryLegs)
         for leg, cause in draft.refused(kind).items()
         if cause != NO_CARRIER
@@ -130,7 +130,7 @@ def _without_refused_nexthops(draft: Draft, feasible: Desired) -> Desired:
         (ip.version(route.network), leg)
         for install, route in draft.refused(steps.Routes)
         for leg in unweighted(route.legs)
-        if install and leg.gateway in desired.selection.legs and leg.gateway not in bad
+        if install and leg.nexthop in desired.selection.legs and leg.nexthop not in bad
     }
     if trials:
         draft.steps.append(steps.TryLegs(sorted(trials)))

@@ -101,7 +101,7 @@ def turns_of_failover(
 
 
 def _last_resort(desired: Desired) -> Sides:
-    """What the main table cannot route, a distributed router sends to its joint."""
+    """What the main table cannot route, a distributed router sends to its veth pair."""
     return {ip.DEFAULT_V4: _OUTSIDE} if desired.distributed else {}
 
 

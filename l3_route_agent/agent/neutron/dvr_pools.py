@@ -10,7 +10,7 @@ from typing import Any
 
 from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.reconcile import plugging
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip, names, placement
 
 
 class Allocations:
@@ -20,12 +20,12 @@ class Allocations:
         self._lock = threading.Lock()
 
     def allocate(self, router_id: str, addresses: Collection[bytes]) -> dict[str, Any]:
-        joints, priorities = self._stock.local_subnets, self._priorities
+        veth_pairs, priorities = self._stock.local_subnets, self._priorities
         with self._lock, _saved_once(priorities):
-            if not joints.lookup(router_id):
-                self._reclaim_joint(router_id)
+            if not veth_pairs.lookup(router_id):
+                self._reclaim_pair(router_id)
             return {
-                "joint": str(joints.allocate(router_id).network),
+                placement.VETH_PAIR_KEY: str(veth_pairs.allocate(router_id).network),
                 "priorities": {
                     text: int(priorities.allocate(text))
                     for text in map(ip.show, addresses)
@@ -37,20 +37,20 @@ class Allocations:
             for address in addresses:
                 self._stock.deallocate_rule_priority(ip.show(address))
 
-    def release_joint(self, router_id: str) -> None:
+    def release_pair(self, router_id: str) -> None:
         with self._lock:
             self._stock.local_subnets.release(router_id)
 
-    def _reclaim_joint(self, router_id: str) -> None:
+    def _reclaim_pair(self, router_id: str) -> None:
         """Each external network's pool overwrites the one file that they all use."""
-        joints = self._stock.local_subnets
+        veth_pairs = self._stock.local_subnets
         held = plugging.addresses_of(names.namespace(router_id))
         for device, address, length in held:
-            if names.is_joint(device) and ip.version(address) == 4:
-                pair = joints.ItemClass(str(ip.prefix_of(address, length)))
-                if pair in joints.pool:
-                    joints.pool.remove(pair)
-                    joints.remembered[router_id] = pair
+            if names.is_pair_end(device) and ip.version(address) == 4:
+                subnet = veth_pairs.ItemClass(str(ip.prefix_of(address, length)))
+                if subnet in veth_pairs.pool:
+                    veth_pairs.pool.remove(subnet)
+                    veth_pairs.remembered[router_id] = subnet
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from neutron.agent.linux import iptables_manager
 from neutron_lib import constants
 
 from l3_route_agent.agent.neutron import compat
-from l3_route_agent.dataplane.gates import gate_target
+from l3_route_agent.dataplane.iptables import mark_target
 from l3_route_agent.model import ip, nat
 
 _METERING = "neutron-meter"
@@ -122,16 +122,16 @@ class HeldManager(_AfterMetering):
         self.ipv4["nat"].add_rule(
             "POSTROUTING", f"! -o {gateway} -m conntrack ! --ctstate DNAT -j ACCEPT"
         )
-        for table, chain, gate in (
-            (self.ipv4["nat"], "PREROUTING", nat.DNAT_GATE),
-            (self.ipv4["nat"], "OUTPUT", nat.DNAT_GATE),
+        for table, chain, bit in (
+            (self.ipv4["nat"], "PREROUTING", nat.DNAT_MARK),
+            (self.ipv4["nat"], "OUTPUT", nat.DNAT_MARK),
             # The last chain, which a packet that VPNaaS accepts never reaches.
-            (self.ipv4["nat"], "snat", nat.SNAT_GATE),
+            (self.ipv4["nat"], "snat", nat.SNAT_MARK),
             # In the table of stock's own guard, so that one commit swaps the two.
-            (self.ipv4["filter"], "FORWARD", nat.FORWARD_GATE),
-            (self.ipv6["filter"], "FORWARD", nat.FORWARD_GATE),
+            (self.ipv4["filter"], "FORWARD", nat.FORWARD_MARK),
+            (self.ipv6["filter"], "FORWARD", nat.FORWARD_MARK),
         ):
-            table.add_rule(chain, f"-j {gate_target(gate)}")
+            table.add_rule(chain, f"-j {mark_target(bit)}")
 
 
 def _snapshot(tables: dict[str, Any]) -> dict[str, Any]:

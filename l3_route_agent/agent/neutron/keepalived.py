@@ -36,9 +36,9 @@ class _VirtualRoute(keepalived.KeepalivedVirtualRoute):
         prefix, (leg,) = route.prefix, route.legs
         super().__init__(
             str(prefix),
-            ip.show(leg.gateway) if leg.gateway else None,
+            ip.show(leg.nexthop) if leg.nexthop else None,
             leg.device,
-            scope=None if leg.gateway else "link",
+            scope=None if leg.nexthop else "link",
         )
         self._metric = (
             route.metric if route.metric != routes.static_metric(prefix) else 0

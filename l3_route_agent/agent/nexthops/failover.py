@@ -52,7 +52,7 @@ class Failover:
         prober = self._prober
         if not prober.is_on:
             return lambda _: Health.UNPROBED
-        health = prober.standing(self._namespace)
+        health = prober.latest_health(self._namespace)
         health.update(dict.fromkeys(self._unprobeable, Health.UNPROBED))
         # A leg that an update is removing is no longer probed, and must not rejoin.
         return lambda leg: health.get(leg, Health.UNKNOWN)
@@ -119,7 +119,7 @@ class Failover:
         self._on_news()
         for leg, health in self._lines.allow(changes.items()):
             report = LOG.warning if health is Health.DOWN else LOG.info
-            report("%s: nexthop %s is %s", self._subject, ip.show(leg.gateway), health)
+            report("%s: nexthop %s is %s", self._subject, ip.show(leg.nexthop), health)
 
     def _fail_over(self) -> None:
         self._steering_is_planned = False
@@ -132,11 +132,11 @@ class Failover:
 
 
 def _key(port: Port, leg: Leg) -> Key:
-    return port.network_id or "", leg.gateway
+    return port.network_id or "", leg.nexthop
 
 
 def _probe_source(port: Port, leg: Leg) -> bytes | None:
     """The port's address on the nexthop's subnet, or else any of that family."""
-    own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(leg.gateway)]
-    near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), leg.gateway)]
+    own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(leg.nexthop)]
+    near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), leg.nexthop)]
     return (near or own)[0].address if own else None

@@ -93,9 +93,9 @@ class Prober:
             if namespace in self._targets:
                 self._working[namespace] = devices
 
-    def standing(self, namespace: str) -> dict[Leg, Health]:
+    def latest_health(self, namespace: str) -> dict[Leg, Health]:
         targets = self._targets.get(namespace, {})
-        return {leg: target.tracker.standing for leg, target in targets.items()}
+        return {leg: target.tracker.latest_health for leg, target in targets.items()}
 
     def health(self, namespace: str) -> dict[Leg, Health]:
         """Legs that are not probed are left out."""
@@ -135,16 +135,16 @@ class Prober:
             if heard is None:
                 tracker.postpone(self._round)
                 continue
-            answer = heard.get(leg.gateway)
+            answer = heard.get(leg.nexthop)
             if answer is None and late:
                 continue
-            health_before, standing_before = tracker.health, tracker.standing
+            health_before, latest_before = tracker.health, tracker.latest_health
             tracker.conclude(self._round, answer)
             if tracker.health is not health_before:
                 changes.setdefault(wire[0], {})[leg] = tracker.health
-            elif tracker.standing is standing_before:
+            elif tracker.latest_health is latest_before:
                 continue
-            elif tracker.standing is Health.DOUBTFUL:
+            elif tracker.latest_health is Health.DOUBTFUL:
                 doubted.append(target)
             elif any(
                 each.health is Health.DOWN for each in (tracker, *self._peers(target))
@@ -189,7 +189,7 @@ class Prober:
         probes: dict[Wire, list[tuple[bytes, bytes, bytes]]] = {}
         for tracker, wire, leg, source, _ in due:
             probes.setdefault(wire, []).append(
-                (source, leg.gateway, tracker.destination)
+                (source, leg.nexthop, tracker.destination)
             )
         if probes or wires_changed:
             keep = None

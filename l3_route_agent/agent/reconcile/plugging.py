@@ -30,8 +30,8 @@ def plug(
     if steps.configure:
         refused = entrypoints.configure_links(namespace, steps.move_in, steps.configure)
         failures = refused | failures
-    for joint, anew in steps.join:
-        failures |= entrypoints.join_namespaces(namespace, joint, anew)
+    for pair, anew in steps.join:
+        failures |= entrypoints.join_namespaces(namespace, pair, anew)
     return failures
 
 

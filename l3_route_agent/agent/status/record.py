@@ -137,7 +137,7 @@ class Recorder:
                 result.installed.selection.legs.values() if result.installed else ()
             ):
                 if port := ports.get(leg.device):
-                    behind[leg] = port, resolution((port.network_id or "", leg.gateway))
+                    behind[leg] = port, resolution((port.network_id or "", leg.nexthop))
         return behind
 
 

@@ -12,12 +12,12 @@ from l3_route_agent.plan import flows
 
 LOG = log.getLogger(__name__)
 
-# One renewal may be missed before the gate closes.
+# One renewal may be missed before the entry flow closes.
 _RENEWAL_SECONDS = 3
 
 
 class FlowKeeper:
-    """A write that fails renews no gate, so outdated flows stop acting."""
+    """A write that fails renews no entry flow, so outdated flows stop acting."""
 
     def __init__(self, pair: Pair) -> None:
         self._pair = pair

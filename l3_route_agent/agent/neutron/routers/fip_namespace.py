@@ -113,11 +113,11 @@ class FloatingNamespace(Owner):
                 self._update(share, confirmed)
 
     def dismiss(self, router_id: str, addresses: Collection[bytes]) -> None:
-        """Once its joint is gone. The namespace goes with the last router."""
+        """Once its veth pair is gone. The namespace goes with the last router."""
         replaced = self._registry.has_replaced(self)
         if not replaced:
             self.allocations.release_priorities(addresses)
-            self.allocations.release_joint(router_id)
+            self.allocations.release_pair(router_id)
         with self._lock:
             with self._enrolling:
                 self._members = {
@@ -204,8 +204,8 @@ class FloatingNamespaces:
             others = (each for each in routers if each.router_id != leaving)
             if any(getattr(each, "fip_ns", None) is stock for each in others):
                 return
-            # A router that the agent has yet to reach shows only by its joint.
-            if not any(map(names.is_joint, plugging.links_of(stock.name))):
+            # A router that the agent has yet to reach shows only by its veth pair.
+            if not any(map(names.is_pair_end, plugging.links_of(stock.name))):
                 stock.destroyed, stock.agent_gateway_port = True, None
                 plugging.remove_namespace(stock.name, (), self._bridge)
                 self._known = {

@@ -13,38 +13,38 @@ from l3_route_agent.dataplane import libc, programs
 from l3_route_agent.model import ip, nat
 from l3_route_agent.plan.conntrack import Exemption
 
-_GATES_V6 = {("filter", "FORWARD"): nat.FORWARD_GATE}
-_GATES_V4 = _GATES_V6 | {
-    ("nat", "PREROUTING"): nat.DNAT_GATE,
-    ("nat", "OUTPUT"): nat.DNAT_GATE,
-    ("nat", "POSTROUTING"): nat.SNAT_GATE,
+_MARKS_V6 = {("filter", "FORWARD"): nat.FORWARD_MARK}
+_MARKS_V4 = _MARKS_V6 | {
+    ("nat", "PREROUTING"): nat.DNAT_MARK,
+    ("nat", "OUTPUT"): nat.DNAT_MARK,
+    ("nat", "POSTROUTING"): nat.SNAT_MARK,
 }
 _JUMP = re.compile(r"-A (\S+) (?:.* )?-j (.+)")
 _IPT_SO_GET_INFO = 64
 _LegacyInfo = ctypes.c_char * struct.calcsize("32s13I")
 
 
-def gate_target(bit: int) -> str:
+def mark_target(bit: int) -> str:
     """As iptables-save prints it."""
     return f"MARK --set-xmark {bit:#x}/{bit:#x}"
 
 
-class Gates(NamedTuple):
-    # For each gate, whether a built-in chain leads to the rule that sets it.
-    open: list[bool]
+class Summary(NamedTuple):
+    # For each mark, whether a built-in chain leads to the rule that sets it.
+    armed: list[bool]
     # Of all iptables' rules.
     digest: bytes
 
 
-def read(use_ipv6: bool) -> Gates:
+def read(use_ipv6: bool) -> Summary:
     saved = programs.run("iptables-save")
-    found = _reachable(saved, _GATES_V4)
+    found = _reachable(saved, _MARKS_V4)
     if use_ipv6:
         saved_v6 = programs.run("ip6tables-save")
-        found += _reachable(saved_v6, _GATES_V6)
+        found += _reachable(saved_v6, _MARKS_V6)
         saved += saved_v6
     rules = [line for line in saved.splitlines() if line.startswith(("*", "-A"))]
-    return Gates(found, hashlib.sha256("\n".join(rules).encode()).digest())
+    return Summary(found, hashlib.sha256("\n".join(rules).encode()).digest())
 
 
 def exemptions() -> list[Exemption]:
@@ -62,7 +62,7 @@ def _prefix(option: str, rule: str) -> ip.Prefix:
     return ip.parse_prefix(found[1]) if found else ip.DEFAULT_V4
 
 
-def _reachable(saved: str, gates: dict[tuple[str, str], int]) -> list[bool]:
+def _reachable(saved: str, marks: dict[tuple[str, str], int]) -> list[bool]:
     targets: dict[tuple[str, str], list[str]] = {}
     table = ""
     for line in saved.splitlines():
@@ -77,7 +77,7 @@ def _reachable(saved: str, gates: dict[tuple[str, str], int]) -> list[bool]:
             for target in targets.get((table, chain), ())
         )
 
-    return [leads_to(*start, gate_target(bit)) for start, bit in gates.items()]
+    return [leads_to(*start, mark_target(bit)) for start, bit in marks.items()]
 
 
 class LegacyTables:
