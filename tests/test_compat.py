@@ -5,9 +5,12 @@ from unittest import mock
 
 import testtools
 from neutron.agent.l3 import agent, dvr_fip_ns, ha_router
+from neutron.api.rpc.handlers import l3_rpc
+from neutron.scheduler import l3_agent_scheduler
 
 from l3_route_agent.agent.neutron import compat, intake, iptables
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
+from l3_route_agent.server import scheduler, sync
 
 SUBCLASSES = (
     legacy.LegacyRouter,
@@ -61,3 +64,21 @@ class CompatTest(testtools.TestCase):
                 for p in ("l3_route_agent.", "neutron.")
             )
             self.assertEqual(set(), (ours & theirs) - listed, subclass)
+
+
+class ServerCompatTest(testtools.TestCase):
+    def test_the_scheduler_loads_only_where_it_fits(self):
+        scheduler.SegmentScheduler()
+        self.patch(l3_agent_scheduler.L3Scheduler, "_get_candidates", lambda self: 0)
+        error = self.assertRaises(RuntimeError, scheduler.AZSegmentScheduler)
+        self.assertIn("L3Scheduler._get_candidates no longer takes", str(error))
+
+    def test_the_plugin_patches_only_what_fits(self):
+        self.addCleanup(sync.install.cache_clear)
+        stock = l3_rpc.L3RpcCallback.sync_routers
+        self.patch(l3_rpc.L3RpcCallback, "sync_routers", lambda self: 0)
+        error = self.assertRaises(RuntimeError, sync.install)
+        self.assertIn("L3RpcCallback.sync_routers no longer takes", str(error))
+        l3_rpc.L3RpcCallback.sync_routers = stock
+        sync.install()
+        self.assertIs(stock, l3_rpc.L3RpcCallback.sync_routers.__wrapped__)

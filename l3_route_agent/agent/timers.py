@@ -56,6 +56,25 @@ class Timers:
             return None
 
 
+class Debouncer:
+    """Requests that come before its call has begun all share that call."""
+
+    def __init__(
+        self, timers: Timers, delay: float, call: Callable[[], object]
+    ) -> None:
+        self._timers, self._delay, self._call = timers, delay, call
+        self._is_due = False
+
+    def request(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._timers.call_later(self._delay, self._run)
+
+    def _run(self) -> None:
+        self._is_due = False
+        self._call()
+
+
 class Backoff:
     """Delays that double with each failure, up to a minute, and never give up."""
 

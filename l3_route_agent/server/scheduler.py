@@ -17,6 +17,8 @@ from neutron_lib.db import api as db_api
 from neutron_lib.plugins import directory
 from oslo_log import log
 
+from l3_route_agent.server import compat
+
 LOG = log.getLogger(__name__)
 
 _NOT_BOUND = (portbindings.VIF_TYPE_UNBOUND, portbindings.VIF_TYPE_BINDING_FAILED)
@@ -33,6 +35,11 @@ class SegmentOutOfReach(exceptions.Conflict):
 
 
 class _HeedsSegments(l3_agent_scheduler.L3Scheduler):
+    def __init__(self) -> None:
+        used = compat.CANDIDATES, compat.SCHEDULE, compat.BIND_ROUTER
+        compat.require(type(self).__name__, *used)
+        super().__init__()
+
     def schedule(
         self, plugin: Any, context: Any, router_id: str, candidates: Any = None
     ) -> Any:
@@ -45,13 +52,13 @@ class _HeedsSegments(l3_agent_scheduler.L3Scheduler):
         hosting = plugin.get_l3_agents_hosting_routers(context, [router_id])
         hosts = set().union(*reach.values())
         if router.get("ha"):
-            agents = candidates or self._get_candidates(plugin, context, router)
+            agents = candidates or compat.CANDIDATES(self, plugin, context, router)
             hosts = _best_segment(reach, hosting, agents)
         for agent in hosting:
             if agent.host not in hosts and not _works_on(port, agent.host):
                 LOG.info("Router %s leaves %s: no segment", router_id, agent.host)
                 plugin.remove_router_from_l3_agent(context, agent.id, router_id)
-        offered = candidates or self._get_candidates(plugin, context, router)
+        offered = candidates or compat.CANDIDATES(self, plugin, context, router)
         if fitting := [agent for agent in offered if agent.host in hosts]:
             return super().schedule(plugin, context, router_id, fitting)
         if offered and not candidates:

@@ -9,12 +9,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from neutron.api.rpc.handlers import l3_rpc
 from neutron_lib import context as neutron_context
 from neutron_lib.db import api as db_api
 
 from l3_route_agent.model.route_api import PAYLOAD_KEY
-from l3_route_agent.server import view
+from l3_route_agent.server import compat, view
 
 Routers = list[dict[str, Any]]
 RoutesById = dict[str, dict[str, Any]]
@@ -30,7 +29,9 @@ _QUERY = view.select(
 def install() -> None:
     """Cached, because Neutron may make a plugin twice."""
     admin = neutron_context.get_admin_context
-    stock: Callable[..., Routers] = l3_rpc.L3RpcCallback.sync_routers
+    compat.require("The router_routes plugin", compat.SYNC_ROUTERS)
+    handlers = compat.SYNC_ROUTERS.find_owner()
+    stock: Callable[..., Routers] = compat.SYNC_ROUTERS.get(handlers)
 
     @functools.wraps(stock)
     def sync_routers(handler: Any, context: Any, **arguments: Any) -> Routers:
@@ -44,7 +45,7 @@ def install() -> None:
             router[PAYLOAD_KEY] = list(routes.values())
         return routers
 
-    l3_rpc.L3RpcCallback.sync_routers = sync_routers
+    compat.SYNC_ROUTERS.set(handlers, sync_routers)
 
 
 @db_api.retry_if_session_inactive()

@@ -3,13 +3,11 @@
 A release may change any of them without notice, so ``mismatches`` checks them at start.
 """
 
-import inspect
-import pkgutil
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator
 
-F = TypeVar("F")
+from l3_route_agent import private_names
+from l3_route_agent.private_names import Attribute, Method
 
 _AGENT = "neutron.agent.l3.agent:L3NATAgent"
 _SERVER_API = "neutron.agent.l3.agent:L3PluginApi"
@@ -26,82 +24,6 @@ _FIREWALL = (
 )
 # These matter only if the agent has loaded them.
 _OPTIONAL = _FORWARDING, _HELPERS, _PROXIES, _FIREWALL
-
-MEMBERS: list["Attribute"] = []
-
-
-class Attribute:
-    """One that the class ``owner`` gives its objects."""
-
-    def __init__(self, owner: str, name: str) -> None:
-        self.owner, self.name = owner, name
-        MEMBERS.append(self)
-
-    def find_owner(self) -> Any:
-        return pkgutil.resolve_name(self.owner)
-
-    def get(self, target: Any) -> Any:
-        return getattr(target, self.name)
-
-    def set(self, target: Any, value: Any) -> None:
-        setattr(target, self.name, value)
-
-    def override(self, member: F) -> F:
-        """Decorates a member of a subclass, which then has Neutron's name too."""
-        return cast(F, _Override(self.name, member))
-
-    def mismatch(self, owner: type) -> str | None:
-        members = (each for base in owner.__mro__ for each in vars(base).values())
-        functions = map(inspect.unwrap, filter(inspect.isfunction, members))
-        is_used = any(self.name in each.__code__.co_names for each in functions)
-        return None if is_used else "is gone"
-
-
-class Method(Attribute):
-    """``parameters`` are those that are passed to it, by us or by Neutron."""
-
-    def __init__(self, owner: str, name: str, parameters: str = "") -> None:
-        super().__init__(owner, name)
-        self._parameters = parameters.split()
-
-    def __call__(self, target: Any, *arguments: Any) -> Any:
-        return self.get(target)(*arguments)
-
-    def patch(self, target: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-        """``wrap`` gets the method, and returns what takes its place."""
-        self.set(target, wrap(self.get(target)))
-
-    def mismatch(self, owner: type) -> str | None:
-        if not hasattr(owner, self.name):
-            return "is gone"
-        try:
-            inspect.signature(self.get(owner)).bind("self", *self._parameters)
-        except TypeError:
-            return f"no longer takes ({', '.join(self._parameters)})"
-        return None
-
-
-class _Override:
-    def __init__(self, name: str, member: object) -> None:
-        self._name, self._member = name, member
-
-    def __set_name__(self, subclass: type, own_name: str) -> None:
-        for name in (own_name, self._name):
-            setattr(subclass, name, self._member)
-
-
-def mismatches() -> Iterator[str]:
-    for member in MEMBERS:
-        module, _, class_name = member.owner.partition(":")
-        if member.owner in _OPTIONAL and module not in sys.modules:
-            continue
-        try:
-            finding = member.mismatch(member.find_owner())
-        except (ImportError, AttributeError) as error:
-            finding = f"cannot be found ({error})"
-        if finding:
-            yield f"{class_name}.{member.name} {finding}"
-
 
 ROUTER_FACTORY = Attribute(
     "neutron.agent.l3.l3_agent_extension_api:L3AgentExtensionAPI", "_router_factory"
@@ -175,3 +97,13 @@ DROP_FIREWALLED = (
     Method(_FIREWALL, "_remove_conntrack_updated_firewall", "mode routers old new"),
 )
 FIREWALL_IPTABLES = Method(_FIREWALL, "_get_ipt_mgrs_with_if_prefix", "mode router")
+
+MEMBERS = list(private_names.among(list(globals().values())))
+
+
+def mismatches() -> Iterator[str]:
+    return private_names.mismatches(
+        each
+        for each in MEMBERS
+        if each.owner not in _OPTIONAL or each.owner.partition(":")[0] in sys.modules
+    )

@@ -7,7 +7,7 @@ from oslo_log import log
 from l3_route_agent.agent.nexthops.prober import Prober
 from l3_route_agent.agent.nexthops.resolver import Key, Resolver
 from l3_route_agent.agent.status.log import LineLimit, describe
-from l3_route_agent.agent.timers import Timers
+from l3_route_agent.agent.timers import Debouncer, Timers
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
@@ -34,7 +34,7 @@ class Failover:
     ) -> None:
         self._prober = prober
         self._resolver = resolver
-        self._large_failovers = large_failovers
+        self._large_failover = Debouncer(large_failovers, 0, self._fail_over)
         self._run_pass = run_pass
         self._namespace = namespace
         self._subject = describe(namespace)
@@ -43,7 +43,6 @@ class Failover:
         self._unprobeable: set[Leg] = set()
         # The legs that share a prefix with another.
         self._rivals: frozenset[Leg] = frozenset()
-        self._steering_is_planned = False
         self._lines = LineLimit(self._subject, "nexthops' health", "routes")
         self._desired: Desired | None = None
         self.standby = False
@@ -113,16 +112,14 @@ class Failover:
         can_fail_over = not (changes and self._rivals.isdisjoint(changes))
         if can_fail_over and len(self._rivals) <= _MOST_RIVALS_INLINE:
             self._fail_over()
-        elif can_fail_over and not self._steering_is_planned:
-            self._steering_is_planned = True
-            self._large_failovers.call_later(0, self._fail_over)
+        elif can_fail_over:
+            self._large_failover.request()
         self._on_news()
         for leg, health in self._lines.allow(changes.items()):
             report = LOG.warning if health is Health.DOWN else LOG.info
             report("%s: nexthop %s is %s", self._subject, ip.show(leg.nexthop), health)
 
     def _fail_over(self) -> None:
-        self._steering_is_planned = False
         try:
             self._steer()
         except Exception as error:

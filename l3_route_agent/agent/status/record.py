@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from l3_route_agent.agent.status.metrics import Summary
-from l3_route_agent.agent.timers import Timers
+from l3_route_agent.agent.timers import Debouncer, Timers
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
@@ -69,7 +69,6 @@ class Recorder:
         resolution: Callable[[tuple[str, bytes]], Resolution],
     ) -> None:
         """``summaries`` is what the metrics read, by router."""
-        self._timers = timers
         self._state = state
         self._summaries = summaries
         self._health = health
@@ -78,7 +77,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._facts: Facts | None = None
         self._recorded: object = None
-        self._due = False
+        self.soon = Debouncer(timers, RECORD_DELAY_SECONDS, self._record).request
 
     def note(self, **changes: Any) -> None:
         self._facts = dataclasses.replace(self._facts or Facts(), **changes)
@@ -87,11 +86,6 @@ class Recorder:
     def note_error(self, text: str) -> None:
         self.note(last_error=f"{now()}: {text}")
 
-    def soon(self) -> None:
-        if not self._due:
-            self._due = True
-            self._timers.call_later(RECORD_DELAY_SECONDS, self._record)
-
     def erase(self) -> None:
         with self._lock:
             self._facts = self._recorded = None
@@ -99,7 +93,6 @@ class Recorder:
             self._summaries.pop(self._router_id, None)
 
     def _record(self) -> None:
-        self._due = False
         if (facts := self._facts) is None:
             return
         records, parts = self._state.records, facts.each_part()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from l3_route_agent.agent.status.sender import Send, Sender
-from l3_route_agent.agent.timers import Timers
+from l3_route_agent.agent.status.told import Told
+from l3_route_agent.agent.timers import Debouncer, Timers
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
@@ -51,10 +52,9 @@ class RouteStatuses:
         self._view = _View()
         # It has had a route resource: other routers cost nothing here.
         self._concerned = False
-        self._due = False
+        self._telling = Debouncer(timers, _DELAY_SECONDS, self._tell)
         self._heard: Resources | None = None
-        # What the server has, or will once the sender is done. None if in doubt.
-        self._told: dict[str, Report | None] = {}
+        self._told = Told[Report]()
 
     def accept(self, asked: Resources, judges: Sequence[Desired]) -> None:
         before = self._view.results
@@ -94,9 +94,8 @@ class RouteStatuses:
             self._timers.call_later(0, self._doubt_all)
 
     def soon(self) -> None:
-        if self._concerned and not self._due:
-            self._due = True
-            self._timers.call_later(_DELAY_SECONDS, self._tell)
+        if self._concerned:
+            self._telling.request()
 
     def _note(self, **changes: Any) -> None:
         self._view = dataclasses.replace(self._view, **changes)
@@ -105,19 +104,17 @@ class RouteStatuses:
 
     def _doubt_all(self) -> None:
         asked = (route_id for route_id, _ in self._view.asked.beliefs)
-        self._told = dict.fromkeys((*self._told, *asked))
+        self._told.distrust((*self._told.statuses, *asked))
         self.soon()
 
     def _tell(self) -> None:
-        self._due = False
         view = self._view
         reports = self._judge(view) if view.speaks else {}
         if view is not self._view:
             # Health may have moved on with it, and the newer one has its turn next.
             return
         departed = self._hear(view.asked)
-        news = {i: report for i, report in reports.items() if report != self._told[i]}
-        self._told.update(news)
+        news = self._told.take_news(reports)
         if news or departed:
             self._sender.report(self._send, self._router_id, news, departed, view.left)
 
@@ -140,15 +137,10 @@ class RouteStatuses:
         return reports
 
     def _hear(self, asked: Resources) -> set[str]:
-        """A payload that disagrees may be stale or right; either way, tell again.
-
-        Returns the routes that are gone.
-        """
+        """Returns the routes that are gone."""
         if asked is self._heard:
             return set()
-        self._heard, before = asked, self._told
-        self._told = {
-            route_id: belief if before.get(route_id, belief) == belief else None
-            for route_id, belief in asked.beliefs
-        }
-        return before.keys() - self._told.keys()
+        self._heard, believed = asked, dict(asked.beliefs)
+        self._told.assume(believed)
+        self._told.compare(believed)
+        return self._told.keep(believed)
