@@ -20,13 +20,16 @@ def _bridge():
     return IntegrationBridge("br-int", Endpoint(OpenVSwitch.connection, 30))
 
 
-def differences(payload, **settings):
-    """Keywords are the fields of Settings in which the agent is not at its default."""
+def differences(payload, memory=None, **settings):
+    """Keywords are the fields of Settings in which the agent is not at its default.
+
+    `memory` stands in for the record's, which lags a pass by a moment.
+    """
     (desired,) = desire_parts(payload, Settings(**settings)).namespaces
-    state = State(config.NEUTRON_STATE)
-    recorded = payload["id"] in state.records.ids()
-    record = state.records.read(payload["id"]) if recorded else {"lent": []}
-    return _differences(desired, record)
+    saved = State(config.NEUTRON_STATE).records
+    if memory is None and saved.stamp(payload["id"]):
+        _, memory = records.memory_of(saved.read(payload["id"]), desired)
+    return _differences(desired, memory or {})
 
 
 def recorded_differences(router_id):
@@ -35,14 +38,16 @@ def recorded_differences(router_id):
         record = State(config.NEUTRON_STATE).records.read(router_id)
     except RecordError as error:
         return [str(error)]
-    parts = records.parts_of(record).namespaces
-    return [found for each in parts for found in _differences(each, record)]
+    return [
+        found
+        for each in records.parts_of(record).namespaces
+        for found in _differences(each, records.memory_of(record, each)[1])
+    ]
 
 
-def _differences(desired, record):
+def _differences(desired, memory):
     # The namespace may have been made anew since this process last looked.
     observer.forget(desired.namespace)
-    _, memory = records.memory_of(record, desired)
     observed, rows = kernel.observe(desired), _bridge().rows()
     found = findings(desired, observed, rows, frozenset(), memory)
     return [" ".join(each) for each in found]

@@ -40,7 +40,9 @@ class HistoryTest(base.NodeTest):
             last = history.step()
             self.agent.update(last, wire=False)
             # One pass is enough: the watcher has had no time to help.
-            self.assertEqual([], convergence.differences(last, **self.settings), seed)
+            loop = self.agent.services.watcher.find(base.namespace_of(last).namespace)
+            left = convergence.differences(last, loop.save_memory(), **self.settings)
+            self.assertEqual([], left, seed)
         namespace = base.namespace_of(last)
         updated = kernel_state.snapshot(namespace, self.ovs)
         self.agent.remove(last["id"])

@@ -23,7 +23,7 @@ def replace(bridge: str, uplink_ports: Sequence[int], steering: flows.FlowPlan) 
 
 
 def renew(bridge: str, uplink_ports: Sequence[int], expected: int) -> bool:
-    """Keeps the entry flow open, unless some flow of ours is missing."""
+    """Renews the entry flows, unless some flow of ours is missing."""
     if count(bridge) != expected:
         return False
     _ofctl("add-flows", bridge, "-", text="\n".join(flows.entry_flows(uplink_ports)))

@@ -164,8 +164,9 @@ def _chains(options: RuleOptions) -> str:
     flags = "fully-random" if options.random_fully else ""
     # A distributed router translates a floating IP only as it comes from outside.
     inbound = 'iifname "rfp-*" ' if options.distributed else ""
-    dnat = f"{_if_marked(nat.DNAT_MARK)}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
-    # mark_scope has no mark. It runs before iptables' marking, which overrides it,
+    marked = _if_marked(nat.DNAT_MARK)
+    dnat = f"{marked}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
+    # mark_scope needs no bit. It runs before iptables' marking, which overrides it,
     # and covers the moment when a starting stock agent filters but does not yet mark.
     # A packet that iptables itself translated reaches guard_scope with the DNAT mark.
     # guard_scope marks again before it drops: for a moment at takeover, stock's

@@ -1,6 +1,6 @@
 """The flows that take an ARP request or a solicitation to one router only.
 
-All hang on one entry flow, which expires unless it is renewed. The entry flow ends in NORMAL
+All hang on one entry flow, which expires unless it is renewed. That ends in NORMAL
 whatever the tables behind it do, so that a miss there is ordinary switching.
 """
 

@@ -233,7 +233,7 @@ class NamespaceLoop:
         )
         self.reconciler: Reconciler = Reconciler(applier, self._nexthops, self._hold)
 
-    def _save_memory(self) -> dict[str, Any]:
+    def save_memory(self) -> dict[str, Any]:
         assert self.desired
         return preview.save(
             self.desired,
@@ -324,7 +324,7 @@ class NamespaceLoop:
             # A fenced router may be working elsewhere, and is not ours to speak of.
             may_report=confirmed or not result.lost,
             members=self.reconciler.steering.members,
-            saved_memory=self._save_memory,
+            saved_memory=self.save_memory,
         )
 
     def _log_drift(self, result: PassResult, work: Work) -> None:

@@ -17,7 +17,7 @@ class Told(Generic[T]):
 
     def compare(self, believed: Mapping[str, T | None]) -> None:
         """A payload that disagrees may be stale or right; either way, tell again."""
-        self.distrust(i for i, _ in self.statuses.items() - believed.items())
+        self.distrust(i for i, s in self.statuses.items() if believed.get(i) != s)
 
     def distrust(self, ids: Iterable[str]) -> None:
         self.statuses |= dict.fromkeys(ids)
@@ -29,6 +29,6 @@ class Told(Generic[T]):
         return departed
 
     def take_news(self, statuses: Mapping[str, T]) -> dict[str, T]:
-        news = dict(statuses.items() - self.statuses.items())
+        news = {i: s for i, s in statuses.items() if self.statuses.get(i) != s}
         self.statuses |= news
         return news

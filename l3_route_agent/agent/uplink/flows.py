@@ -12,7 +12,7 @@ from l3_route_agent.plan import flows
 
 LOG = log.getLogger(__name__)
 
-# One renewal may be missed before the entry flow closes.
+# One renewal may be missed before the entry flow expires.
 _RENEWAL_SECONDS = 3
 
 
