@@ -19,25 +19,9 @@ FORMAT_VERSION = 1
 # Several changes in a row cost one write, and none of it delays an update.
 RECORD_DELAY_SECONDS = 0.2
 RECORD_KEYS = (
-    *(
-        "run",
-        "sync",
-        "updated_at",
-        "seconds",
-        "last_error",
-        "refused_update",
-        "payload",
-    ),
-    *(
-        "settings",
-        "role",
-        "lent",
-        "refusals",
-        "ports",
-        "floating_ips",
-        "problems",
-        "routes",
-    ),
+    *("run", "sync", "updated_at", "seconds", "last_error", "refused_update"),
+    *("payload", "settings", "role", "lent", "refusals"),
+    *("ports", "floating_ips", "problems", "routes"),
 )
 _ITEMS_PER_PIECE = 200
 

@@ -4,7 +4,7 @@ from unittest import mock
 import fixtures
 import testtools
 
-from l3_route_agent.agent.neutron import resync
+from l3_route_agent.agent.neutron import refetch, resync
 
 
 class Node:
@@ -13,9 +13,9 @@ class Node:
     def __init__(self):
         self.sync, self.refetch = mock.Mock(), mock.Mock()
         self.planned = []
-        with mock.patch.object(resync, "Timers") as timers:
-            timers().call_later = lambda *plan: self.planned.append(plan)
-            self.recovery = resync.OutageRecovery(self.sync, self.refetch)
+        timers = mock.Mock(call_later=lambda *plan: self.planned.append(plan))
+        self.recovery = resync.OutageRecovery(self.sync, timers)
+        self.refetcher = refetch.Refetcher(self.refetch, timers)
         self.recovery.sync_began()
 
     def run_next(self):
@@ -27,7 +27,8 @@ class Node:
 class OutageTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
-        self.patch(resync, "random", random.Random(0))
+        for module in (resync, refetch):
+            self.patch(module, "random", random.Random(0))
         self.useFixture(fixtures.FakeLogger("l3_route_agent"))
         self.node = Node()
 
@@ -56,10 +57,10 @@ class OutageTest(testtools.TestCase):
         self.node.sync.assert_not_called()
 
     def test_a_router_is_asked_for_until_it_is_fetched(self):
-        self.node.recovery.fetch_again(["a"])
+        self.node.refetcher.later(["a"])
         delays = [self.node.run_next() for _ in range(10)]
         self.assertEqual([mock.call(["a"])] * 10, self.node.refetch.mock_calls)
         self.assertTrue(delays[0] <= 1 and 30 <= delays[-1] <= 60, delays)
-        self.node.recovery.fetched(["a"])
+        self.node.refetcher.fetched(["a"])
         self.node.run_next()
         self.assertEqual([], self.node.planned)

@@ -18,12 +18,8 @@ class StalenessTest(testtools.TestCase):
         payload = payloads.router(self.inside, gateway=self.gateway)
         self.router = mock.Mock(router_id=payload["id"], accepted=payload)
         self.delays = []
-        with mock.patch.object(staleness, "Timers") as timers:
-            timers().call_later = lambda delay, call: (
-                self.delays.append(delay),
-                call(),
-            )
-            self.staleness = staleness.Staleness(lambda: [self.router])
+        timers = mock.Mock(call_later=lambda at, call: (self.delays.append(at), call()))
+        self.staleness = staleness.Staleness(lambda: [self.router], timers)
 
     def refetches(self, notice, fields):
         self.router.refetch.reset_mock()

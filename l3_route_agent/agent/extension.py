@@ -20,7 +20,7 @@ from l3_route_agent.agent.neutron import (
     stock_extensions,
 )
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
-from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter, rebuild
 from l3_route_agent.agent.neutron.staleness import Hosted
 from l3_route_agent.agent.services import Services
 from l3_route_agent.agent.uplink.bridges import GatewayKeeper
@@ -204,20 +204,15 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
 
     def _create_router(self, ours: Any, stock: Any, **kwargs: Any) -> Any:
         assert self.services
-        agent, router_id, payload = (
-            kwargs["agent"],
-            kwargs["router_id"],
-            kwargs["router"],
-        )
+        agent, payload = kwargs["agent"], kwargs["router"]
+        router_id = kwargs["router_id"]
         takes = self._choice.takes(
             router_id, kind_of(payload), lambda: self._was_ours(router_id)
         )
         before = agent.router_info.get(router_id)
         if before and (takes or isinstance(before, ReconciledRouter)):
             # Its kind has changed, and the agent would just drop the old object.
-            if not compat.REMOVE_ROUTER(agent, router_id):
-                raise RuntimeError(f"cannot remove what router {router_id} was before")
-            compat.ADD_ROUTER(agent, payload)
+            rebuild(agent, payload, self.services.state)
             return agent.router_info[router_id]
         if not takes:
             self.services.state.forget(router_id)

@@ -12,6 +12,7 @@ from l3_route_agent import options
 from l3_route_agent.agent.neutron import fetches, rpc
 from l3_route_agent.agent.neutron.cleanup import Cleanup
 from l3_route_agent.agent.neutron.notifications import Pushes
+from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.resync import OutageRecovery
 from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
@@ -73,16 +74,23 @@ class Services:
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
         self.resolver = Resolver(self._server.get_ports)
         self._cleanup = Cleanup(conf, self.bridge, self.state, agent.router_info.get)
+        self._fetches = Timers("Fetching routers again")
         self.recovery = OutageRecovery(
-            lambda: setattr(agent, "fullsync", True),
-            lambda router_ids: agent.routers_updated(agent.context, router_ids),
+            lambda: setattr(agent, "fullsync", True), self._fetches
+        )
+        self.refetcher = Refetcher(
+            lambda ids: agent.routers_updated(agent.context, ids), self._fetches
         )
         self.readiness = Readiness(
-            self.state, conf.handle_internal_only_routers, self.recovery.fetch_again
+            self.state, conf.handle_internal_only_routers, self.refetcher.later
         )
-        self.staleness = Staleness(our_routers)
+        self.staleness = Staleness(our_routers, self._fetches)
         fetches.overhear(
-            agent.plugin_rpc, self.recovery, self.readiness, self.staleness
+            agent.plugin_rpc,
+            self.recovery,
+            self.refetcher,
+            self.readiness,
+            self.staleness,
         )
         self.metrics = Metrics(
             self.prober.health, self.readiness, ours.metrics_per_floating_ip
@@ -115,7 +123,7 @@ class Services:
             new_status=self._new_status,
             fip_namespaces=FloatingNamespaces(self._agent, self.bridge, new_loop),
             get_subnets=self._server.get_subnets,
-            fetch_again=self.recovery.fetch_again,
+            refetcher=self.refetcher,
             count_syncs=lambda: self.readiness.syncs,
             keepalived_reloads=self.reloads,
             neighbour_workers=self.neighbour_workers,
@@ -159,7 +167,6 @@ class Services:
         self.neighbour_workers.shutdown(cancel_futures=True)
         for worker in (
             self._pushes,
-            self.staleness,
             self.metrics,
             self.readiness,
             self.prober,
@@ -169,6 +176,7 @@ class Services:
             self.watcher,
             self._cleanup,
             self.recovery,
+            self._fetches,
             self.announcer,
             self.sender,
             self.route_judge,

@@ -59,19 +59,17 @@ class Timers:
 class Debouncer:
     """Requests that come before its call has begun all share that call."""
 
-    def __init__(
-        self, timers: Timers, delay: float, call: Callable[[], object]
-    ) -> None:
-        self._timers, self._delay, self._call = timers, delay, call
-        self._is_due = False
+    def __init__(self, timers: Timers, call: Callable[[], object]) -> None:
+        self._timers, self._call = timers, call
+        self.is_due = False
 
-    def request(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            self._timers.call_later(self._delay, self._run)
+    def request(self, delay: float) -> None:
+        if not self.is_due:
+            self.is_due = True
+            self._timers.call_later(delay, self._run)
 
     def _run(self) -> None:
-        self._is_due = False
+        self.is_due = False
         self._call()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from l3_route_agent.agent.neutron import compat
+from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.resync import OutageRecovery
 from l3_route_agent.agent.neutron.staleness import Staleness
 from l3_route_agent.agent.status.readiness import Readiness
@@ -12,6 +13,7 @@ from l3_route_agent.agent.status.readiness import Readiness
 def overhear(
     server_api: Any,
     recovery: OutageRecovery,
+    refetcher: Refetcher,
     readiness: Readiness,
     staleness: Staleness,
 ) -> None:
@@ -31,9 +33,9 @@ def overhear(
         except Exception:
             # A fetch of many is repeated by the full sync, or by the queue.
             if len(asked) == 1:
-                recovery.fetch_again(asked)
+                refetcher.later(asked)
             raise
-        recovery.fetched(asked)
+        refetcher.fetched(asked)
         readiness.fetched(asked, routers)
         return routers
 

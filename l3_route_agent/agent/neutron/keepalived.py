@@ -11,7 +11,7 @@ from neutron.agent.linux import keepalived
 from neutron_lib.utils import file
 
 from l3_route_agent.agent.neutron import compat
-from l3_route_agent.agent.timers import Timers
+from l3_route_agent.agent.timers import Debouncer, Timers
 from l3_route_agent.dataplane import ruleset
 from l3_route_agent.model import ip, routes
 from l3_route_agent.model.kernel import Address, Route
@@ -56,7 +56,7 @@ class Keepalived:
     def __init__(self, manager: Any, instance: Any, timers: Timers) -> None:
         self._manager = manager
         self._instance = instance
-        self._timers = timers
+        self._reload = Debouncer(timers, self._reload_when_allowed)
         # Reloads that come closer together can make the active node yield.
         self._spacing = instance.advert_int * ha_router.THROTTLER_MULTIPLIER
         self._marker = Path(manager.get_full_config_file_path(_RELOAD_DUE))
@@ -65,7 +65,7 @@ class Keepalived:
         self._lock = threading.RLock()
         self._content: object = None
         self._next_reload = 0.0
-        self._scheduled = self._stopped = False
+        self._stopped = False
         compat.VRRP_CONFIG.set(instance, self._build_config)
 
     @property
@@ -97,8 +97,7 @@ class Keepalived:
                 self._marker.touch()
                 compat.WRITE_KEEPALIVED_CONFIG(self._manager)
             self._content = content
-            if self._marker.exists():
-                self._reload_when_allowed()
+            self._reload_when_allowed()
 
     def keep_running(self) -> None:
         with self._lock:
@@ -152,24 +151,15 @@ class Keepalived:
         self._instance.virtual_routes.extra_subnets = others
 
     def _reload_when_allowed(self) -> None:
-        if self._scheduled or self._stopped or not self.active:
-            return
-        wait = self._next_reload - time.monotonic()
-        if wait <= 0:
+        with self._lock:
+            is_needed = self._marker.exists() and not self._stopped
+            if self._reload.is_due or not (is_needed and self.active):
+                return
+            if (wait := self._next_reload - time.monotonic()) > 0:
+                self._reload.request(wait)
+                return
             try:
                 self.enable()
-                return
             except Exception:
-                self._schedule(self._spacing)
+                self._reload.request(self._spacing)
                 raise
-        self._schedule(wait)
-
-    def _schedule(self, delay: float) -> None:
-        self._scheduled = True
-        self._timers.call_later(delay, self._reload_later)
-
-    def _reload_later(self) -> None:
-        with self._lock:
-            self._scheduled = False
-            if self._marker.exists():
-                self._reload_when_allowed()

@@ -1,7 +1,6 @@
-"""Makes up for the updates that an outage of the broker or the server swallows.
+"""Has the agent sync again after an outage of the broker, which drops notifications.
 
-A broker that restarts drops notifications, and the agent gives up on a router after
-five failed fetches. It syncs again only if the server had declared it dead.
+The agent itself does so only if the server had declared it dead.
 """
 
 import functools
@@ -9,13 +8,13 @@ import random
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from oslo_log import log
 
 from l3_route_agent.agent.neutron import compat
-from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.agent.timers import Debouncer, Timers
 
 LOG = log.getLogger(__name__)
 
@@ -28,30 +27,22 @@ _SECONDS_BETWEEN_SYNCS = (60, 120)
 class OutageRecovery:
     """Sends nothing through the broker until something may have been lost."""
 
-    def __init__(
-        self, sync: Callable[[], None], refetch: Callable[[list[str]], None]
-    ) -> None:
+    def __init__(self, sync: Callable[[], None], timers: Timers) -> None:
         self._sync = sync
-        self._refetch = refetch
         self._lock = threading.Lock()
         # Until its first sync begins, the agent has that ahead of it anyway.
-        self._has_synced = self._has_missed = self._sync_is_planned = False
+        self._has_synced = self._has_missed = False
         self._next_sync = 0.0
-        self._unfetched: set[str] = set()
-        self._fetch_is_planned = False
-        self._fetch_backoff = Backoff()
-        self._timers = Timers("Making up for outages")
+        self._planned = Debouncer(timers, self._sync_if_missed)
         _recoveries().add(self)
 
     def stop(self) -> None:
         _recoveries().discard(self)
-        self._timers.stop()
 
     def notice_reconnection(self) -> None:
         with self._lock:
             self._has_missed = self._has_synced
-            if self._has_missed and not self._sync_is_planned:
-                self._sync_is_planned = True
+            if self._has_missed and not self._planned.is_due:
                 delay = max(0, self._next_sync - time.monotonic())
                 delay += random.uniform(*_SECONDS_BEFORE_SYNC)
                 LOG.warning(
@@ -59,41 +50,19 @@ class OutageRecovery:
                     "a full sync follows in %.0f s",
                     delay,
                 )
-                self._timers.call_later(delay, self._sync_if_missed)
+                self._planned.request(delay)
 
     def sync_began(self) -> None:
         """Whoever asked for it. The agent repeats one that fails."""
         with self._lock:
             self._has_synced, self._has_missed = True, False
 
-    def fetch_again(self, router_ids: Collection[str]) -> None:
-        with self._lock:
-            self._unfetched.update(router_ids)
-            if self._unfetched and not self._fetch_is_planned:
-                self._fetch_is_planned = True
-                delay = self._fetch_backoff.fail() * random.uniform(0.5, 1)
-                self._timers.call_later(delay, self._fetch)
-
-    def fetched(self, router_ids: Collection[str]) -> None:
-        with self._lock:
-            self._unfetched.difference_update(router_ids)
-
     def _sync_if_missed(self) -> None:
         with self._lock:
-            self._sync_is_planned = False
             if self._has_missed:
                 pause = random.uniform(*_SECONDS_BETWEEN_SYNCS)
                 self._next_sync = time.monotonic() + pause
                 self._sync()
-
-    def _fetch(self) -> None:
-        with self._lock:
-            due, self._fetch_is_planned = list(self._unfetched), False
-            if not due:
-                self._fetch_backoff.reset()
-        # The next round, for those that this one does not fetch, or that fail again.
-        self.fetch_again(())
-        self._refetch(due)
 
 
 @functools.cache

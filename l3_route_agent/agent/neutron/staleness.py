@@ -29,15 +29,12 @@ class Hosted(Protocol):
 
 
 class Staleness:
-    def __init__(self, routers: Callable[[], list[Hosted]]) -> None:
+    def __init__(self, routers: Callable[[], list[Hosted]], timers: Timers) -> None:
         self._routers = routers
         # What was last pushed of each object that concerns us. A fetch may be on its
         # way, so a change back to what the payload says is news too.
         self._heard: dict[str, object] = {}
-        self._timers = Timers("Fetching stale routers")
-
-    def stop(self) -> None:
-        self._timers.stop()
+        self._timers = timers
 
     def forget(self) -> None:
         """At a full sync: pushes may have been lost."""

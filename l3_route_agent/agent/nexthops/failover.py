@@ -34,7 +34,7 @@ class Failover:
     ) -> None:
         self._prober = prober
         self._resolver = resolver
-        self._large_failover = Debouncer(large_failovers, 0, self._fail_over)
+        self._large_failover = Debouncer(large_failovers, self._fail_over)
         self._run_pass = run_pass
         self._namespace = namespace
         self._subject = describe(namespace)
@@ -113,7 +113,7 @@ class Failover:
         if can_fail_over and len(self._rivals) <= _MOST_RIVALS_INLINE:
             self._fail_over()
         elif can_fail_over:
-            self._large_failover.request()
+            self._large_failover.request(0)
         self._on_news()
         for leg, health in self._lines.allow(changes.items()):
             report = LOG.warning if health is Health.DOWN else LOG.info

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from oslo_log import log
 
-from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.agent.timers import Backoff, Debouncer, Timers
 from l3_route_agent.model import ip, nexthops
 from l3_route_agent.model.nexthops import NeutronPort, Resolution
 from l3_route_agent.model.objects import Fields, fields_of
@@ -42,12 +42,13 @@ class Resolver:
         self._watchers: dict[str, tuple[frozenset[Key], Callable[[], None]]] = {}
         # Network id -> address -> how many routers use it.
         self._watched: dict[str, collections.Counter[bytes]] = {}
-        self._questions: _Questions | None = None
+        self._questions = _Questions()
         self._asking = False
         self._ports: dict[str, NeutronPort] = {}
         self._resolutions: dict[Key, Resolution] = {}
         self._backoff = Backoff()
         self._timers = Timers("Resolving nexthops")
+        self._next_query = Debouncer(self._timers, self._ask)
         self._timers.call_later(_REFRESH_SECONDS, self._refresh)
 
     def watch(
@@ -95,11 +96,7 @@ class Resolver:
         self._timers.stop()
 
     def _open_questions(self) -> _Questions:
-        if self._questions is None:
-            self._questions = _Questions()
-            self._timers.call_later(
-                self._backoff.remaining or _GATHER_SECONDS, self._ask
-            )
+        self._next_query.request(self._backoff.remaining or _GATHER_SECONDS)
         return self._questions
 
     def _refresh(self) -> None:
@@ -112,7 +109,7 @@ class Resolver:
 
     def _ask(self) -> None:
         with self._lock:
-            questions, self._questions = self._questions or _Questions(), None
+            questions, self._questions = self._questions, _Questions()
             self._asking = True
         try:
             ports = self._look_up(questions)

@@ -36,8 +36,6 @@ class Watched(Protocol):
 
     desired: Desired | None
 
-    def refetch(self) -> None: ...
-
     def is_at_rest(self) -> bool:
         """A quick look, which spares most routine visits a full comparison."""
 

@@ -77,7 +77,10 @@ class Recorder:
         self._lock = threading.Lock()
         self._facts: Facts | None = None
         self._recorded: object = None
-        self.soon = Debouncer(timers, RECORD_DELAY_SECONDS, self._record).request
+        self._recording = Debouncer(timers, self._record)
+
+    def soon(self) -> None:
+        self._recording.request(RECORD_DELAY_SECONDS)
 
     def note(self, **changes: Any) -> None:
         self._facts = dataclasses.replace(self._facts or Facts(), **changes)

@@ -52,7 +52,7 @@ class RouteStatuses:
         self._view = _View()
         # It has had a route resource: other routers cost nothing here.
         self._concerned = False
-        self._telling = Debouncer(timers, _DELAY_SECONDS, self._tell)
+        self._telling = Debouncer(timers, self._tell)
         self._heard: Resources | None = None
         self._told = Told[Report]()
 
@@ -95,7 +95,7 @@ class RouteStatuses:
 
     def soon(self) -> None:
         if self._concerned:
-            self._telling.request()
+            self._telling.request(_DELAY_SECONDS)
 
     def _note(self, **changes: Any) -> None:
         self._view = dataclasses.replace(self._view, **changes)

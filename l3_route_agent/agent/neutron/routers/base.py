@@ -26,12 +26,29 @@ from l3_route_agent.model.payload import PayloadError, parse_router
 from l3_route_agent.model.router import Router
 from l3_route_agent.plan.flows import Tenant
 from l3_route_agent.plan.result import PassResult
+from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
 
 _SHUTDOWN_REPORT_SECONDS = 5
 # These remember what they put on the gateway device, and miss a new one.
 _CACHING_EXTENSIONS = ("port_forwarding", "fip_qos", "gateway_ip_qos")
+
+
+def rebuild(agent: Any, payload: dict[str, Any], state: State) -> None:
+    """For a router that has changed its kind, or lost its namespace.
+
+    Its daemons and the other extensions' state are of no use then, so it starts over.
+    """
+    router_id = payload["id"]
+    paused = router_id in state.paused
+    if not compat.REMOVE_ROUTER(agent, router_id):
+        raise RuntimeError(f"cannot remove what router {router_id} was before")
+    try:
+        compat.ADD_ROUTER(agent, payload)
+    finally:
+        if paused:
+            state.paused.add(router_id)
 
 
 class _Namespace(namespaces.RouterNamespace):
@@ -97,7 +114,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         if self._had_another_kind or (
             had_run and self._loops[self.ns_name].namespace_lost
         ):
-            self._rebuild()
+            rebuild(self.agent, self.router, self._context.state)
         elif self._has_new_way_out:
             self._refresh_extensions()
             self._has_new_way_out = False
@@ -148,7 +165,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     def refetch(self) -> None:
         if self.agent.router_info.get(self.router_id) is self:
-            self.agent.routers_updated(self.agent.context, [self.router_id])
+            self._context.refetcher.now([self.router_id])
 
     def is_paused(self) -> bool:
         return self.router_id in self._context.state.paused
@@ -236,7 +253,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             LOG.exception(
                 "Router %s: cannot %s, and will try again", self.router_id, what
             )
-            self._context.fetch_again([self.router_id])
+            self._context.refetcher.later([self.router_id])
 
     def _remove_namespace(self, namespace: str) -> None:
         ours = (part for part in self._own_parts() if part.namespace == namespace)
@@ -289,7 +306,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         context, found = self._context, {}
         self._segments = {
             each.namespace: self._segments.get(each.namespace)
-            or SegmentCheck(context.get_subnets, context.fetch_again)
+            or SegmentCheck(context.get_subnets, context.refetcher.later)
             for each in parts.namespaces
         }
         for each in parts.namespaces:
@@ -314,17 +331,6 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self.fip_managed_by_port_forwardings = raw.get(
             "fip_managed_by_port_forwardings"
         )
-
-    def _rebuild(self) -> None:
-        """Proxies, radvd and extensions' state went with the namespace: start over."""
-        paused = self.is_paused()
-        if not compat.REMOVE_ROUTER(self.agent, self.router_id):
-            raise RuntimeError("what is left of it cannot be removed")
-        try:
-            compat.ADD_ROUTER(self.agent, self.router)
-        finally:
-            if paused:
-                self._context.state.paused.add(self.router_id)
 
     def _refresh_extensions(self) -> None:
         """Empties their caches, so that the update which follows does all again."""

@@ -1,9 +1,10 @@
 """What the router classes are handed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent import futures
 from typing import NamedTuple
 
+from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
 from l3_route_agent.agent.reconcile.loop import NewLoop
 from l3_route_agent.agent.status.router import RouterStatus
@@ -21,8 +22,7 @@ class RouterContext(NamedTuple):
     new_status: Callable[[str], RouterStatus]
     fip_namespaces: FloatingNamespaces
     get_subnets: Callable[[str], list[NetworkSubnet]]
-    # Until a fetch of each of those routers succeeds.
-    fetch_again: Callable[[Collection[str]], None]
+    refetcher: Refetcher
     # How many full syncs have begun.
     count_syncs: Callable[[], int]
     keepalived_reloads: Timers

@@ -113,7 +113,7 @@ class Distributed(ReconciledRouter):
                 floating = self._context.fip_namespaces.of(network_id)
                 facts |= floating.allocations.allocate(self.router_id, addresses)
             except Exception as error:
-                self._context.fetch_again([self.router_id])
+                self._context.refetcher.later([self.router_id])
                 raise PayloadError(
                     f"cannot allocate its rules: {error!r}", payload
                 ) from error
