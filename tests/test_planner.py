@@ -9,7 +9,7 @@ import testtools
 from l3_route_agent.diagnosis.findings import findings
 from l3_route_agent.model import ip
 from l3_route_agent.model.health import Health
-from l3_route_agent.model.kernel import UNREACHABLE
+from l3_route_agent.model.kernel import UNREACHABLE, Address
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
 from l3_route_agent.model.status import Sync
@@ -17,6 +17,7 @@ from l3_route_agent.plan import preview, steps
 from l3_route_agent.plan.memory import Memory
 from l3_route_agent.plan.planner import plan
 from l3_route_agent.plan.rounds import Conditions, Ending, Progress
+from l3_route_agent.plan.turns import Turn
 from l3_route_agent.plan.weights import GroupTable
 from tests import payloads
 from tests.random_routers import NEXTHOPS, History
@@ -39,7 +40,7 @@ class Agent:
     def __init__(self, kernel=None):
         self.kernel = kernel or SimulatedKernel()
         self.memory, self.groups = Memory(), GroupTable()
-        self.down, self.now = set(), 0
+        self.down, self.now, self.overdue = set(), 0, ()
 
     def health_of(self, leg):
         return Health.DOWN if leg.nexthop in self.down else Health.UP
@@ -50,7 +51,7 @@ class Agent:
         for _ in range(100):
             conditions = Conditions(
                 dict(self.kernel.rows), self.health_of, self.now, confirmed, self.groups
-            )
+            )._replace(overdue=self.overdue)
             observed = self.kernel.observe(desired.survey)
             found = plan(desired, observed, self.memory, conditions, progress)
             self.memory = found.memory
@@ -197,26 +198,6 @@ class HistoryTest(testtools.TestCase):
                 self.assertNothingLeft(agent, last, (seed, most_steps))
                 self.assertAsFresh(agent, last, (seed, most_steps))
 
-    def test_a_pass_cut_short_still_owes_its_sweep_and_its_announcements(self):
-        port, gateway = (
-            payloads.port(1, "10.1.0.1/24"),
-            payloads.port(9, "198.18.0.2/24"),
-        )
-        payload = payloads.router(port, gateway=gateway)
-        added = [payloads.floating_ip("198.18.0.50", "10.1.0.10")]
-        (first,), (last,) = (
-            desire_parts(each, SETTINGS).namespaces
-            for each in (payload, payload | {"_floatingips": added})
-        )
-        for most_steps in range(3):
-            agent = Agent()
-            agent.run(first)
-            self.assertRaises(CutShort, agent.run, last, most_steps=most_steps)
-            *_, drop, add, announce = agent.run(last)
-            self.assertEqual((ip.parse_address("198.18.0.50"),), drop.sweep.changed)
-            self.assertEqual(last.aliases, (*add.changes,))
-            self.assertEqual(set(last.aliases), announce.addresses)
-
     def test_check_finds_any_damage_and_one_update_mends_it(self):
         for seed in SEEDS:
             chance, agent = random.Random(seed), Agent()
@@ -241,3 +222,73 @@ class HistoryTest(testtools.TestCase):
                 self.assertEqual({}, installed.refused, seed)
                 without = desired.hindered(frozenset(), refusals)
                 self.assertEqual([], agent.findings(without), seed)
+
+
+class UnfinishedWorkTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.payload = payloads.router(
+            payloads.port(1, "10.1.0.1/24"),
+            payloads.port(2, "10.2.0.1/24"),
+            gateway=payloads.port(9, "198.18.0.2/24"),
+        )
+        self.floating = [payloads.floating_ip("198.18.0.50", "10.1.0.10")]
+        self.agent = Agent()
+
+    def desire(self, **changes):
+        return desire_parts(self.payload | changes, SETTINGS).namespaces[0]
+
+    def cut_short_after_its_routes(self, **changes):
+        self.agent.run(self.desire())
+        desired = self.desire(_floatingips=self.floating, **changes)
+        self.assertRaises(CutShort, self.agent.run, desired, most_steps=2)
+        self.assertIn("172.16.0.0/16 via 10.2.0.10", self.routes())
+
+    def routes(self):
+        return "\n".join(map(str, self.agent.kernel.routes))
+
+    def test_a_pass_cut_short_still_owes_its_sweep_and_its_announcements(self):
+        last = self.desire(_floatingips=self.floating)
+        for most_steps in range(3):
+            agent = Agent()
+            agent.run(self.desire())
+            self.assertRaises(CutShort, agent.run, last, most_steps=most_steps)
+            *_, drop, add, announce = agent.run(last)
+            self.assertEqual((ip.parse_address("198.18.0.50"),), drop.sweep.changed)
+            self.assertEqual(last.aliases, (*add.changes,))
+            self.assertEqual(set(last.aliases), announce.addresses)
+
+    def test_flows_on_a_route_that_no_pass_finished_are_swept_when_it_goes(self):
+        route = payloads.route("172.16.0.0/16", "10.2.0.10")
+        self.cut_short_after_its_routes(routes=[route])
+        taken = self.agent.run(self.desire())
+        (drop,) = (each for each in taken if isinstance(each, steps.DropConnections))
+        self.assertIn(
+            (ip.parse_prefix("172.16.0.0/16"), Turn.OUTWARD), drop.sweep.turns
+        )
+
+    def test_a_route_that_no_pass_finished_is_closed_when_its_port_goes(self):
+        route = payloads.resource("172.16.0.0/16", "10.2.0.10")
+        self.cut_short_after_its_routes(router_routes=[route])
+        portless = payloads.resource("172.16.0.0/16", None, id=route["id"])
+        self.agent.run(self.desire(router_routes=[portless]))
+        self.assertIn("172.16.0.0/16 unreachable", self.routes())
+
+    def test_a_refused_table_keeps_back_only_the_floating_ips_that_it_lacks(self):
+        self.payload, kernel = payloads.with_vrrp(self.payload), self.agent.kernel
+        desired = self.desire()
+        self.agent.run(desired)
+        role = Address(desired.router.vrrp.port.device, bytes([169, 254, 0, 7]), 24)
+        kernel.addresses[role] = True
+        self.agent.run(desired)
+
+        apply = kernel.apply
+        kernel.apply = lambda step: (
+            {steps.WHOLE: "no"} if isinstance(step, steps.Table) else apply(step)
+        )
+        last = self.desire(_floatingips=self.floating)
+        self.agent.overdue = *last.virtual.addresses, *last.virtual.routes
+        self.agent.run(last)
+        self.assertIn("0.0.0.0/0 via 198.18.0.1", self.routes())
+        lacking = set(last.virtual.addresses) - kernel.addresses.keys()
+        self.assertEqual(["198.18.0.50"], [ip.show(each.address) for each in lacking])

@@ -53,6 +53,19 @@ class BadObjectTest(base.NodeTest):
         ):
             self.assertEqual(1, len(self.log_lines(router["id"], *words)), words)
 
+    def test_a_route_whose_obstacle_goes_in_the_same_update_is_soon_installed(self):
+        obstacle = payloads.route("2001:db8:2::10/128", "2001:db8:2::11")
+        route = payloads.route("2001:db8:f::/48", "2001:db8:2::10")
+        router = self.build(base.usual_router(routes=[obstacle]))
+        client, appliance = self.vm(A), self.vm(B)
+        appliance.add_address("2001:db8:f::1/128")
+        # The first pass's own events must not bring the retry.
+        self.assertReaches(client, appliance)
+        with self.assertWritesNothing(router):
+            self.agent.update(router, wire=False)
+        self.agent.update(router | {"routes": [route]}, wire=False)
+        self.assertReaches(client, appliance, at="2001:db8:f::1")
+
     def test_an_address_that_the_kernel_refuses_fails_alone(self):
         router = base.usual_router()
         router["_interfaces"][1]["mtu"] = 1200  # too small for IPv6

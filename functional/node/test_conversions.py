@@ -35,12 +35,15 @@ class ConversionTest(base.NodeTest):
         self.configure(agent_mode="dvr_snat")
         super().setUp()
         self.router = base.usual_router(floating_ips=[])
-        subnet = self.router["_interfaces"][0]["subnets"][0]
+        subnets = self.router["_interfaces"][0]["subnets"]
+        addresses = zip(subnets, ("10.1.0.10", "2001:db8:1::10"), strict=True)
         self.server.ports = [
             {
                 "device_owner": "compute:nova",
                 "mac_address": "fa:16:3e:00:00:10",
-                "fixed_ips": [{"subnet_id": subnet["id"], "ip_address": "10.1.0.10"}],
+                "fixed_ips": [
+                    {"subnet_id": s["id"], "ip_address": a} for s, a in addresses
+                ],
             }
         ]
 
@@ -77,15 +80,30 @@ class ConversionTest(base.NodeTest):
         self.assertConversionsLeaveNothing(kinds_of(self.router | {"gw_port": None}))
 
     def test_one_that_is_centralised_as_we_take_it_over_forgets_its_neighbours(self):
+        self.assertTakeoverForgetsNeighbours("legacy")
+
+    def test_so_does_one_that_is_made_ha_too(self):
+        self.assertTakeoverForgetsNeighbours("ha")
+
+    def test_a_pause_outlasts_a_change_of_kind(self):
+        kinds, paused = kinds_of(self.router), self.agent.services.state.paused
+        self.build(kinds["legacy"])
+        paused.add(self.router["id"])
+        self.build(kinds["ha"])
+        self.assertIn("ha-", base.namespace_of(self.router).run("ip", "link"))
+        self.assertIn(self.router["id"], paused)
+        paused.discard(self.router["id"])
+
+    def assertTakeoverForgetsNeighbours(self, kind):
         kinds = kinds_of(self.router | {"gw_port": None})
         namespace = base.namespace_of(self.build(kinds["dvr"]))
         device = base.device_of(self.router["_interfaces"][0])
-        by_hand = "10.1.0.99", "lladdr", "02:00:00:00:00:01", "dev", device
+        by_hand = "2001:db8:1::99", "lladdr", "02:00:00:00:00:01", "dev", device
         self.agent.halt()
         namespace.run("ip", "neigh", "add", *by_hand)
         # Neither stock nor an older release has left a table that tells its kind.
         namespace.run("nft", "delete", "table", "inet", *agent.OURS)
-        self.server.routers[self.router["id"]] = kinds["legacy"]
+        self.server.routers[self.router["id"]] = kinds[kind]
         self.restart()
         left = namespace.ip("neigh", "show", "nud", "permanent")
-        self.assertEqual(["10.1.0.99"], [each["dst"] for each in left])
+        self.assertEqual(["2001:db8:1::99"], [each["dst"] for each in left])

@@ -21,6 +21,7 @@ from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import Busy, namespace_lock
+from l3_route_agent.agent.neutron.routers import ha
 from l3_route_agent.agent.reconcile import drift, plugging
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
@@ -409,7 +410,8 @@ class HaTest(base.NodeTest):
                 self.namespace.run("ip", *edit.split())
                 self.assertNotEqual([], convergence.differences(self.router))
             convergence.assert_converged(self.router)
-        self.assertTrue(self.log_lines("repaired drift", FLOATING_IP))
+        for each in (FLOATING_IP, "route 0.0.0.0/0", "route 10.1.0.0/24"):
+            wait_until(lambda each=each: self.log_lines("repaired drift", each), each)
 
         # An extra default route, and its removal.
         beyond = "198.19.0.1"
@@ -421,6 +423,23 @@ class HaTest(base.NodeTest):
         convergence.assert_converged(self.server.routers[self.router["id"]])
         self.build(self.router | {"routes": []})
         self.assertReaches(self.client, self.outside, at=beyond, timeout=0)
+
+    def test_a_bad_route_and_a_slow_pass_do_not_delay_putting_the_default_back(self):
+        self.activate()
+        self.unconverged.add(self.router["id"])
+        self.build(self.router | {"routes": [payloads.route("bad", "10.1.0.9")]})
+        loop = self.agent.services.watcher.find(self.namespace.namespace)
+        reconcile, clock = loop.reconciler.reconcile, mock.Mock(return_value=0)
+        self.patch(ha, "time", mock.Mock(monotonic=clock))
+
+        def slowly(*arguments):
+            found = reconcile(*arguments)
+            clock.return_value += 1
+            return found
+
+        self.patch(loop.reconciler, "reconcile", slowly)
+        self.namespace.run("ip", "route", "delete", "default")
+        wait_until(lambda: self.namespace.ip("route", "show", "default"), "the route")
 
     def test_release_keeps_a_route_that_keepalived_does_not_know(self):
         plugin = RoutePlugin(self.server)

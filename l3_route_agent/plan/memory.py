@@ -1,6 +1,6 @@
 """What passes remember of a namespace, because the kernel cannot tell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from l3_route_agent.model.desired import FIVE_TUPLE_HASH, Desired
@@ -10,6 +10,7 @@ from l3_route_agent.model.route_states import Installed
 from l3_route_agent.plan.announcements import Announcements
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.guards import Served
+from l3_route_agent.plan.policy import NeighbourChange
 from l3_route_agent.plan.turns import Sides
 
 
@@ -34,7 +35,9 @@ class Memory(NamedTuple):
     sweep: Sweep = Sweep()
     announcements: Announcements = Announcements()
     removed_aliases: bool = False
-    # The kernel before the first round whose routes are not judged yet.
+    # Of a router that was distributed. Only the first read looks for them.
+    former_neighbours: Sequence[NeighbourChange] = ()
+    # The kernel as a pass found it, until the routes that it leaves are judged.
     before: Observed | None = None
     # Until the other extensions have been told.
     reset_devices: frozenset[str] = frozenset()

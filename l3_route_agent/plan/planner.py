@@ -16,6 +16,7 @@ from l3_route_agent.plan import (
     conntrack,
     guards,
     owners,
+    policy,
     ports,
     routing,
     stages,
@@ -46,6 +47,8 @@ def plan(
         return _plan_namespace(memory, conditions, progress)
     draft = Draft(desired, observed, memory, conditions, progress)
     _note_first_sight(draft)
+    if progress.standby is None:
+        _begin_pass(draft)
     for stage, fill in _STAGES:
         if stage not in draft.progress.stages:
             fill(draft)
@@ -69,14 +72,27 @@ def _plan_namespace(memory: Memory, conditions: Conditions, progress: Progress) 
 def _note_first_sight(draft: Draft) -> None:
     desired, memory, found = draft.desired, draft.memory, draft.observed.sysctls
     if memory.hash_policy is None:
-        policy = {name: found[name] for name in HASH_POLICY_SYSCTLS if name in found}
-        memory = memory._replace(hash_policy=policy)
+        hashing = {name: found[name] for name in HASH_POLICY_SYSCTLS if name in found}
+        memory = memory._replace(hash_policy=hashing)
+        if not desired.distributed:
+            former = policy.plan_former_neighbours(desired.router, draft.observed)
+            memory = memory._replace(former_neighbours=former)
         if desired.elements:
             memory = memory.doubting(conntrack.full_sweep(desired))
     if memory.served is None:
         served = guards.presumably_served(desired, draft.observed)
         memory = memory._replace(served=served)
-    draft.memory = memory._replace(before=memory.before or draft.whole)
+    draft.memory = memory
+
+
+def _begin_pass(draft: Draft) -> None:
+    """One that was cut short may have left routes whose flows nobody has judged."""
+    desired, memory = draft.desired, draft.memory
+    if memory.before and desired.elements and not desired.standby:
+        virtual = memory.keepaliveds_sides or {}
+        turned = turns.turns_between(desired, memory.before, draft.whole, virtual)
+        memory = memory.doubting(conntrack.sweep_for_routes(turned, desired))
+    draft.memory = memory._replace(before=draft.whole)
 
 
 def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
@@ -95,7 +111,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         main = routing.plan_main_table(draft, feasible)
         main = routing.plan_policy(draft, feasible, main, translating)
         owed = draft.memory.announcements.with_proxied(feasible, observed)
-        draft.memory = draft.memory._replace(announcements=owed)
+        draft.memory = draft.memory._replace(announcements=owed, served=main.served)
 
     rerouted = not is_first_round or bool(added) or draft.has(steps.Routes)
     judged = _judge_routes(draft, main, rerouted) if main else draft.memory
@@ -124,6 +140,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         sweep=unswept,
         announcements=owed,
         removed_aliases=draft.memory.removed_aliases and not result.removed_aliases,
+        former_neighbours=(),
         before=None,
         sysctls=held,
         keepaliveds_sides=judged.keepaliveds_sides,
@@ -134,9 +151,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
             result, installed=main.installed, tables=main.tables, setback=None
         )
         memory = memory._replace(
-            served=main.served,
-            routes=frozenset(main.routes),
-            members=main.groups.members(),
+            routes=frozenset(main.routes), members=main.groups.members()
         )
     announce = [steps.Announce(due)] if due else []
     return Ending(result, memory, [*announce, *_plan_iptables(draft, translating)])

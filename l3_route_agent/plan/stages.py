@@ -1,6 +1,7 @@
 """The planner's parts after which the kernel must be read again, and NAT."""
 
-from l3_route_agent.model.kernel import Address, Route
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Address, Observed, Route
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
@@ -29,9 +30,7 @@ def silence(draft: Draft) -> None:
 def prepare(draft: Draft) -> None:
     """The steps that make the kernel drop other objects."""
     desired, observed = draft.desired, draft.observed
-    if not desired.distributed:
-        former = policy.plan_former_neighbours(desired.router, observed)
-        draft.add_batch(steps.Neighbours, former)
+    draft.add_batch(steps.Neighbours, draft.memory.former_neighbours)
     served = draft.memory.served or frozenset()
     draft.add_batch(steps.Routes, guards.plan_guards(desired, observed, served))
     withdrawals = policy.plan_withdrawals(desired.policy, observed)
@@ -53,11 +52,11 @@ def put_back(draft: Draft) -> None:
     overdue, desired, whole = draft.conditions.overdue, draft.desired, draft.whole
     if not overdue or desired.standby:
         return
-    if nat.plan_table(desired, whole) or not whole.armed:
-        # An address would answer before its NAT.
+    # An address must not answer before its NAT.
+    if not (whole.elements and whole.rules_intact and whole.armed):
         return
-    live = set(whole.routes)
-    lost = (each for each in overdue if isinstance(each, Address))
+    live, unmapped = set(whole.routes), _unmapped(desired, whole)
+    lost = (a for a in overdue if isinstance(a, Address) and a.address not in unmapped)
     missing = addresses.missing_addresses(lost, whole)
     confirm_role(draft, before=steps.AddAddresses, changes=missing)
     plan_addresses(draft, missing)
@@ -114,9 +113,7 @@ def plan_nat(draft: Draft) -> bool:
             delta = conntrack.sweep_for_table(live, desired.elements)
             draft.memory = draft.memory.doubting(delta)
         if not draft.add(steps.Table(change), "NAT"):
-            mapped = (live or {}).get(Set.FLOATING_TO_FIXED, {})
-            unmapped = desired.elements[Set.FLOATING_TO_FIXED].items() - mapped.items()
-            draft.refused_floating.update(address for address, _ in unmapped)
+            draft.refused_floating |= _unmapped(desired, observed)
             return was_translating
     if observed.armed:
         return True
@@ -125,6 +122,13 @@ def plan_nat(draft: Draft) -> bool:
     release = steps.ReleaseIptables(observed.iptables_digest)
     draft.steps.append(release if hold else steps.RestoreIptables())
     return True
+
+
+def _unmapped(desired: Desired, observed: Observed) -> set[bytes]:
+    """The floating IPs that the kernel does not yet translate as they should be."""
+    mapped = (observed.elements or {}).get(Set.FLOATING_TO_FIXED, {})
+    wanted = desired.elements[Set.FLOATING_TO_FIXED]
+    return {address for address, _ in wanted.items() - mapped.items()}
 
 
 def _plug(draft: Draft) -> None:

@@ -54,16 +54,7 @@ def turns_of_pass(
 ) -> dict[Prefix, Turn]:
     """A table for longest matches. ``keepaliveds`` are its sides before and after."""
     old_virtual, new_virtual = keepaliveds
-    found = (
-        route._replace(
-            legs=(*groups.legs_in_use(route, before.nexthops, before.groups),)
-        )
-        if route.group
-        else route
-        # The kernel lists a prefix's best route first.
-        for route in reversed(before.routes)
-    )
-    old = _last_resort(desired) | old_virtual | _route_sides(found)
+    old = _observed_sides(desired, before, old_virtual)
     for prefix in new_virtual.keys() - old_virtual.keys():
         old.pop(prefix, None)
     foreign = (
@@ -74,6 +65,13 @@ def turns_of_pass(
     )
     new = _last_resort(desired) | new_virtual | _route_sides(foreign)
     new |= dict.fromkeys(closed, 0) | _our_sides(desired, installed, members)
+    return _turns(old, new, {prefix for prefix, _ in old.items() ^ new.items()})
+
+
+def turns_between(
+    desired: Desired, before: Observed, after: Observed, keepaliveds: Sides
+) -> dict[Prefix, Turn]:
+    old, new = (_observed_sides(desired, each, keepaliveds) for each in (before, after))
     return _turns(old, new, {prefix for prefix, _ in old.items() ^ new.items()})
 
 
@@ -103,6 +101,16 @@ def turns_of_failover(
 def _last_resort(desired: Desired) -> Sides:
     """What the main table cannot route, a distributed router sends to its veth pair."""
     return {ip.DEFAULT_V4: _OUTSIDE} if desired.distributed else {}
+
+
+def _observed_sides(desired: Desired, observed: Observed, keepaliveds: Sides) -> Sides:
+    objects = observed.nexthops, observed.groups
+    found = (
+        r._replace(legs=(*groups.legs_in_use(r, *objects),)) if r.group else r
+        # The kernel lists a prefix's best route first.
+        for r in reversed(observed.routes)
+    )
+    return _last_resort(desired) | keepaliveds | _route_sides(found)
 
 
 def _our_sides(desired: Desired, installed: Installed, members: Members) -> Sides:

@@ -297,10 +297,11 @@ class NamespaceLoop:
             return False
         if watching_for_drift and not work.role_changed:
             self._log_drift(result, work)
-        if watching_for_drift and work.repairs:
-            # To see that they hold: our own writes raise no event.
-            self.revisit()
         self._plan_next(result, bool(work.repairs), confirmed)
+        # Our own writes raise no event. A repair may not hold, and a later write may
+        # have removed what an earlier one was refused for.
+        if work.repairs if watching_for_drift else work.had_refusal and self.settled:
+            self.revisit()
         owner.hear(desired, self._publish(result, work, confirmed))
         return True
 

@@ -31,6 +31,7 @@ class Work:
     # Unless it was an update. Each prints as a short phrase.
     repairs: list[object] = field(default_factory=list)
     role_changed: bool = False
+    had_refusal: bool = False
     seconds: dict[str, float] = field(
         default_factory=lambda: collections.defaultdict(float)
     )
@@ -83,14 +84,15 @@ class Reconciler:
                     desired, observed, self.memory, conditions, progress
                 )
             self.memory = plan.memory
-            if refusal := self._apply(plan.steps, desired, confirmed, work):
+            if refusal := self._apply(plan.steps, desired, conditions, work):
+                work.had_refusal = True
                 progress = plan.after_refusal(*refusal)
             elif isinstance(plan.then, Ending):
                 result, self.memory, follow_up = plan.then
                 if result.setback is Setback.NO_NAMESPACE:
                     raise NamespaceMissing(f"{desired.namespace} does not exist")
                 self._nexthops.note_working(result.working)
-                self._apply(follow_up, desired, confirmed, work)
+                self._apply(follow_up, desired, conditions, work)
                 return result, work
             else:
                 progress = plan.after_stage(plan.then)
@@ -122,16 +124,18 @@ class Reconciler:
         self,
         planned: Sequence[steps.Step],
         desired: Desired,
-        confirmed: bool,
+        conditions: Conditions,
         work: Work,
     ) -> tuple[steps.Step, steps.Refused] | None:
         """Stops after the first step of which anything is refused, and returns it."""
         applier, left = self._applier, self.memory.routes
+        if conditions.overdue:
+            left = left.union(r for r in conditions.overdue if isinstance(r, Route))
         for step in planned:
             applier.repairs.clear()
             with work.phase(step.phase):
                 refused = applier.apply(step, desired)
-            if not confirmed:
+            if not conditions.confirmed:
                 # Routes also change for our own reasons, such as health.
                 work.repairs += (
                     each

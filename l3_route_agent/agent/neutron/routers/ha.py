@@ -43,19 +43,25 @@ class WithVrrp(ReconciledRouter):
         self.forwards = Forwards(self._report_again, self._status.release)
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
+        # What the last pass was told to put back.
+        self._overdue: list[Address | Route] = []
         take_over_reports(self.agent, _forwards_of)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
         """keepalived never adds again what it believes is there, even on a reload."""
         keepalived, virtual = self._keepalived, desired.virtual
-        if not (self._lacking and virtual and keepalived and keepalived.is_up_to_date):
+        if not virtual:
+            return []
+        self._overdue = []
+        if not (self._lacking and keepalived and keepalived.is_up_to_date):
             return []
         wanted: list[Address | Route] = [*virtual.addresses, *self._forwarded(desired)]
         wanted += {*virtual.routes, *routes.direct_routes(desired.router).values()}
         now = time.monotonic()
-        return [
+        self._overdue = [
             e for e in wanted if now - self._lacking.get(e, now) >= _SETTLING_SECONDS
         ]
+        return self._overdue
 
     def attend(
         self, desired: Desired, result: PassResult, confirmed: bool
@@ -82,7 +88,7 @@ class WithVrrp(ReconciledRouter):
         if keepalived.is_up_to_date:
             self._lacking = {each: before.get(each, now) for each in result.awaited}
         # Those that this pass was to put back, and could not, wait for the next.
-        if len(self.overdue(desired)) == len(result.awaited) and result.problems:
+        if result.problems and set(self._overdue).issuperset(result.awaited):
             return result
         return dataclasses.replace(result, revisit_after=_SETTLING_SECONDS)
 
