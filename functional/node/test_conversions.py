@@ -7,7 +7,7 @@ import re
 
 from functional import convergence
 from functional.node import agent, base, kernel_state
-from functional.node.test_ha import daemons_of
+from functional.node.ha_base import daemons_of
 from functional.sandbox import hosts, seal
 from tests import payloads
 

@@ -7,7 +7,7 @@ import socket
 
 from functional.node import base, gateway_base, physical
 from functional.node.gateway_base import BLUE, FLAT, RED, VLANS
-from functional.node.test_ha import stop_keepalived
+from functional.node.ha_base import stop_keepalived
 from functional.sandbox import command, fabric, hosts
 from functional.sandbox.capture import Capture
 from functional.sandbox.processes import run

@@ -9,7 +9,7 @@ from neutron.agent.linux import iptables_manager
 from functional import convergence
 from functional.node import base
 from functional.node.base import FLOATING_IP, A, B
-from functional.node.test_ha import daemons_of, stop_keepalived
+from functional.node.ha_base import daemons_of, stop_keepalived
 from functional.sandbox import config, crashes, hosts, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
