@@ -274,6 +274,14 @@ class UnfinishedWorkTest(testtools.TestCase):
         self.agent.run(self.desire(router_routes=[portless]))
         self.assertIn("172.16.0.0/16 unreachable", self.routes())
 
+    def test_one_that_the_kernel_never_took_is_not_closed(self):
+        route = payloads.resource("172.16.0.0/16", "10.2.0.10")
+        self.agent.kernel.forbidden = {ip.parse_address("10.2.0.10")}
+        self.agent.run(self.desire(router_routes=[route]))
+        portless = payloads.resource("172.16.0.0/16", None, id=route["id"])
+        self.agent.run(self.desire(router_routes=[portless]))
+        self.assertNotIn("172.16.0.0/16", self.routes())
+
     def test_a_refused_table_keeps_back_only_the_floating_ips_that_it_lacks(self):
         self.payload, kernel = payloads.with_vrrp(self.payload), self.agent.kernel
         desired = self.desire()

@@ -65,6 +65,7 @@ class BadObjectTest(base.NodeTest):
             self.agent.update(router, wire=False)
         self.agent.update(router | {"routes": [route]}, wire=False)
         self.assertReaches(client, appliance, at="2001:db8:f::1")
+        self.assertEqual([], self.log_lines("repaired drift"))
 
     def test_an_address_that_the_kernel_refuses_fails_alone(self):
         router = base.usual_router()

@@ -18,6 +18,8 @@ from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron.routers import ha
 from l3_route_agent.agent.reconcile import plugging
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.ovs.database import BridgeError
 from tests import payloads
 
@@ -108,6 +110,18 @@ class HaTest(HaNodeTest):
         self.patch(loop.reconciler, "reconcile", slowly)
         self.namespace.run("ip", "route", "delete", "default")
         wait_until(lambda: self.namespace.ip("route", "show", "default"), "the route")
+
+    def test_keepalived_gets_no_floating_ip_before_its_nat(self):
+        self.activate()
+        added = payloads.floating_ip("198.18.0.51", "10.2.0.11")
+        self.router["_floatingips"].append(added)
+        file = config.NEUTRON_STATE / "ha_confs" / self.router["id"] / "keepalived.conf"
+        refusal = ProgramError("nft failed")
+        with mock.patch.object(entrypoints, "change_table", side_effect=refusal):
+            self.agent.update(self.router, wire=False)
+            self.assertNotIn("198.18.0.51/32", file.read_text())
+            self.assertIn(f"{FLOATING_IP}/32", file.read_text())
+        self.assertReaches(self.outside, self.appliances[0], at="198.18.0.51")
 
     def test_release_keeps_a_route_that_keepalived_does_not_know(self):
         plugin = RoutePlugin(self.server)

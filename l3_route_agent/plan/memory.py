@@ -39,6 +39,8 @@ class Memory(NamedTuple):
     former_neighbours: Sequence[NeighbourChange] = ()
     # The kernel as a pass found it, until the routes that it leaves are judged.
     before: Observed | None = None
+    # What it will add to ``served``, unless the kernel refuses their nexthops.
+    serving: Served = frozenset()
     # Until the other extensions have been told.
     reset_devices: frozenset[str] = frozenset()
 

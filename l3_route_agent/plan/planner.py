@@ -86,12 +86,14 @@ def _note_first_sight(draft: Draft) -> None:
 
 
 def _begin_pass(draft: Draft) -> None:
-    """One that was cut short may have left routes whose flows nobody has judged."""
+    """One that was cut short may have left routes that nobody has judged."""
     desired, memory = draft.desired, draft.memory
     if memory.before and desired.elements and not desired.standby:
         virtual = memory.keepaliveds_sides or {}
         turned = turns.turns_between(desired, memory.before, draft.whole, virtual)
         memory = memory.doubting(conntrack.sweep_for_routes(turned, desired))
+    if memory.serving:
+        memory = memory._replace(served={*(memory.served or ()), *memory.serving})
     draft.memory = memory._replace(before=draft.whole)
 
 
@@ -111,7 +113,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         main = routing.plan_main_table(draft, feasible)
         main = routing.plan_policy(draft, feasible, main, translating)
         owed = draft.memory.announcements.with_proxied(feasible, observed)
-        draft.memory = draft.memory._replace(announcements=owed, served=main.served)
+        draft.memory = draft.memory._replace(announcements=owed, serving=main.served)
 
     rerouted = not is_first_round or bool(added) or draft.has(steps.Routes)
     judged = _judge_routes(draft, main, rerouted) if main else draft.memory
@@ -142,6 +144,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         removed_aliases=draft.memory.removed_aliases and not result.removed_aliases,
         former_neighbours=(),
         before=None,
+        serving=frozenset(),
         sysctls=held,
         keepaliveds_sides=judged.keepaliveds_sides,
         two_sided=judged.two_sided,
@@ -150,8 +153,11 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         result = dataclasses.replace(
             result, installed=main.installed, tables=main.tables, setback=None
         )
+        refused = (c.route for c in draft.refused(steps.Routes) if c.install)
         memory = memory._replace(
-            routes=frozenset(main.routes), members=main.groups.members()
+            served=main.served,
+            routes=frozenset(main.routes).difference(refused),
+            members=main.groups.members(),
         )
     announce = [steps.Announce(due)] if due else []
     return Ending(result, memory, [*announce, *_plan_iptables(draft, translating)])

@@ -39,6 +39,8 @@ class WithVrrp(ReconciledRouter):
         # The last pass's, once its NAT was in place.
         self._served: Desired | None = None
         self._present: frozenset[str] = frozenset()
+        # New floating IPs whose NAT was refused. The router would answer for their VMs.
+        self._withheld: frozenset[bytes] = frozenset()
         self._identity: tuple[str, int] | None = None
         self.forwards = Forwards(self._report_again, self._status.release)
         # With since when.
@@ -161,6 +163,7 @@ class WithVrrp(ReconciledRouter):
             return None
         is_update, self._served = desired is not self._served, desired
         self._present = result.present
+        self._withheld = result.refused_floating - {a.address for a in result.addresses}
         self._configure(desired)
         self.set_ha_port()
         # Started before its port is wired, it would hear no peer, and become active.
@@ -193,9 +196,10 @@ class WithVrrp(ReconciledRouter):
     def _configure(self, desired: Desired) -> None:
         assert self._keepalived and desired.virtual
         addresses = *desired.virtual.addresses, *self._forwarded(desired)
+        allowed = (each for each in addresses if each.address not in self._withheld)
         # keepalived exits if it is told of a device that does not exist.
         self._keepalived.configure(
-            (each for each in addresses if each.device in self._present),
+            (each for each in allowed if each.device in self._present),
             (r for r in desired.virtual.routes if r.legs[0].device in self._present),
         )
 
