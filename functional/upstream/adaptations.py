@@ -1,6 +1,6 @@
 """Loads the extension into the tests' agents, and adapts the helpers that need it.
 
-docs/compatibility.md lists each adaptation.
+README.md lists each adaptation.
 """
 
 import json
