@@ -111,6 +111,16 @@ class StandbyTest(HaNodeTest):
             self.assertForwardsNothing(appliance)
             self.client.run("ip", "route", "delete", FAR_V6)
 
+    def test_the_agent_learns_each_role_though_the_monitor_is_dead(self):
+        self.build(self.router)
+        router = self.agent.router_info[self.router["id"]]
+        wait_until(lambda: router.ha_state == "backup", "the monitor to start")
+        router.destroy_state_change_monitor(router.process_monitor)
+        self.activate()
+        wait_until(lambda: router.ha_state == "primary", "the agent to be told")
+        self.demote()
+        wait_until(lambda: router.ha_state == "backup", "the agent to be told")
+
     def test_a_promotion_amid_a_standbys_pass_costs_no_address(self):
         self.activate()
         desired = self.agent.services.watcher.find(self.namespace.namespace).desired

@@ -20,6 +20,8 @@ from l3_route_agent.plan.result import PassResult
 
 # What keepalived lacks for this long, it is not about to add.
 _SETTLING_SECONDS = 0.5
+# For the monitor to tell the agent of a new role, beyond the agent's own wait.
+_MONITOR_SECONDS = 1
 _STATES = {False: "primary", True: "backup"}
 
 
@@ -47,6 +49,8 @@ class WithVrrp(ReconciledRouter):
         self._lacking: dict[Address | Route, float] = {}
         # What the last pass was told to put back.
         self._overdue: list[Address | Route] = []
+        # When to tell the agent of a role that it has not heard of.
+        self._tell_role_at: float | None = None
         take_over_reports(self.agent, _forwards_of)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
@@ -72,7 +76,7 @@ class WithVrrp(ReconciledRouter):
         vrrp = desired.router.vrrp
         if vrrp is None:
             return result
-        result = self._judge_forwards(desired, result)
+        result = self._report_missed_role(self._judge_forwards(desired, result))
         before, self._lacking = self._lacking, {}
         if vrrp.port.device in result.lost:
             return result
@@ -192,6 +196,25 @@ class WithVrrp(ReconciledRouter):
             self.ha_state = state
             self.agent.enqueue_state_change(self.router_id, state)
         return self._keepalived
+
+    def _report_missed_role(self, result: PassResult) -> PassResult:
+        """Neutron 29's monitor dies if it finds no agent, and misses the next change.
+
+        The server would leave the router's ports bound to the former active node.
+        """
+        state, now = _STATES[bool(result.standby)], time.monotonic()
+        due, self._tell_role_at = self._tell_role_at, None
+        known = self.ha_state if self.ha_state in _STATES.values() else _STATES[True]
+        if known == state:
+            return result
+        if due is not None and now >= due:
+            self.agent.enqueue_state_change(self.router_id, state)
+        if due is None or now >= due:
+            due = now + self.agent_conf.ha_vrrp_advert_int + _MONITOR_SECONDS
+        self._tell_role_at = due
+        if result.revisit_after is not None and result.revisit_after < due - now:
+            return result
+        return dataclasses.replace(result, revisit_after=due - now)
 
     def _configure(self, desired: Desired) -> None:
         assert self._keepalived and desired.virtual
