@@ -1,6 +1,7 @@
 """Routes with ids: distances, weights, owners and statuses, with real flows."""
 
 import collections
+import contextlib
 import re
 import shutil
 from unittest import mock
@@ -210,11 +211,21 @@ class OwnersTest(ResourcesTest):
     def test_statuses_stay_true_through_failures(self):
         first, second, _ = self.appliances
         old, new = self.route(first), self.route(second, self.other_prefix)
+        with self.unwritable_records():
+            self.check_statuses(old, new)
+
+    @contextlib.contextmanager
+    def unwritable_records(self):
         folder = self.agent.services.state.records.folder
         shutil.rmtree(folder)
         folder.touch()
-        self.addCleanup(folder.mkdir)
-        self.addCleanup(folder.unlink)
+        try:
+            yield
+        finally:
+            folder.unlink()
+            folder.mkdir(exist_ok=True)
+
+    def check_statuses(self, old, new):
         self.set_resources(old)
         self.assertReported(old, "ACTIVE")
 
