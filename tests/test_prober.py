@@ -76,7 +76,7 @@ class ProberTest(testtools.TestCase):
             for delay in range(5):
                 self.start(offset)
                 self.run_rounds(delay)
-                self.silent = {B.gateway}
+                self.silent = {B.nexthop}
                 self.run_rounds(9)
                 self.assertEqual([A], self.members)
 
@@ -84,7 +84,7 @@ class ProberTest(testtools.TestCase):
         for offset in range(5):
             for rounds in (3, 5, 8, 12, 23, 40):
                 self.start(offset)
-                for silent, count in (({A.gateway, B.gateway}, rounds), (set(), 40)):
+                for silent, count in (({A.nexthop, B.nexthop}, rounds), (set(), 40)):
                     self.silent = silent
                     for _ in range(count):
                         self.run_rounds(1)
@@ -99,7 +99,7 @@ class ProberTest(testtools.TestCase):
             self.start(offset)
             self.assertEqual([A], self.members)
             for silent, rounds, expected in (
-                ({A.gateway}, 9, B),
+                ({A.nexthop}, 9, B),
                 (set(), 20, B),
                 (set(), 15, A),
             ):
@@ -113,7 +113,7 @@ class ProberTest(testtools.TestCase):
 
     def test_a_starved_node_declares_nothing_dead(self):
         self.start(0)
-        self.silent = {B.gateway}
+        self.silent = {B.nexthop}
         self.run_rounds(50, seconds=1)
         self.assertEqual(Health.UP, self.prober.health("ns")[B])
         self.run_rounds(9)
@@ -126,7 +126,7 @@ class ProberTest(testtools.TestCase):
             self.run_rounds(50)
         self.assertRegex(log.output, "Cannot probe nexthops.*gone")
         self.assertEqual({Health.UP}, set(self.prober.health("ns").values()))
-        self.silent = {B.gateway}
+        self.silent = {B.nexthop}
         self.run_rounds(9)
         self.assertEqual([A], self.members)
 
@@ -158,6 +158,6 @@ class ProberTest(testtools.TestCase):
                 self.prober.watch(namespace, dict.fromkeys(silent, SOURCE), {}, len)
                 self.prober.note_working(namespace, [DEVICE])
             self.run_rounds(10)
-            self.silent.add(B.gateway)
+            self.silent.add(B.nexthop)
             self.run_rounds(9)
             self.assertEqual([A], self.members)
