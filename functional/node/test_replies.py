@@ -1,5 +1,7 @@
 """Replies to a host inside, whose address the router's routes send outside."""
 
+import socket
+
 from functional.node import agent, base
 from functional.node.base import FLOATING_IP, A, B
 from functional.sandbox import probes, seal
@@ -22,7 +24,7 @@ class RepliesTest(base.NodeTest):
             host.add_address(FAR, "lo")
 
     def replies_outside(self, server, address=None):
-        """How many replies leave with the address that was called."""
+        """The replies that leave with the address that was called."""
         address = address or server.address()
         namespace = base.namespace_of(self.router)
         namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
@@ -37,28 +39,48 @@ class RepliesTest(base.NodeTest):
             probes.source_seen(self.caller, server, address, "tcp", source=FAR)
             # It takes the same way, so a reply would have come first.
             self.assertReaches(self.exposed, self.outside)
-            return len(capture.packets(source=address))
+            return capture.packets(source=address)
 
     def test_those_that_snat_should_hide_are_dropped(self):
         namespace = base.namespace_of(self.build(self.router))
-        self.assertEqual(0, self.replies_outside(self.hidden))
-        self.assertEqual(0, self.replies_outside(self.exposed))
-        self.assertEqual(0, self.replies_outside(namespace, "10.1.0.1"))
+        self.assertEqual([], self.replies_outside(self.hidden))
+        self.assertEqual([], self.replies_outside(self.exposed))
+        self.assertEqual([], self.replies_outside(namespace, "10.1.0.1"))
+
+    def test_they_are_dropped_if_the_kernel_gave_the_request_another_port(self):
+        """It does so when the server has called that port of that address outside."""
+        namespace = base.namespace_of(self.build(self.router))
+        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.assertReaches(self.hidden, self.outside)
+        with (
+            probes.udp_server(self.hidden, socket.AF_INET) as server,
+            self.caller.socket(kind=socket.SOCK_DGRAM) as caller,
+            Capture(self.outside) as capture,
+        ):
+            server.settimeout(self.connectivity_timeout)
+            caller.bind((FAR, 0))
+            server.sendto(b"first", caller.getsockname())
+            wait_until(lambda: capture.packets(destination=FAR), "the server's call")
+            caller.sendto(b"second", (self.hidden.address(), server.getsockname()[1]))
+            _, peer = probes.echo(server)
+            self.assertNotEqual(caller.getsockname(), peer)
+            self.assertReaches(self.hidden, self.outside)
+            self.assertEqual([], capture.packets(source=self.hidden.address()))
 
     def test_with_no_snat_they_leave(self):
         self.build(self.router | {"enable_snat": False})
-        self.assertNotEqual(0, self.replies_outside(self.exposed))
+        self.assertNotEqual([], self.replies_outside(self.exposed))
 
     def test_in_the_external_networks_scope_they_leave(self):
         for port in (*self.router["_interfaces"], self.router["gw_port"]):
             port["address_scopes"]["4"] = "public"
         self.router["_floatingips"][0]["fixed_ip_address_scope"] = "public"
         self.build(self.router)
-        self.assertNotEqual(0, self.replies_outside(self.exposed))
+        self.assertNotEqual([], self.replies_outside(self.exposed))
 
     def test_a_distributed_router_drops_them_on_the_way_to_its_floating_ips(self):
         self.router["_floatingips"][0]["host"] = seal.HOSTNAME
         router = self.build(payloads.distributed(self.router, seal.HOSTNAME))
-        self.assertEqual(0, self.replies_outside(self.exposed))
+        self.assertEqual([], self.replies_outside(self.exposed))
         self.build(router | {"enable_snat": False})
-        self.assertNotEqual(0, self.replies_outside(self.exposed))
+        self.assertNotEqual([], self.replies_outside(self.exposed))

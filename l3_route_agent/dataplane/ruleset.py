@@ -173,6 +173,7 @@ def _chains(options: RuleOptions) -> str:
     # marks, which may number the scopes differently, still override ours.
     # NAT skips an invalid packet, such as the FIN of a connection that has expired.
     # It also skips a reply, even to a host inside whose address is routed outside.
+    # Only DNAT hides a reply's source: a request whose port clashed counts as SNAT.
     # guard_invalid asks its maps by mapping: before Linux 6.5, a map is not a set.
     way_out = "rfp-*" if options.distributed else "qg-*"
     leaking_reply = (
@@ -200,7 +201,7 @@ chain guard_exit {{
 chain guard_scope {{
     type filter hook forward priority 10;
     {_if_marked(nat.FORWARD_MARK, also_clear=nat.DNAT_MARK)}
-    {leaking_reply} iifname @hidden_ports ct status & (snat | dnat) == 0 drop
+    {leaking_reply} iifname @hidden_ports ct status & dnat == 0 drop
     ct direction reply accept
     oifname "{way_out}" jump guard_exit
     iifname "{way_out}" ct mark set {scope}
