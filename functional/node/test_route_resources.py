@@ -124,8 +124,10 @@ class WeightTest(ResourcesTest):
         self.assertStay(before, self.spread_over(flows, first, third), but_for=second)
 
         routes[0]["weight"] = 2
-        self.assertIn(
-            "has other weights", "".join(convergence.differences(self.router))
+        # The record tells of the dead leg a moment after the kernel has lost it.
+        wait_until(
+            lambda: "other weights" in "".join(convergence.differences(self.router)),
+            "the weight to count as a difference",
         )
 
 
