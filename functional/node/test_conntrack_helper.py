@@ -1,10 +1,13 @@
 """Neutron's conntrack helper extension, beside ours."""
 
+import socket
+
 from neutron.agent.l3.extensions import conntrack_helper
 from neutron.api.rpc.callbacks import events
 from neutron.objects.conntrack_helper import ConntrackHelper
 
 from functional.node import agent, base
+from functional.sandbox import probes
 from tests import payloads
 
 
@@ -27,9 +30,7 @@ class ConntrackHelperTest(base.NodeTest):
         )
         super().setUp()
 
-    def test_a_deletion_that_was_missed_is_made_up_after_another_routers_update(self):
-        router, other = self.build(payloads.router()), self.build(payloads.router())
-        namespace = base.namespace_of(router)
+    def add_tftp_helper(self, router):
         self.helpers.append(
             ConntrackHelper(
                 id=payloads.new_id(),
@@ -41,6 +42,32 @@ class ConntrackHelperTest(base.NodeTest):
         )
         extension = self.agent.l3_ext_manager["conntrack_helper"].obj
         extension._handle_notification(None, None, self.helpers, events.CREATED)
+
+    def test_data_reaches_a_client_whose_port_the_kernel_has_changed(self):
+        """It calls two floating IPs of one VM, from one port."""
+        floating = [payloads.floating_ip(f"198.18.0.{n}", "10.1.0.10") for n in (5, 6)]
+        router = self.build(base.usual_router(floating_ips=floating))
+        self.add_tftp_helper(router)
+        vm, outside = self.vm(base.A), self.upstream()
+        self.assertReaches(vm, outside)
+        with (
+            probes.udp_server(vm, socket.AF_INET, 69) as server,
+            probes.udp_server(outside, socket.AF_INET) as client,
+        ):
+            for each in (server, client):
+                each.settimeout(self.connectivity_timeout)
+            for address in (each["floating_ip_address"] for each in floating):
+                client.sendto(b"\0\1file\0octet\0", (address, 69))
+                _, peer = server.recvfrom(100)
+                with vm.socket(kind=socket.SOCK_DGRAM) as data:
+                    data.sendto(b"\0\3\0\1", peer)
+                self.assertEqual(address, client.recvfrom(100)[1][0])
+            self.assertNotEqual(client.getsockname()[1], peer[1])
+
+    def test_a_deletion_that_was_missed_is_made_up_after_another_routers_update(self):
+        router, other = self.build(payloads.router()), self.build(payloads.router())
+        namespace = base.namespace_of(router)
+        self.add_tftp_helper(router)
         self.build(other)
         self.assertIn("--helper tftp", namespace.run("iptables-save"))
         self.helpers.clear()

@@ -10,6 +10,8 @@ from functional.sandbox.waiting import wait_until
 from tests import payloads
 
 FAR = "203.0.113.5"
+# An ICMP echo request with the id 7.
+PING = bytes.fromhex("0800f7f800070000")
 
 
 class RepliesTest(base.NodeTest):
@@ -41,6 +43,16 @@ class RepliesTest(base.NodeTest):
             self.assertReaches(self.exposed, self.outside)
             return capture.packets(source=address)
 
+    def ping(self, client, address):
+        """From FAR. Returns once it has come to the exposed VM."""
+        with (
+            client.socket(kind=socket.SOCK_RAW, protocol=socket.IPPROTO_ICMP) as raw,
+            Capture(self.exposed) as capture,
+        ):
+            raw.bind((FAR, 0))
+            raw.sendto(PING, (address, 0))
+            wait_until(lambda: capture.packets(protocol="icmp"), "the ping")
+
     def test_those_that_snat_should_hide_are_dropped(self):
         namespace = base.namespace_of(self.build(self.router))
         self.assertEqual([], self.replies_outside(self.hidden))
@@ -66,6 +78,27 @@ class RepliesTest(base.NodeTest):
             self.assertNotEqual(caller.getsockname(), peer)
             self.assertReaches(self.hidden, self.outside)
             self.assertEqual([], capture.packets(source=self.hidden.address()))
+
+    def test_they_are_dropped_if_the_kernel_gave_a_ping_another_id(self):
+        """It does so when that address outside has used the id, by a floating IP."""
+        namespace = base.namespace_of(self.build(self.router))
+        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.assertReaches(self.outside, self.exposed, at=FLOATING_IP)
+        with Capture(self.outside) as capture:
+            self.ping(self.outside, FLOATING_IP)
+            self.ping(self.caller, self.exposed.address())
+            self.assertReaches(self.exposed, self.outside)
+            self.assertEqual([], capture.packets(source=self.exposed.address()))
+
+    def test_a_floating_ip_answers_a_ping_from_inside(self):
+        namespace = base.namespace_of(self.build(self.router))
+        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.assertReaches(self.outside, self.exposed, at=FLOATING_IP)
+        with Capture(self.outside) as capture:
+            self.ping(self.caller, FLOATING_IP)
+            wait_until(
+                lambda: capture.packets(protocol="icmp", source=FLOATING_IP), "a reply"
+            )
 
     def test_with_no_snat_they_leave(self):
         self.build(self.router | {"enable_snat": False})

@@ -173,8 +173,10 @@ def _chains(options: RuleOptions) -> str:
     # marks, which may number the scopes differently, still override ours.
     # NAT skips an invalid packet, such as the FIN of a connection that has expired.
     # It also skips a reply, even to a host inside whose address is routed outside.
-    # Only DNAT hides a reply's source: a request whose port clashed counts as SNAT.
-    # guard_invalid asks its maps by mapping: before Linux 6.5, a map is not a set.
+    # Only DNAT of an address hides a reply's source. To avoid a clash, the kernel may
+    # change a port, which counts as SNAT, or an ICMP id, which counts as DNAT. So does
+    # changing a port back, for a connection that a helper such as TFTP's expects.
+    # The guards ask their maps by mapping: before Linux 6.5, a map is not a set.
     way_out = "rfp-*" if options.distributed else "qg-*"
     leaking_reply = (
         f'ct direction reply oifname "{way_out}" ct mark & {nat.BEGAN_INSIDE:#x} != 0 '
@@ -193,15 +195,22 @@ chain guard_invalid {{
     {scope} @routed_scope return
     ip saddr set meta nfproto map @gateway_source drop
 }}
+chain guard_reply {{
+    ct status & dnat == 0 drop
+    ct original protocol != icmp return
+    ip saddr set ct original ip daddr map @floating_to_fixed return
+    drop
+}}
 chain guard_exit {{
     ct state invalid jump guard_invalid
     ip daddr {ip.show(reach.METADATA)} ip daddr != @routed_outside drop
+    ct status expected iifname != "{way_out}" return
     ct status dnat ip daddr != @routed_outside drop
 }}
 chain guard_scope {{
     type filter hook forward priority 10;
     {_if_marked(nat.FORWARD_MARK, also_clear=nat.DNAT_MARK)}
-    {leaking_reply} iifname @hidden_ports ct status & dnat == 0 drop
+    {leaking_reply} iifname @hidden_ports jump guard_reply
     ct direction reply accept
     oifname "{way_out}" jump guard_exit
     iifname "{way_out}" ct mark set {scope}
