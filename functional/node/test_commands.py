@@ -110,7 +110,7 @@ class ReadingTest(CommandsTestCase):
         self.namespace.run("ip", "route", "delete", "default")
         wait_until(lambda: self.agent.services.repairs, "the repair")
         self.wait_for_record(lambda record: record["sync"] == "in sync")
-        self.assertTrue(STATE.agent_runs())
+        wait_until(STATE.agent_runs, "the agent to take its lock again")
 
     def test_an_earlier_agents_record_does_not_pass_as_current(self):
         self.agent.halt()

@@ -226,7 +226,12 @@ class DistributedTest(base.NodeTest):
             for each in (self.router, faulty)
         ]
         self.assertEqual([0, 1], [len(each.problems) for each in results])
-        self.assertEqual([0, 1], [len(each.new_problems) for each in results])
+
+        def failed():
+            return [row["ID"] for row in command.table("list")[1] if row["Last Error"]]
+
+        wait_until(failed, "the error to be listed")
+        self.assertEqual([faulty["id"]], failed())
 
     def test_a_failed_pass_in_the_fip_namespace_is_the_last_error(self):
         self.build(self.router)

@@ -205,7 +205,7 @@ class OwnersTest(ResourcesTest):
             self.assertIn("unreachable", closed)
         self.assertEqual({None}, set(flows.survey(patience=0.2)))
         self.assertEqual([], self.kernel_routes(self.other_prefix))
-        self.assertEqual((0, []), command.table("check"))
+        wait_until(lambda: command.table("check") == (0, []), "this agent's record")
 
         self.set_resources(*self.router["router_routes"][1:])
         self.spread_over(flows, outside)
