@@ -35,7 +35,7 @@ def run(command):
         boot(
             job,
             f"""
-            /usr/sbin/modprobe openvswitch
+            /usr/sbin/modprobe --all openvswitch nf_nat_tftp
             # Started any sooner, OVS 3.1.0 forwards nothing on so few processors.
             until (($(cut -d. -f1 /proc/uptime) >= 10)); do sleep 1; done
             cd {shlex.quote(os.getcwd())}
