@@ -8,6 +8,8 @@ from neutron.objects.conntrack_helper import ConntrackHelper
 
 from functional.node import agent, base
 from functional.sandbox import probes
+from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent.reconcile import drift
 from tests import payloads
 
 
@@ -42,6 +44,20 @@ class ConntrackHelperTest(base.NodeTest):
         )
         extension = self.agent.l3_ext_manager["conntrack_helper"].obj
         extension._handle_notification(None, None, self.helpers, events.CREATED)
+
+    def test_a_rule_that_iptables_spells_differently_is_no_drift(self):
+        self.patch(drift, "_ROUTINE_SECONDS", (0.2, 0.2))
+        self.restart(self.extensions)
+        router = self.build(base.usual_router())
+        self.add_tftp_helper(router)
+        manager = self.agent.router_info[router["id"]].iptables_manager
+        wait_until(lambda: manager.verified_digest, "the rules to be found right")
+        self.assertEqual([], self.log_lines("drift"))
+
+        namespace = base.namespace_of(router)
+        namespace.run("iptables", "--table", "raw", "--flush")
+        wait_until(lambda: self.log_lines("drift", "the iptables rules"), "a repair")
+        self.assertIn("--helper tftp", namespace.run("iptables-save"))
 
     def test_data_reaches_a_client_whose_port_the_kernel_has_changed(self):
         """It calls two floating IPs of one VM, from one port."""

@@ -56,7 +56,6 @@ class HeldManager(_AfterMetering):
         self.after_release: Callable[[], None] | None = None
         # Of the kernel's rules when last found right. Empty if we have written since.
         self.verified_digest = b""
-        self._restored: list[bytes] = []
         self._applied_since_check = False
         self._add_fixed_rules(ingress_mark, way_out_prefix + "+")
 
@@ -87,12 +86,11 @@ class HeldManager(_AfterMetering):
             if digest == self.verified_digest:
                 return False
             ours, self._applied_since_check = self._applied_since_check, False
-            wrote = bool(self._note_write(self._applied.apply()))
+            commands = self._note_write(self._applied.apply())
             # A rule that iptables-save spells differently is rewritten every time.
-            self._restored = [*self._restored[-2:], digest] if wrote else []
-            futile = self._restored == [digest] * 3
-            self.verified_digest = b"" if wrote and not futile else digest
-            return wrote and not (futile or ours)
+            changed = bool(commands) and commands != self._applied.apply()
+            self.verified_digest = b"" if changed else digest
+            return changed and not ours
 
     @compat.APPLY_IPTABLES.override
     def _apply_unless_held(self) -> Any:
