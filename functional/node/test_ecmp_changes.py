@@ -4,8 +4,9 @@ import threading
 
 from functional.node import agent, appliances, base, kernel_state
 from functional.node.commands_base import STATE
-from functional.sandbox import command
+from functional.sandbox import command, machine
 from functional.sandbox.crashes import kill, revive
+from functional.sandbox.processes import run
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
 from tests import payloads
@@ -198,15 +199,36 @@ class TakenOverV6Test(TakenOverTest):
 
 
 class CarrierTest(appliances.AppliancesTest):
+    # The kernel datapath's internal ports cannot lose their carrier.
+    use_veth = machine.IS_GUEST
+
+    def build(self, payload):
+        self.configure(ovs_use_veth=self.use_veth)
+        self.settings["use_veth"] = self.use_veth
+        return super().build(payload)
+
+    def set_carrier(self, on):
+        port = self.router["_interfaces"][1]
+        if self.use_veth:
+            # With the server's word, the agent would set the other end up again.
+            self.server.failure = None if on else TimeoutError("the server is away")
+            run(
+                "ip", "link", "set", base.device_of(port, "tap"), "up" if on else "down"
+            )
+        else:
+            change = base.device_of(port), "carrier", "on" if on else "off"
+            self.namespace.run("ip", "link", "set", *change)
+
     def test_loss_of_carrier_closes_the_prefix_until_it_is_back(self):
         self.set_routes(self.via(*self.appliances))
-        device = base.device_of(self.router["_interfaces"][1])
-        self.namespace.run("ip", "link", "set", device, "carrier", "off")
-        self.assertState(self.appliances[0], "pending", "no carrier")
+        self.set_carrier(on=False)
+        self.assertState(
+            self.appliances[0], "pending", "is down" if self.use_veth else "no carrier"
+        )
         self.assertIn(
             f"unreachable {self.prefix}", "".join(kernel_state.routes(self.namespace))
         )
-        self.namespace.run("ip", "link", "set", device, "carrier", "on")
+        self.set_carrier(on=True)
         self.spread_over(self.flows(), *self.appliances)
 
 
