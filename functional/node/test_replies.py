@@ -90,6 +90,29 @@ class RepliesTest(base.NodeTest):
             self.assertReaches(self.exposed, self.outside)
             self.assertEqual([], capture.packets(source=self.exposed.address()))
 
+    def test_so_is_the_transfer_that_a_helper_expects_after_such_a_request(self):
+        namespace = base.namespace_of(self.build(self.router))
+        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        helper = "-p udp -m udp --dport 69 -j CT --helper tftp"
+        namespace.run("iptables", "-t", "raw", "-A", "PREROUTING", *helper.split())
+        self.assertReaches(self.hidden, self.outside)
+        with (
+            probes.udp_server(self.hidden, socket.AF_INET, 69) as server,
+            self.hidden.socket(kind=socket.SOCK_DGRAM) as data,
+            self.caller.socket(kind=socket.SOCK_DGRAM) as caller,
+            Capture(self.outside) as capture,
+        ):
+            server.settimeout(self.connectivity_timeout)
+            caller.bind((FAR, 0))
+            server.sendto(b"first", caller.getsockname())
+            wait_until(lambda: capture.packets(destination=FAR), "the server's call")
+            caller.sendto(b"\0\1file\0octet\0", (self.hidden.address(), 69))
+            _, peer = server.recvfrom(100)
+            self.assertNotEqual(caller.getsockname(), peer)
+            data.sendto(b"\0\3\0\1", peer)
+            self.assertReaches(self.hidden, self.outside)
+            self.assertEqual([], capture.packets(source=self.hidden.address()))
+
     def test_a_floating_ip_answers_a_ping_from_inside(self):
         namespace = base.namespace_of(self.build(self.router))
         namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})

@@ -204,7 +204,7 @@ chain guard_reply {{
 chain guard_exit {{
     ct state invalid jump guard_invalid
     ip daddr {ip.show(reach.METADATA)} ip daddr != @routed_outside drop
-    ct status expected iifname != "{way_out}" return
+    ct status expected ct status snat iifname != "{way_out}" return
     ct status dnat ip daddr != @routed_outside drop
 }}
 chain guard_scope {{
