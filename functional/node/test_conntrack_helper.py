@@ -1,5 +1,6 @@
 """Neutron's conntrack helper extension, beside ours."""
 
+import re
 import socket
 
 from neutron.agent.l3.extensions import conntrack_helper
@@ -55,7 +56,8 @@ class ConntrackHelperTest(base.NodeTest):
         self.assertEqual([], self.log_lines("drift"))
 
         namespace = base.namespace_of(router)
-        namespace.run("iptables", "--table", "raw", "--flush")
+        found = re.search(r"-A (\S+) .*--helper tftp", namespace.run("iptables-save"))
+        namespace.run("iptables", "-t", "raw", "-R", found[1], 1, "-j", "RETURN")
         wait_until(lambda: self.log_lines("drift", "the iptables rules"), "a repair")
         self.assertIn("--helper tftp", namespace.run("iptables-save"))
 

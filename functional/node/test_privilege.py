@@ -23,6 +23,7 @@ CALLS = {
     entrypoints.change_neighbours: ([],),
     entrypoints.forget_learned: (),
     entrypoints.read_addresses: (),
+    entrypoints.read_iptables_digest: (True,),
     entrypoints.create_namespace: (),
     entrypoints.delete_namespace: (),
     entrypoints.sysctls_hold: ({},),

@@ -76,6 +76,12 @@ def read_addresses(namespace: str) -> list[Address]:
 
 
 @privileged.entrypoint
+def read_iptables_digest(namespace: str, use_ipv6: bool) -> bytes:
+    with namespaces.entered(namespace):
+        return iptables.read(use_ipv6).digest
+
+
+@privileged.entrypoint
 def changed_namespaces(
     watched: Sequence[str], with_neighbours: Sequence[str]
 ) -> Sequence[str]:

@@ -10,6 +10,7 @@ from neutron.agent.linux import iptables_manager
 from neutron_lib import constants
 
 from l3_route_agent.agent.neutron import compat
+from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.iptables import mark_target
 from l3_route_agent.model import ip, nat
 
@@ -86,9 +87,11 @@ class HeldManager(_AfterMetering):
             if digest == self.verified_digest:
                 return False
             ours, self._applied_since_check = self._applied_since_check, False
-            commands = self._note_write(self._applied.apply())
+            wrote = bool(self._note_write(self._applied.apply()))
             # A rule that iptables-save spells differently is rewritten every time.
-            changed = bool(commands) and commands != self._applied.apply()
+            changed = wrote and digest != entrypoints.read_iptables_digest(
+                self.namespace, self.use_ipv6
+            )
             self.verified_digest = b"" if changed else digest
             return changed and not ours
 
