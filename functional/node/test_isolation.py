@@ -79,6 +79,14 @@ class IsolationTest(base.NodeTest):
         wait_until(
             lambda: "radvd" in str(daemons_of(router)), "the active role's radvd"
         )
+        # Neutron passes on neither of two changes within an advertisement's interval.
+        info, pending = (
+            self.agent.router_info[router["id"]],
+            self.agent._transition_states,
+        )
+        wait_until(
+            lambda: info.ha_state == "primary" and not pending, "the agent to be told"
+        )
         go_on = self.stall_other_routers()
         stop_keepalived(router)
         namespace = base.namespace_of(router)
