@@ -37,6 +37,15 @@ def stop_keepalived(router):
                 each.terminate()
 
 
+def wait_for_promotion(agent, router):
+    """Neutron drops a demotion that comes while it is still delaying a promotion."""
+    info = agent.router_info[router["id"]]
+    wait_until(
+        lambda: info.ha_state == "primary" and not agent._transition_states,
+        "the agent to act on the promotion",
+    )
+
+
 class HaNodeTest(base.NodeTest):
     def setUp(self):
         super().setUp()

@@ -7,7 +7,14 @@ import fixtures
 from functional import convergence
 from functional.node import base
 from functional.node.base import FLOATING_IP, OUTSIDE
-from functional.node.ha_base import FAR, FAR_V6, HaNodeTest, daemons_of, stop_keepalived
+from functional.node.ha_base import (
+    FAR,
+    FAR_V6,
+    HaNodeTest,
+    daemons_of,
+    stop_keepalived,
+    wait_for_promotion,
+)
 from functional.sandbox import command, config, probes
 from functional.sandbox.advertisements import (
     advertise_default_route,
@@ -231,6 +238,7 @@ class StandbyTest(HaNodeTest):
     def test_a_failover_forced_while_paused_leaves_a_standby(self):
         self.activate()
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
+        wait_for_promotion(self.agent, self.router)
         command.run("pause", self.router["id"])
         wait_until(self.visited, "a visit of the watcher")
         loop = self.agent.services.watcher.find(self.namespace.namespace)

@@ -9,7 +9,7 @@ from neutron.agent.linux import iptables_manager
 from functional import convergence
 from functional.node import base
 from functional.node.base import FLOATING_IP, A, B
-from functional.node.ha_base import daemons_of, stop_keepalived
+from functional.node.ha_base import daemons_of, stop_keepalived, wait_for_promotion
 from functional.sandbox import config, crashes, hosts, seal
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
@@ -79,14 +79,7 @@ class IsolationTest(base.NodeTest):
         wait_until(
             lambda: "radvd" in str(daemons_of(router)), "the active role's radvd"
         )
-        # Neutron passes on neither of two changes within an advertisement's interval.
-        info, pending = (
-            self.agent.router_info[router["id"]],
-            self.agent._transition_states,
-        )
-        wait_until(
-            lambda: info.ha_state == "primary" and not pending, "the agent to be told"
-        )
+        wait_for_promotion(self.agent, router)
         go_on = self.stall_other_routers()
         stop_keepalived(router)
         namespace = base.namespace_of(router)
