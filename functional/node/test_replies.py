@@ -1,5 +1,6 @@
 """Replies to a host inside, whose address the router's routes send outside."""
 
+import contextlib
 import socket
 
 from functional.node import agent, base
@@ -25,11 +26,13 @@ class RepliesTest(base.NodeTest):
         for host in (self.caller, self.outside):
             host.add_address(FAR, "lo")
 
+    def accept_any_source(self):
+        base.namespace_of(self.router).set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+
     def replies_outside(self, server, address=None):
         """The replies that leave with the address that was called."""
         address = address or server.address()
-        namespace = base.namespace_of(self.router)
-        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.accept_any_source()
         self.assertReaches(self.outside, self.exposed, at=FLOATING_IP)
         with Capture(self.outside) as capture:
             wait_until(
@@ -53,6 +56,30 @@ class RepliesTest(base.NodeTest):
             raw.sendto(PING, (address, 0))
             wait_until(lambda: capture.packets(protocol="icmp"), "the ping")
 
+    @contextlib.contextmanager
+    def assertNoLeakAfterAClash(self, request, port=0):
+        """Yields the hidden VM's socket and the request's source, for an answer.
+
+        The kernel changes that source's port, since the VM has called it outside.
+        """
+        self.accept_any_source()
+        self.assertReaches(self.hidden, self.outside)
+        with (
+            probes.udp_server(self.hidden, socket.AF_INET, port) as server,
+            self.caller.socket(kind=socket.SOCK_DGRAM) as caller,
+            Capture(self.outside) as capture,
+        ):
+            server.settimeout(self.connectivity_timeout)
+            caller.bind((FAR, 0))
+            server.sendto(b"first", caller.getsockname())
+            wait_until(lambda: capture.packets(destination=FAR), "the server's call")
+            caller.sendto(request, (self.hidden.address(), server.getsockname()[1]))
+            _, peer = server.recvfrom(100)
+            self.assertNotEqual(caller.getsockname(), peer)
+            yield server, peer
+            self.assertReaches(self.hidden, self.outside)
+            self.assertEqual([], capture.packets(source=self.hidden.address()))
+
     def test_those_that_snat_should_hide_are_dropped(self):
         namespace = base.namespace_of(self.build(self.router))
         self.assertEqual([], self.replies_outside(self.hidden))
@@ -60,29 +87,24 @@ class RepliesTest(base.NodeTest):
         self.assertEqual([], self.replies_outside(namespace, "10.1.0.1"))
 
     def test_they_are_dropped_if_the_kernel_gave_the_request_another_port(self):
-        """It does so when the server has called that port of that address outside."""
+        self.build(self.router)
+        with self.assertNoLeakAfterAClash(b"second") as (server, peer):
+            server.sendto(b"second", peer)
+
+    def test_so_is_the_transfer_that_a_helper_expects_after_such_a_request(self):
         namespace = base.namespace_of(self.build(self.router))
-        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
-        self.assertReaches(self.hidden, self.outside)
+        helper = "-p udp -m udp --dport 69 -j CT --helper tftp"
+        namespace.run("iptables", "-t", "raw", "-A", "PREROUTING", *helper.split())
         with (
-            probes.udp_server(self.hidden, socket.AF_INET) as server,
-            self.caller.socket(kind=socket.SOCK_DGRAM) as caller,
-            Capture(self.outside) as capture,
+            self.hidden.socket(kind=socket.SOCK_DGRAM) as data,
+            self.assertNoLeakAfterAClash(b"\0\1file\0octet\0", 69) as (_, peer),
         ):
-            server.settimeout(self.connectivity_timeout)
-            caller.bind((FAR, 0))
-            server.sendto(b"first", caller.getsockname())
-            wait_until(lambda: capture.packets(destination=FAR), "the server's call")
-            caller.sendto(b"second", (self.hidden.address(), server.getsockname()[1]))
-            _, peer = probes.echo(server)
-            self.assertNotEqual(caller.getsockname(), peer)
-            self.assertReaches(self.hidden, self.outside)
-            self.assertEqual([], capture.packets(source=self.hidden.address()))
+            data.sendto(b"\0\3\0\1", peer)
 
     def test_they_are_dropped_if_the_kernel_gave_a_ping_another_id(self):
         """It does so when that address outside has used the id, by a floating IP."""
-        namespace = base.namespace_of(self.build(self.router))
-        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.build(self.router)
+        self.accept_any_source()
         self.assertReaches(self.outside, self.exposed, at=FLOATING_IP)
         with Capture(self.outside) as capture:
             self.ping(self.outside, FLOATING_IP)
@@ -90,32 +112,9 @@ class RepliesTest(base.NodeTest):
             self.assertReaches(self.exposed, self.outside)
             self.assertEqual([], capture.packets(source=self.exposed.address()))
 
-    def test_so_is_the_transfer_that_a_helper_expects_after_such_a_request(self):
-        namespace = base.namespace_of(self.build(self.router))
-        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
-        helper = "-p udp -m udp --dport 69 -j CT --helper tftp"
-        namespace.run("iptables", "-t", "raw", "-A", "PREROUTING", *helper.split())
-        self.assertReaches(self.hidden, self.outside)
-        with (
-            probes.udp_server(self.hidden, socket.AF_INET, 69) as server,
-            self.hidden.socket(kind=socket.SOCK_DGRAM) as data,
-            self.caller.socket(kind=socket.SOCK_DGRAM) as caller,
-            Capture(self.outside) as capture,
-        ):
-            server.settimeout(self.connectivity_timeout)
-            caller.bind((FAR, 0))
-            server.sendto(b"first", caller.getsockname())
-            wait_until(lambda: capture.packets(destination=FAR), "the server's call")
-            caller.sendto(b"\0\1file\0octet\0", (self.hidden.address(), 69))
-            _, peer = server.recvfrom(100)
-            self.assertNotEqual(caller.getsockname(), peer)
-            data.sendto(b"\0\3\0\1", peer)
-            self.assertReaches(self.hidden, self.outside)
-            self.assertEqual([], capture.packets(source=self.hidden.address()))
-
     def test_a_floating_ip_answers_a_ping_from_inside(self):
-        namespace = base.namespace_of(self.build(self.router))
-        namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 0})
+        self.build(self.router)
+        self.accept_any_source()
         self.assertReaches(self.outside, self.exposed, at=FLOATING_IP)
         with Capture(self.outside) as capture:
             self.ping(self.caller, FLOATING_IP)
