@@ -126,7 +126,9 @@ class WeightTest(ResourcesTest):
         routes[0]["weight"] = 2
         # The record tells of the dead leg a moment after the kernel has lost it.
         wait_until(
-            lambda: "other weights" in "".join(convergence.differences(self.router)),
+            lambda: (
+                "has other weights" in "".join(convergence.differences(self.router))
+            ),
             "the weight to count as a difference",
         )
 
