@@ -86,6 +86,8 @@ class NodeTest(ConnectivityAssertions, testtools.TestCase):
             self.addCleanup(agent.cfg.CONF.clear_override, name, group)
         if "ecmp_idle_timer" in options:
             self.settings["idle_seconds"] = options["ecmp_idle_timer"]
+        if "ovs_use_veth" in options:
+            self.settings["use_veth"] = options["ovs_use_veth"]
 
     def restart(self, extensions=agent.OURS):
         self.agent.halt()

@@ -190,7 +190,6 @@ class FencingTest(DriftTest):
 class VethFencingTest(FencingTest):
     def build(self, payload):
         self.configure(ovs_use_veth=True)
-        self.settings["use_veth"] = True
         return super().build(payload)
 
     def test_a_port_taken_off_the_bridge(self):

@@ -204,7 +204,6 @@ class CarrierTest(appliances.AppliancesTest):
 
     def build(self, payload):
         self.configure(ovs_use_veth=self.use_veth)
-        self.settings["use_veth"] = self.use_veth
         return super().build(payload)
 
     def set_carrier(self, on):

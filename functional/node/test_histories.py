@@ -75,6 +75,5 @@ class HistoryTest(base.NodeTest):
 
     def test_with_veth_ports(self):
         self.configure(ovs_use_veth=True)
-        self.settings["use_veth"] = True
         for seed in SEEDS[:3]:
             self.check(100 + seed)
