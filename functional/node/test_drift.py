@@ -1,3 +1,8 @@
+import socket
+import struct
+
+from pyroute2.netlink import rtnl
+
 from functional import convergence
 from functional.node import agent, base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
@@ -102,6 +107,27 @@ class RepairTest(DriftTest):
         self.assertEqual((), entrypoints.changed_namespaces(watched, []))
         self.namespace.run("ip", "route", "add", "172.18.0.0/16", "via", "10.1.0.99")
         self.assertEqual((*watched,), entrypoints.changed_namespaces(watched, []))
+
+    def test_listeners_that_came_before_ours_hear_whole_events(self):
+        self.agent.services.watcher.stop()
+        wait_until(lambda: not entrypoints.changed_namespaces([], []), "ours to close")
+        listener = self.namespace.socket(socket.AF_NETLINK, socket.SOCK_RAW)
+        self.addCleanup(listener.close)
+        listener.settimeout(10)
+        listener.bind((0, rtnl.RTMGRP_LINK | rtnl.RTMGRP_NEIGH))
+        watched = [self.namespace.namespace]
+        entrypoints.changed_namespaces(watched, watched)
+        neighbour = "10.2.0.9 lladdr 02:00:00:00:00:09"
+        for edit, kind in (
+            (f"ip link set {self.inner} txqueuelen 999", rtnl.RTM_NEWLINK),
+            (f"ip neighbour add {neighbour} dev {self.inner}", rtnl.RTM_NEWNEIGH),
+        ):
+            self.namespace.run(*edit.split())
+            heard = None
+            while heard != kind:
+                event = listener.recv(65536)
+                length, heard = struct.unpack_from("IH", event)
+                self.assertEqual(length, len(event))
 
     def test_other_owners_routes_stay(self):
         self.namespace.run("ip", "route", "add", "172.18.0.0/16", "via", "10.1.0.99")

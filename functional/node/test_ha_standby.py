@@ -239,6 +239,9 @@ class StandbyTest(HaNodeTest):
         self.activate()
         wait_until(lambda: self.listed()["Role"] == "active", "the role to be listed")
         wait_for_promotion(self.agent, self.router)
+        # As after a restart, our listeners are newer than keepalived's.
+        entrypoints.changed_namespaces([], [])
+        entrypoints.changed_namespaces([self.namespace.namespace], [])
         command.run("pause", self.router["id"])
         wait_until(self.visited, "a visit of the watcher")
         loop = self.agent.services.watcher.find(self.namespace.namespace)

@@ -32,6 +32,9 @@ _GROUPS = {
     | 1 << 31,  # RTNLGRP_NEXTHOP
     netlink.NETFILTER: 1 << 6,  # NFNLGRP_NFTABLES
 }
+# A filter answers with how many bytes to keep. The kernel would also cut the event for
+# all who listened before us, and keepalived would miss that its port has gone down.
+_WHOLE = 0xFFFF_FFFF
 # These are classic BPF. An event that a request caused carries its sender's port.
 _UPPER_HALF_OF_PORT = 14 if sys.byteorder == "little" else 12
 _NOT_OURS = struct.pack(
@@ -49,14 +52,14 @@ _NOT_LOCAL_ROUTES = struct.pack(
     *(0x30, 0, 0, 20),  # load the table
     *(0x15, 0, 1, 255),  # unless it is the local one, skip one
     *(0x06, 0, 0, 0),  # drop
-    *(0x06, 0, 0, 16),  # keep
+    *(0x06, 0, 0, _WHOLE),  # keep
 )
 # Learned neighbours change all the time.
 _ONLY_REQUESTED = struct.pack(
     "HBBI" * 4,
     *(0x20, 0, 0, 12),  # load the port
     *(0x15, 1, 0, 0),  # if it is the kernel's, skip one
-    *(0x06, 0, 0, 16),  # keep
+    *(0x06, 0, 0, _WHOLE),  # keep
     *(0x06, 0, 0, 0),  # drop
 )
 _BUFFER_BYTES = 4096
