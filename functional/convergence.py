@@ -8,11 +8,14 @@ from functional.sandbox.waiting import wait_until
 from l3_route_agent.cli import kernel, records
 from l3_route_agent.dataplane import observer
 from l3_route_agent.diagnosis.findings import findings
+from l3_route_agent.model import forwards, limits
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
 from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.state import RecordError, State
+
+_ADDED = forwards.PAYLOAD_KEY, forwards.FLOATING_IPS_KEY, limits.PAYLOAD_KEY
 
 
 @functools.cache
@@ -25,11 +28,12 @@ def differences(payload, memory=None, **settings):
 
     `memory` stands in for the record's, which lags a pass by a moment.
     """
-    (desired,) = desire_parts(payload, Settings(**settings)).namespaces
     saved = State(config.NEUTRON_STATE).records
-    if memory is None and saved.stamp(payload["id"]):
-        _, memory = records.memory_of(saved.read(payload["id"]), desired)
-    return _differences(desired, memory or {})
+    record = saved.read(payload["id"]) if saved.stamp(payload["id"]) else {}
+    # The agent asks the server for these by itself.
+    added = {k: v for k, v in (record.get("payload") or {}).items() if k in _ADDED}
+    (desired,) = desire_parts(payload | added, Settings(**settings)).namespaces
+    return _differences(desired, memory or records.memory_of(record, desired))
 
 
 def recorded_differences(router_id):
@@ -41,7 +45,7 @@ def recorded_differences(router_id):
     return [
         found
         for each in records.parts_of(record).namespaces
-        for found in _differences(each, records.memory_of(record, each)[1])
+        for found in _differences(each, records.memory_of(record, each))
     ]
 
 
@@ -49,7 +53,7 @@ def _differences(desired, memory):
     # The namespace may have been made anew since this process last looked.
     observer.forget(desired.namespace)
     observed, rows = kernel.observe(desired), _bridge().rows()
-    found = findings(desired, observed, rows, frozenset(), memory)
+    found = findings(desired, observed, rows, memory)
     return [" ".join(each) for each in found]
 
 

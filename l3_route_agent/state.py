@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 RECORD_DELAY_SECONDS = 0.2
 RECORD_KEYS = (
     *("run", "sync", "updated_at", "seconds", "last_error", "refused_update"),
-    *("payload", "settings", "role", "lent", "refusals"),
+    *("payload", "settings", "role", "refusals"),
     *("ports", "floating_ips", "problems", "routes"),
 )
 _ITEMS_PER_PIECE = 200

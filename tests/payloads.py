@@ -58,6 +58,32 @@ def floating_ip(address, fixed_address, scope=None):
     }
 
 
+def forward(address, ports, fixed_address, fixed_ports=None, protocol="udp", **fields):
+    """Ports are a number, or text such as "80:89"."""
+    outside, inside = (
+        each if ":" in each else f"{each}:{each}"
+        for each in (str(ports), str(fixed_ports or ports))
+    )
+    return {
+        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{address} {protocol} {ports}")),
+        "floatingip_id": floating_ip(address, None)["id"],
+        "floating_ip_address": address,
+        "protocol": protocol,
+        "external_port_range": outside,
+        "internal_ip_address": fixed_address,
+        "internal_port_range": inside,
+    } | fields
+
+
+def limited(address, **directions):
+    """Each direction has its kilobits a second, and its burst."""
+    rules = [
+        {"direction": direction, "max_kbps": rate, "max_burst_kbps": burst}
+        for direction, (rate, burst) in directions.items()
+    ]
+    return {"address": address, "policy_id": "policy", "rules": rules}
+
+
 def route(destination, nexthop):
     return {"destination": destination, "nexthop": nexthop}
 

@@ -37,19 +37,21 @@ def private_names(classes):
 
 class CompatTest(testtools.TestCase):
     def test_all_fit_with_neutrons_extensions_loaded(self):
-        for name in ("port_forwarding", "conntrack_helper", "ndp_proxy"):
+        for name in ("port_forwarding", "qos.fip", "conntrack_helper", "ndp_proxy"):
             importlib.import_module(f"neutron.agent.l3.extensions.{name}")
         self.assertEqual([], list(compat.mismatches()))
 
     def test_it_names_each_kind_of_change(self):
         with (
-            mock.patch.object(ha_router.HaRouter, "_remove_vip", lambda self, a, b: 0),
+            mock.patch.object(
+                ha_router.HaRouter, "_init_conntrackd_manager", lambda _: 0
+            ),
             mock.patch.object(dvr_fip_ns, "FipNamespace", type("Other", (), {})),
         ):
             found = set(compat.mismatches())
         self.assertEqual(
             {
-                "HaRouter._remove_vip no longer takes (ip_cidr)",
+                "HaRouter._init_conntrackd_manager no longer takes (process_monitor)",
                 "FipNamespace._rule_priorities is gone",
                 "FipNamespace._fip_port_lock is gone",
             },

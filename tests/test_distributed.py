@@ -124,7 +124,7 @@ class PlacementTest(testtools.TestCase):
     def test_a_standby_steers_nothing_and_is_not_filtered_out(self):
         described = parts_on("network", router())["snat"].router
         for steered, macs in ((True, {described.gateway.mac}), (False, {b""})):
-            tenant = Tenant(described, frozenset(), steered)
+            tenant = Tenant(described, steered)
             steering = plan_steering([tenant], {described.gateway.id: 7}, [4])
             self.assertEqual(macs, {target.mac for target in steering.targets})
 

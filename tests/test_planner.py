@@ -76,7 +76,7 @@ class Agent:
         health = {leg: self.health_of(leg) for leg in legs}
         saved = preview.save(desired, self.memory, health, b"")
         observed = self.kernel.observe(desired.survey)
-        return findings(desired, observed, self.kernel.rows, frozenset(), saved)
+        return findings(desired, observed, self.kernel.rows, saved)
 
     def settle(self, desired):
         """Until copied groups have their weights."""

@@ -16,10 +16,16 @@ from unittest import mock
 from neutron.agent import l3_agent
 from neutron.agent.l3 import agent as stock_agent
 from neutron.agent.l3 import l3_agent_extensions_manager
+from neutron.agent.l3.extensions import port_forwarding
+from neutron.agent.l3.extensions.qos import base as qos
+from neutron.api.rpc.callbacks import events
+from neutron.api.rpc.handlers import resources_rpc
 from neutron.common import config as common_config
 from neutron.conf.agent import common as agent_config
+from neutron.objects.base import NeutronObject
 from oslo_config import cfg
 
+from functional.node.objects import Objects
 from functional.sandbox import command, config, seal
 from functional.sandbox.ovs import OpenVSwitch
 from l3_route_agent import options
@@ -29,6 +35,7 @@ from l3_route_agent.model.names import PORT_PREFIXES
 BRIDGE = config.INTEGRATION_BRIDGE
 OURS = ("l3_route_agent",)
 STOCK = ()
+_FORWARDING = port_forwarding.PortForwardingAgentExtension
 _WITHOUT_A_SERVER = {
     "DEFAULT": {
         "transport_url": "fake:/",
@@ -73,6 +80,7 @@ class Server:
         self.routers = {}
         self.statuses = {}
         self.subnets = []
+        self.objects = Objects()
         self.route_statuses = {}
         # What distributed routers are told of their subnets.
         self.ports = []
@@ -122,7 +130,9 @@ class Server:
 
     def fetch(self, router_id):
         payload = json.loads(json.dumps(self.routers[router_id]))
-        for each in payload.get("_floatingips") or ():
+        payload |= self.objects.of_router(router_id)
+        forwarded = payload.get("_pf_floatingips", ())
+        for each in (*(payload.get("_floatingips") or ()), *forwarded):
             if isinstance(each, dict) and each.get("id") in self.statuses:
                 each["status"] = self.statuses[each["id"]]
         for each in payload.get("router_routes") or ():
@@ -152,9 +162,14 @@ class Agent(stock_agent.L3NATAgent):
             mock.patch.object(stock_agent.agent_rpc, "create_consumers"),
             mock.patch.object(rpc, "get_ports", server.get_ports),
             mock.patch.object(rpc, "get_subnets", server.get_subnets),
+            mock.patch.object(rpc, "pull", server.objects.pull),
+            # Their listeners would outlive this agent. `push` stands in for them.
+            mock.patch.object(_FORWARDING, "_register_rpc_consumers"),
+            mock.patch.object(qos.L3QosAgentExtensionBase, "_register_rpc_consumers"),
         ):
             super().__init__(cfg.CONF.host, cfg.CONF)
             self.init_host()
+        resources_rpc.ResourcesPullRpcApi().client = server.objects
         real = pooled or self.services
         serve = self._process_routers_loop if real else self._serve_queue
         threading.Thread(target=serve, daemon=True).start()
@@ -188,6 +203,24 @@ class Agent(stock_agent.L3NATAgent):
     def notify(self, *router_ids):
         """As the server does. Returns once each has been fetched and processed."""
         self._await(router_ids, lambda: self.routers_updated(self.context, router_ids))
+
+    def change(self, changed, event=events.CREATED):
+        """A port forward or a QoS policy. The server sends no update of a router."""
+        if event == events.DELETED:
+            self.server.objects.delete(changed)
+        else:
+            self.server.objects.store(changed)
+        self.push(changed.obj_to_primitive(), event)
+
+    def push(self, primitive, event):
+        """To each extension that listens for its kind."""
+        kind = primitive["versioned_object.name"]
+        if self.services:
+            self.services.pushes.endpoints[kind].push(self.context, [primitive], event)
+        for each in self.l3_ext_manager:
+            if kind in getattr(each.obj, "SUPPORTED_RESOURCE_TYPES", ()):
+                pushed = NeutronObject.clean_obj_from_primitive(primitive)
+                each.obj._handle_notification(self.context, kind, [pushed], event)
 
     def remove(self, router_id):
         self.server.routers.pop(router_id, None)

@@ -1,266 +1,234 @@
-"""Neutron's port forwarding extension, beside ours."""
+"""Port forwards on a legacy router."""
 
-import threading
-import uuid
+import json
+import socket
 
-from neutron.agent.l3.extensions import port_forwarding
 from neutron.api.rpc.callbacks import events
-from neutron.objects.port_forwarding import PortForwarding
 
-from functional.node import agent, base
-from functional.node.base import FLOATING_IP, A
-from functional.sandbox import command, hosts, seal
+from functional.node import base, objects
+from functional.node.base import GATEWAY_IP, A, B
+from functional.node.forwarding_base import FORWARDED, PORT, STOCK, ForwardingTest
+from functional.sandbox import command, probes
+from functional.sandbox.capture import Capture
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import wait_until
-from functional.stack.traffic import Path, wait_for_paths
+from functional.stack.traffic import Path, Traffic
 from tests import payloads
 
-PORT = 7000
+OURS = "inet l3_route_agent"
 
 
-class ForwardingTest(base.NodeTest):
-    extensions = (*agent.OURS, "port_forwarding")
+class TrafficTest(ForwardingTest):
+    def test_protocols_ranges_and_hairpin(self):
+        self.build(self.router)
+        other = self.vm(B)
+        self.forward(PORT)
+        self.forward(PORT, 7001, "tcp", to=other)
+        self.forward("8000:8009", "9000:9009")
+        self.forward("8100:8109", 9100, "tcp")
+        self.forward("20000:65535")
+        self.forward(1, protocol="icmp", to=other)
+        self.assertForwards(PORT)
+        self.assertForwards(PORT, 7001, "tcp", to=other)
+        for port in (8000, 8004, 8009):
+            self.assertForwards(port, port + 1000)
+            self.assertForwards(port + 100, 9100, "tcp")
+        for port in (20000, 20223, 20224, 40000, 65535):
+            self.assertForwards(port)
+        for port, inside_port in ((8010, 9010), (19999, 19999)):
+            self.assertIsNone(self.source_seen(port, inside_port))
+        with Capture(other) as capture:
+            self.outside.run("ping", "-c1", "-w5", FORWARDED)
+            self.assertNotEqual([], capture.packets(protocol="icmp"))
 
-    def setUp(self):
-        self.patch(
-            port_forwarding.PortForwardingAgentExtension,
-            "_register_rpc_consumers",
-            lambda _: None,
-        )
-        self.forwards = []
-        self.patch(
-            port_forwarding.resources_rpc.ResourcesPullRpcApi,
-            "bulk_pull",
-            lambda *_, filter_kwargs: [
-                each
-                for each in self.forwards
-                if each.floatingip_id in filter_kwargs["floatingip_id"]
-            ],
-        )
-        super().setUp()
-        self.server_vm, self.outside = self.vm(A), self.upstream()
-
-
-class LegacyTest(ForwardingTest):
-    def forward(self, router, address, port, event=events.CREATED, inside_port=PORT):
-        forward = PortForwarding(
-            id=router["id"],
-            floatingip_id=router["id"],
-            floating_ip_address=address,
-            router_id=router["id"],
-            protocol="udp",
-            external_port=port,
-            external_port_range=f"{port}:{port}",
-            internal_port_range=f"{inside_port}:{inside_port}",
-            internal_ip_address=self.server_vm.address(),
-        )
-        self.forwards[:] = [*(f for f in self.forwards if f.id != forward.id), forward]
-        router |= {
-            "port_forwardings_fip_set": [f"{address}/32"],
-            "fip_managed_by_port_forwardings": [forward.floatingip_id],
-        }
-        self.server.routers[router["id"]] = router
-        extension = self.agent.l3_ext_manager["port_forwarding"].obj
-        extension._handle_notification(self.agent.context, None, [forward], event)
-
-    def test_an_update_of_another_router_does_not_break_the_next_edit(self):
-        router = self.build(base.usual_router(floating_ips=[]))
-        other = payloads.router(gateway=payloads.port(base.OUTSIDE, "198.18.0.9/24"))
-        self.build(other)
-        self.forward(router, FLOATING_IP, 7001)
-        self.forward(other, "198.18.0.51", PORT)
-        self.build(other)
-        self.forward(router, FLOATING_IP, PORT, events.UPDATED)
-        self.build(router)
-        source = self.outside.address()
-        wait_for_paths(
-            [Path("in", self.outside, self.server_vm, FLOATING_IP, source, PORT)]
-        )
-        self.assertNotIn("7001", base.namespace_of(router).run("iptables-save"))
-
-    def test_a_client_that_was_already_sending_gets_through_a_new_forward(self):
-        router = self.build(base.usual_router(floating_ips=[]))
-        namespace = base.namespace_of(router)
-        mac = router["gw_port"]["mac_address"]
-        self.outside.run(*f"ip neigh add {FLOATING_IP} lladdr {mac} dev eth0".split())
-        with Stream(self.outside, self.server_vm, FLOATING_IP) as stream:
-            wait_until(
-                lambda: FLOATING_IP in namespace.run("conntrack", "--dump"), "an entry"
-            )
-            self.forward(router, FLOATING_IP, stream.port, inside_port=stream.port)
-            stream.wait_for_echoes()
-        self.build(router)
-
-
-class HaTest(ForwardingTest):
-    prefix = "qrouter-"
-
-    def setUp(self):
-        super().setUp()
-        self.router = payloads.with_vrrp(self.make_router(), "DOWN")
-        self.namespace = hosts.Namespace(self.prefix + self.router["id"])
-        self.floating_ip = {"id": str(uuid.uuid4())}
-        # For each report of ACTIVE, whether the address was there.
-        self.held = []
-        tell = self.server.update_floatingip_statuses
-
-        def watch(context, router_id, statuses):
-            if statuses.get(self.floating_ip["id"]) == "ACTIVE":
-                self.held.append(f" {FLOATING_IP}/32" in self.namespace.run("ip", "a"))
-            tell(context, router_id, statuses)
-
-        self.server.update_floatingip_statuses = watch
-
-    def make_router(self):
-        return base.usual_router(floating_ips=[])
-
-    def notify(self, event):
-        """As the server does it: with no update of the router."""
-        forward = PortForwarding(
-            id=str(uuid.uuid5(uuid.NAMESPACE_OID, self.floating_ip["id"])),
-            floatingip_id=self.floating_ip["id"],
-            floating_ip_address=FLOATING_IP,
-            router_id=self.router["id"],
-            protocol="udp",
-            external_port=PORT,
-            external_port_range=f"{PORT}:{PORT}",
-            internal_port_range=f"{PORT}:{PORT}",
-            internal_ip_address=self.server_vm.address(),
-        )
-        self.forwards[:] = [forward] if event == events.CREATED else []
-        self.router |= {
-            "port_forwardings_fip_set": [f"{FLOATING_IP}/32" for _ in self.forwards],
-            "fip_managed_by_port_forwardings": [f.floatingip_id for f in self.forwards],
-        }
-        self.server.routers[self.router["id"]] = self.router
-        extension = self.agent.l3_ext_manager["port_forwarding"].obj
-        extension._handle_notification(self.agent.context, None, [forward], event)
-
-    def assertServed(self):
+        for client in (self.inside, other):
+            self.assertForwards(by=client, as_source=GATEWAY_IP)
+        self.assertForwards(by=self.vm(A), as_source=base.FLOATING_IP)
         self.assertStatus(self.floating_ip, "ACTIVE")
-        self.assertEqual({True}, set(self.held))
-        outside = self.outside
-        wait_for_paths(
-            [Path("in", outside, self.server_vm, FLOATING_IP, outside.address(), PORT)]
+        self.assertNotIn(FORWARDED, self.namespace.run("iptables-save"))
+
+    def test_flows_follow_a_new_an_edited_and_a_deleted_forward_and_no_other(self):
+        self.build(self.router)
+        other = self.vm(B)
+        with Stream(self.outside, self.inside, FORWARDED) as steady:
+            self.forward(steady.port)
+            steady.wait_for_echoes()
+            (entry,) = self.entries(steady.port)
+            with Stream(self.outside, self.inside, FORWARDED, also=[other]) as stream:
+                wait_until(lambda: self.entries(stream.port), "an untranslated flow")
+                self.forward(stream.port)
+                stream.wait_for_echoes()
+                edited = self.forward(stream.port, to=other, event=events.UPDATED)
+                wait_until(lambda: stream.arrivals[-1].host is other, "it to move")
+                self.agent.change(edited, events.DELETED)
+                wait_until(
+                    lambda: stream.sent - stream.arrivals[-1].number > 50, "it to end"
+                )
+            self.assertEqual([entry], self.entries(steady.port))
+
+    def entries(self, port):
+        """Their ids, which differ for one that was dropped and made again."""
+        listed = self.namespace.run(
+            *f"conntrack --dump -p udp --orig-port-dst {port} -o id".split()
         )
+        return [line.split()[-1] for line in listed.splitlines()]
 
-    def test_it_is_active_only_while_this_node_serves_it(self):
+    def test_a_forward_leads_into_another_scope_and_opens_nothing_else(self):
+        self.router["_interfaces"][0]["address_scopes"]["4"] = "inner"
+        self.router["_floatingips"] = []
         self.build(self.router)
-        self.notify(events.CREATED)
+        self.forward()
+        self.assertForwards()
+        third = self.vm(B)
+        self.assertForwards(by=third, as_source=GATEWAY_IP)
+        for client in (self.outside, third):
+            self.assertNothingArrives(client, self.inside, timeout=0)
+
+    def test_a_helpers_transfer_outlives_a_change_of_other_forwards(self):
         self.build(self.router)
-        self.agent.services.sender.wait_until_sent(10)
-        self.assertEqual({}, self.server.statuses)
+        rule = f"PREROUTING -d {FORWARDED} -p udp --dport 69 -j CT --helper tftp"
+        self.namespace.run("iptables", "-t", "raw", "-A", *rule.split())
+        self.forward(69)
+        self.assertForwards(69)
+        with (
+            probes.udp_server(self.inside, socket.AF_INET, 69) as server,
+            probes.udp_server(self.inside, socket.AF_INET) as transfer,
+            probes.udp_server(self.outside, socket.AF_INET) as client,
+        ):
+            for end in (server, transfer, client):
+                end.settimeout(5)
+            client.sendto(b"\0\1file\0octet\0", (FORWARDED, 69))
+            transfer.sendto(b"data", server.recvfrom(512)[1])
+            _, sender = client.recvfrom(512)
+            self.assertEqual(FORWARDED, sender[0])
+            self.forward()
+            self.assertForwards()
+            client.sendto(b"ack", sender)
+            self.assertEqual(b"ack", transfer.recv(512))
 
-        self.router["_ha_interface"]["status"] = "ACTIVE"
+
+class OperatorTest(ForwardingTest):
+    def setUp(self):
+        super().setUp()
         self.build(self.router)
-        self.assertServed()
+        self.served = self.forward(PORT, 7001)
+        self.assertForwards(PORT, 7001)
 
-        # The second comes while keepalived may not be reloaded.
-        for _ in range(2):
-            self.notify(events.DELETED)
-            self.assertStatus(self.floating_ip, "DOWN")
-            wait_until(
-                lambda: FLOATING_IP not in self.namespace.run("ip", "a"), "its removal"
-            )
-            self.notify(events.CREATED)
-            self.assertServed()
+    def show(self):
+        return json.loads(command.run("show", self.router["id"], "-f", "json"))
 
-        # With no pass in between.
-        self.notify(events.DELETED)
-        self.notify(events.CREATED)
-        self.assertStatus(self.floating_ip, "ACTIVE")
-        self.assertServed()
-
-        gateway = base.device_of(self.router["gw_port"], "qg-")
-        self.build(self.router)
-        self.namespace.run(
-            "ip", "address", "delete", f"{FLOATING_IP}/32", "dev", gateway
-        )
-        wait_until(lambda: self.log_lines("repaired drift", FLOATING_IP), "a repair")
-        self.assertServed()
-
-        inside = self.router.get("_snat_router_interfaces")
-        port, prefix = (
-            (inside[0], "sg-") if inside else (self.router["_interfaces"][0], "qr-")
-        )
-        self.ovs.vsctl("set", "Port", base.device_of(port, prefix), "tag=4095")
-        self.assertStatus(self.floating_ip, "DOWN")
-        self.agent.wire(self.router)
-        self.assertServed()
-
-        # A payload from before the deletion comes after it.
-        stale = dict(self.router)
-        self.notify(events.DELETED)
-        self.build(self.router)
-        self.build(stale)
-        wait_until(lambda: FLOATING_IP in self.namespace.run("ip", "a"), "its return")
-        self.build(stale)
-        self.agent.services.sender.wait_until_sent(10)
-        self.assertEqual("DOWN", self.server.statuses[self.floating_ip["id"]])
-        self.notify(events.CREATED)
-        self.assertServed()
-
-        self.server.statuses.clear()
-        self.restart(self.extensions)
-        self.assertServed()
-
-    def test_a_standby_reports_one_that_is_given_up(self):
-        """The active node's agent may be stopped, and would never hear of it."""
-        self.build(self.router)
-        self.notify(events.CREATED)
-        self.notify(events.DELETED)
-        self.assertStatus(self.floating_ip, "DOWN")
-
-    def test_a_slow_report_does_not_outlive_the_last_forward(self):
-        self.router["_ha_interface"]["status"] = "ACTIVE"
-        self.build(self.router)
-        under_way, let_through = threading.Event(), threading.Event()
-        self.addCleanup(let_through.set)
-        tell = self.server.update_floatingip_statuses
-
-        def delay_active(context, router_id, statuses):
-            if statuses.get(self.floating_ip["id"]) == "ACTIVE":
-                under_way.set()
-                let_through.wait(60)
-            tell(context, router_id, statuses)
-
-        self.server.update_floatingip_statuses = delay_active
-        self.notify(events.CREATED)
-        wait_until(under_way.is_set, "a report of ACTIVE")
-        self.notify(events.DELETED)
-        self.build(self.router)
-        let_through.set()
-        self.assertTrue(self.agent.services.sender.wait_until_sent(10))
-        self.assertEqual("DOWN", self.server.statuses[self.floating_ip["id"]])
-
-    def test_an_update_of_another_router_changes_nothing(self):
-        self.router["_ha_interface"]["status"] = "ACTIVE"
-        self.build(self.router)
-        self.notify(events.CREATED)
-        self.assertServed()
+    def test_check_finds_a_lost_address_or_element_and_repair_restores_it(self):
         wait_until(lambda: command.table("check") == (0, []), "check to pass")
-        self.build(self.router)
-
-        self.build(
-            payloads.router(
-                gateway=payloads.port(base.OUTSIDE, "198.18.0.9/24"),
-                fip_managed_by_port_forwardings=[payloads.new_id()],
-            )
+        command.run("pause", self.router["id"])
+        key = f"{FORWARDED} . udp . {PORT}"
+        self.namespace.run("nft", f"delete element {OURS} forwarded_ports {{ {key} }}")
+        self.namespace.run(
+            *f"ip address delete {FORWARDED}/32 dev {self.gateway}".split()
         )
-        gateway = base.device_of(self.router["gw_port"], "qg-")
-        self.ovs.vsctl("set", "Port", gateway, "tag=4095")
-        self.assertStatus(self.floating_ip, "DOWN")
-        self.agent.wire(self.router)
-        self.assertServed()
+        status, rows = command.table("check")
+        self.assertEqual(
+            (
+                1,
+                [
+                    f"nftables forwarded_ports {key}",
+                    f"address {FORWARDED}/32 on {self.gateway}",
+                ],
+            ),
+            (status, [row["Object"] for row in rows]),
+        )
+        command.run("resume", self.router["id"])
+        self.assertForwards(PORT, 7001)
+        wait_until(self.holds_address, "its address")
+
+    def test_show_and_trace_cover_it(self):
+        shown = wait_until(lambda: self.show()["port_forwards"], "the record")
+        self.assertEqual(
+            [[self.served.id, "udp", f"{FORWARDED}:{PORT}", "10.1.0.11:7001"]],
+            [list(each.values()) for each in shown],
+        )
+        words = "trace", self.router["id"], "198.18.0.1", FORWARDED, f"--port={PORT}"
+        status, steps = command.table(*words, "--proto=udp")
+        dnat = f"{FORWARDED} becomes 10.1.0.11 port 7001, by a port forward"
+        self.assertEqual(0, status)
+        self.assertIn({"Step": "DNAT", "Result": dnat}, steps)
+        status, steps = command.table(*words, "--proto=tcp")
+        self.assertEqual(1, status)
+        self.assertIn("no forward for that port", steps[-2]["Result"])
+
+    def test_a_bad_forward_fails_alone_with_its_reason(self):
+        bad = objects.forward(
+            self.router, "198.18.0.71", 1, "10.1.0.11", 1, "ipv6-icmp"
+        )
+        self.agent.change(bad)
+        self.forward(7002)
+        self.assertStatus({"id": bad.floatingip_id}, "ERROR")
+        self.assertForwards(7002)
+        self.assertStatus(self.floating_ip, "ACTIVE")
+        (problem,) = wait_until(lambda: self.show()["problems"], "the record")
+        self.assertIn(bad.id, problem["object"])
+        self.assertIn("cannot be forwarded over IPv4", problem["cause"])
+        self.agent.change(bad, events.DELETED)
+        self.assertStatus({"id": bad.floatingip_id}, "DOWN")
+
+    def test_forwards_stay_while_the_server_does_not_list_them(self):
+        self.server.objects.failure = TimeoutError("the server is away")
+        self.router["routes"] = [payloads.route("172.16.0.0/16", "10.2.0.10")]
+        self.build(self.router)
+        self.assertIn("172.16.0.0/16", self.namespace.run("ip", "route"))
+        self.restart(self.extensions)
+        self.assertNotEqual([], self.log_lines("has not listed its port forwards"))
+        self.assertForwards(PORT, 7001)
+        self.server.objects.store(self.new_forward(7002))
+        self.server.objects.failure = None
+        self.assertForwards(7002)
 
 
-class DistributedHaTest(HaTest):
-    prefix = "snat-"
+class BesideStockTest(ForwardingTest):
+    extensions = STOCK
 
-    def setUp(self):
-        agent.open_vswitch()
-        self.configure(agent_mode="dvr_snat")
-        super().setUp()
+    def test_takeover_and_restart_lose_nothing_and_stock_gets_it_back(self):
+        self.build(self.router)
+        gone = self.forward(7002)
+        self.forward("7000:7001")
+        self.assertForwards()
+        self.server.objects.delete(gone)
+        source = self.outside.address()
+        path = Path("in", self.outside, self.inside, FORWARDED, source, PORT)
+        with Traffic([path], interval=0.005) as traffic:
+            for extensions in (ForwardingTest.extensions, (*STOCK, "l3_route_agent")):
+                self.restart(extensions)
+                self.assertNotIn(FORWARDED, self.namespace.run("iptables-save"))
+                traffic.wait_for_echoes()
+        self.assertEqual([], traffic.faults())
+        self.assertIsNone(self.source_seen(7002))
 
-    def make_router(self):
-        return payloads.distributed(super().make_router(), seal.HOSTNAME)
+        with Stream(self.outside, self.inside, FORWARDED) as stream:
+            self.forward(stream.port)
+            stream.wait_for_echoes()
+            first = stream.sent
+            self.restart(STOCK)
+            stream.wait_for_echoes()
+        self.assertEqual([], [number for number in stream.lost if number >= first])
+        self.assertEqual(0, self.release(self.server.fetch(self.router["id"]))[0])
+        self.assertForwards()
+
+    def test_the_stock_extension_serves_the_routers_that_are_not_ours(self):
+        other, ours = (
+            payloads.router(gateway=payloads.port(base.OUTSIDE, f"198.18.0.{n}/24"))
+            for n in (8, 9)
+        )
+        self.configure("l3_route_agent", include_routers=[ours["id"]])
+        self.restart(ForwardingTest.extensions)
+        for router, address in ((other, "198.18.0.71"), (ours, "198.18.0.72")):
+            self.server.objects.store(objects.forward(router, address, 1, "10.9.0.9"))
+        self.build(self.router)
+        self.forward(PORT, 7001)
+        # Left alone, it would take this router's forward for deleted.
+        self.build(other)
+        self.build(ours)
+        self.forward(PORT, 7002, event=events.UPDATED)
+        self.assertForwards(PORT, 7002)
+        self.assertNotIn("7001", self.namespace.run("iptables-save"))
+        self.assertIn(FORWARDED, self.namespace.run("iptables-save"))
+        self.assertNotIn("198.18.0.72", base.namespace_of(ours).run("iptables-save"))
+        self.assertIn("198.18.0.72", base.namespace_of(ours).run("nft", "list ruleset"))

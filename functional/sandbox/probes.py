@@ -14,6 +14,13 @@ import time
 
 _IP_PKTINFO = 8
 _RESEND_INTERVAL = 0.1
+_SOCK_DCCP, _IPPROTO_DCCP = 6, 33
+_SOCKETS = {
+    "udp": (socket.SOCK_DGRAM, 0),
+    "tcp": (socket.SOCK_STREAM, 0),
+    "sctp": (socket.SOCK_STREAM, socket.IPPROTO_SCTP),
+    "dccp": (_SOCK_DCCP, _IPPROTO_DCCP),
+}
 _NO_PATH = frozenset(
     {
         errno.EACCES,
@@ -110,6 +117,31 @@ def source_seen(client, server, destination, protocol="udp", timeout=1, source="
         TcpSession(client, server, destination, timeout, source) as session,
     ):
         return session.source if session.alive(timeout) else None
+    return None
+
+
+def forwarded_source(client, server, target, server_port, protocol="udp", timeout=1):
+    """As `source_seen`, for an address and a port that lead to another port."""
+    kind, number = _SOCKETS[protocol]
+    with (
+        server.socket(kind=kind, protocol=number) as listener,
+        client.socket(kind=kind, protocol=number) as caller,
+        unless_unreachable(),
+    ):
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("", server_port))
+        for end in (listener, caller):
+            end.settimeout(timeout)
+        if protocol != "udp":
+            listener.listen()
+        caller.connect(target)
+        if protocol == "udp":
+            caller.send(b"?")
+            _, (source, _port) = echo(listener)
+            return source if caller.recv(1) == b"?" else None
+        accepted, (source, _port) = listener.accept()
+        accepted.close()
+        return source
     return None
 
 

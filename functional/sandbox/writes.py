@@ -10,6 +10,7 @@ _SOL_NETLINK = 270
 _ADD_MEMBERSHIP = 1
 _GROUPS = {
     "link": (socket.NETLINK_ROUTE, 1),
+    "tc": (socket.NETLINK_ROUTE, 4),
     "IPv4 address": (socket.NETLINK_ROUTE, 5),
     "IPv4 route": (socket.NETLINK_ROUTE, 7),
     "IPv6 address": (socket.NETLINK_ROUTE, 9),

@@ -87,12 +87,17 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         self._choice = Choice(
             kinds, set(ours.include_routers), set(ours.exclude_routers), bool(slips)
         )
+        self._updates = intake.install(self._agent)
         self.services = Services(
-            conf, self._agent, kernel_has_groups, self._our_routers
+            conf,
+            self._agent,
+            kernel_has_groups,
+            self._our_routers,
+            self._updates.may_have,
         )
         self.services.readiness.on_ready = self._log_choice
-        self._updates = intake.install(self._agent)
         self._register_classes(conf)
+        compat.hide_routers(self._agent.l3_ext_manager, ReconciledRouter)
         stock_extensions.mend(self._agent)
         self._keep_gateways(conf, self.services)
         _spare_the_collector()
@@ -130,7 +135,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         return [each for each in routers if isinstance(each, ReconciledRouter)]
 
     def _add_to_heartbeat(self, state: dict[str, Any]) -> None:
-        notifications.report_versions(state)
+        notifications.report_versions(state, cfg.CONF.agent.extensions)
         ours = [
             r.router_id for r in self._our_routers() if r.accepted.get("distributed")
         ]

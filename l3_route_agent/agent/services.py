@@ -14,6 +14,7 @@ from l3_route_agent.agent.neutron.cleanup import Cleanup
 from l3_route_agent.agent.neutron.notifications import Pushes
 from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.resync import OutageRecovery
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
 from l3_route_agent.agent.neutron.staleness import Hosted, Staleness
@@ -47,8 +48,10 @@ class Services:
         agent: Any,
         kernel_has_groups: bool,
         our_routers: Callable[[], list[Hosted]],
+        is_on_its_way: Callable[[str], bool],
     ) -> None:
         self._agent = agent
+        self._is_on_its_way = is_on_its_way
         self._server = rpc.Server(agent)
         self.state = State(conf.state_path)
         try:
@@ -68,7 +71,7 @@ class Services:
         self.large_failovers = Timers("Failing large routers over")
         self.sweeps = Timers("Dropping connections between passes")
         self.reloads = Timers("Reloading keepalived")
-        self.neighbour_workers = futures.ThreadPoolExecutor(4, "Updating neighbours")
+        self.news_workers = futures.ThreadPoolExecutor(4, "Applying pushes")
         self.watcher = DriftWatcher(self.bridge, self.state)
         ours = conf[options.GROUP]
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
@@ -97,7 +100,13 @@ class Services:
         )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
-        self._pushes = Pushes(self.notice_port, self.staleness.notice_subnet)
+        self.pushes = Pushes(
+            conf.agent.extensions,
+            self.notice_port,
+            self.staleness.notice_subnet,
+            self._notice_forward,
+            self.staleness.notice_policy,
+        )
         self._counting = threading.Lock()
         self.repairs = 0
         self.router_context = self._connect(kernel_has_groups)
@@ -123,10 +132,11 @@ class Services:
             new_status=self._new_status,
             fip_namespaces=FloatingNamespaces(self._agent, self.bridge, new_loop),
             get_subnets=self._server.get_subnets,
+            pull=self._server.pull,
             refetcher=self.refetcher,
             count_syncs=lambda: self.readiness.syncs,
             keepalived_reloads=self.reloads,
-            neighbour_workers=self.neighbour_workers,
+            news_workers=self.news_workers,
         )
 
     def _new_status(self, router_id: str) -> RouterStatus:
@@ -164,9 +174,9 @@ class Services:
             return self.repairs
 
     def stop(self) -> None:
-        self.neighbour_workers.shutdown(cancel_futures=True)
+        self.news_workers.shutdown(cancel_futures=True)
         for worker in (
-            self._pushes,
+            self.pushes,
             self.metrics,
             self.readiness,
             self.prober,
@@ -191,3 +201,13 @@ class Services:
     def notice_port(self, port: Fields) -> None:
         self.staleness.notice_port(port)
         self.resolver.notice_port(port)
+
+    def _notice_forward(self, forward: Fields, event: str) -> None:
+        router_id = forward["router_id"]
+        # Asked first, since it may arrive meanwhile.
+        is_on_its_way = self._is_on_its_way(router_id)
+        router = self._agent.router_info.get(router_id)
+        if isinstance(router, ReconciledRouter):
+            router.hear_of_forward(forward, event)
+        elif is_on_its_way and not router:
+            self.refetcher.now([router_id])

@@ -85,7 +85,7 @@ def _check_namespace(
     desired: Desired, rows: Mapping[str, BridgePort], record: records.Record
 ) -> Iterator[Finding]:
     observed = kernel.observe(desired)
-    yield from findings(desired, observed, rows, *records.memory_of(record, desired))
+    yield from findings(desired, observed, rows, records.memory_of(record, desired))
     if observed:
         working = ports.wired_devices(observed, rows) | ports.lost_devices(
             desired, observed, rows

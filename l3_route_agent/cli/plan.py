@@ -93,6 +93,8 @@ def _objects(desired: Desired) -> Iterator[tuple[str, str]]:
         yield kind, text
     for (device, address), mac in policy.neighbours.items():
         yield "neighbour", f"{ip.show(address)} on {device} at {mac.hex(':')}"
+    for limit in desired.limits or ():
+        yield "limit", f"{str(limit).removeprefix('limit of ')}: {limit.terms}"
     for virtual in desired.virtual or ():
         yield from (("keepalived", str(each)) for each in virtual)
     for prefix, candidates in sorted(desired.selection.ecmp.items()):

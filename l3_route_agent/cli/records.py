@@ -28,11 +28,10 @@ def parts_of(record: Record) -> Parts:
     )
 
 
-def memory_of(record: Record, desired: Desired) -> tuple[frozenset[bytes], Record]:
-    """Port forwarding's aliases, and what the agent remembers of that namespace."""
-    lent = frozenset(map(ip.parse_address, record["lent"]))
+def memory_of(record: Record, desired: Desired) -> Record:
+    """What the agent remembers of that namespace."""
     # Not every record of format version 1 has it.
-    return lent, record.get("memory", {}).get(desired.namespace, {})
+    return dict(record.get("memory", {}).get(desired.namespace, {}))
 
 
 def behind(route: Record) -> str | None:

@@ -9,10 +9,11 @@ from cliff import columns, show
 
 from l3_route_agent.cli import base, records
 from l3_route_agent.cli.base import Table
-from l3_route_agent.model import ip, route_api
+from l3_route_agent.model import forwards, ip, route_api
+from l3_route_agent.model.limits import limit_of
 from l3_route_agent.model.parts import kind_of
 from l3_route_agent.model.payload import floating_ip_subject
-from l3_route_agent.model.router import Port, Router
+from l3_route_agent.model.router import BandwidthRule, Forward, Port, Router
 from l3_route_agent.model.status import Sync
 from l3_route_agent.state import RecordError, State
 
@@ -89,7 +90,7 @@ def _words(value: Any) -> str:
 
 
 class Show(base.RouterCommand, show.ShowOne):
-    """Show a router's ports, gateway, SNAT and floating IPs, with their states."""
+    """Show a router's ports, gateway, SNAT, floating IPs, forwards and limits."""
 
     def take_action(
         self, parsed_args: argparse.Namespace
@@ -125,6 +126,8 @@ class Show(base.RouterCommand, show.ShowOne):
             "snat": bool(router.gateway and router.snat),
             "ports": _Lines([_port(port, record) for port in others]),
             "floating_ips": _Lines(list(_floating_ips(router, record))),
+            "port_forwards": _Lines(list(map(_forward, router.forwards))),
+            "limits": _Lines(list(map(_limit, router.bandwidth_rules or ()))),
             "problems": _Lines(
                 [{"object": s, "cause": c} for s, c in record["problems"]]
             ),
@@ -152,19 +155,43 @@ def _floating_ips(router: Router, record: records.Record) -> Iterator[dict[str, 
     elsewhere = "on another node" if is_shared else "unknown"
     for floating_ip_id in router.reported_statuses:
         found = usable.get(floating_ip_id)
+        address = router.floating_addresses.get(floating_ip_id)
         status = record["floating_ips"].get(floating_ip_id, elsewhere)
         reason = (
             "the gateway or the VM's interface is not working"
             if status == "DOWN"
             else None
         )
+        if floating_ip_id in router.forwarded_ids and not address:
+            reason = "none of its port forwards is usable"
         yield {
             "id": floating_ip_id,
-            "address": found and ip.show(found.address),
+            "address": address and ip.show(address),
             "fixed_address": found and ip.show(found.fixed_address),
             "status": status,
             "reason": causes.get(floating_ip_subject(floating_ip_id), reason),
         }
+
+
+def _forward(forward: Forward) -> dict[str, Any]:
+    def show(address: bytes, ports: range) -> str:
+        return ip.show(address) + f":{forwards.show_ports(ports)}" * bool(ports[0])
+
+    return {
+        "id": forward.id,
+        "protocol": forwards.PROTOCOL_NAMES[forward.protocol],
+        "external": show(forward.address, forward.ports),
+        "internal": show(forward.fixed_address, forward.fixed_ports),
+    }
+
+
+def _limit(rule: BandwidthRule) -> dict[str, Any]:
+    return {
+        "address": ip.show(rule.address),
+        "direction": rule.direction,
+        "limit": limit_of("", rule).terms,
+        "policy_id": rule.policy_id,
+    }
 
 
 class Routes(base.RouterCommand, base.Lister):

@@ -15,7 +15,7 @@ from l3_route_agent.model.kernel import BridgePort, Packet, Way
 from l3_route_agent.model.routes import State
 
 _UNSEEN = (
-    "other extensions' iptables rules (firewall, port forwarding, VPN), connections "
+    "other extensions' iptables rules (firewall, VPN), connections "
     "that are already tracked, security groups, OVS flows, whether the next host is "
     "there, and the reply's way back"
 )

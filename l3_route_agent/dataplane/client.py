@@ -10,6 +10,7 @@ from l3_route_agent.model.kernel import (
     Address,
     Group,
     Leg,
+    Limit,
     Link,
     Observed,
     ObservedPolicy,
@@ -50,6 +51,7 @@ def survey(namespace: str, what: Survey) -> Observed | None:
         policy=ObservedPolicy(list(map(Rule._make, rules)), _typed(routes), neighbours),
         nexthops={number: leg and Leg(*leg) for number, leg in plain.nexthops.items()},
         groups={number: Group(*group) for number, group in plain.groups.items()},
+        limits=[(handle, Limit(*limit)) for handle, limit in plain.limits],
     )
 
 

@@ -18,6 +18,9 @@ _ORIGINAL, _REPLY, _STATUS, _MARK, _ID, _ZONE = 1, 2, 3, 8, 12, 18
 _EXPECTED, _SEEN_REPLY = 0x1, 0x2
 # A tuple begins with its nested addresses, each behind an attribute header.
 _SOURCE, _DESTINATION = slice(8, 12), slice(16, 20)
+# Its protocol follows, and then its ports, if it has any.
+_PROTOCOL, _BEFORE_PORTS, _PORTS = 28, slice(32, 36), struct.Struct(">36xH6xH")
+_SOURCE_PORT_HEADER = struct.pack("=HH", 6, 2)
 _COUNT = "netfilter/nf_conntrack_count"
 
 
@@ -65,7 +68,17 @@ def _connection(found: dict[int, bytes]) -> Connection:
         answered=bool(status & _SEEN_REPLY),
         mark=int.from_bytes(found.get(_MARK, b"")),
         expected=bool(status & _EXPECTED),
+        protocol=original[_PROTOCOL],
+        port=_ports(original)[1],
+        new_port=_ports(reply)[0],
     )
+
+
+def _ports(data: bytes) -> tuple[int, int]:
+    """A tuple's source and destination ports, or zeros."""
+    if data[_BEFORE_PORTS] != _SOURCE_PORT_HEADER:
+        return 0, 0
+    return _PORTS.unpack_from(data)
 
 
 def _deletion(found: dict[int, bytes]) -> Message:

@@ -16,6 +16,7 @@ from l3_route_agent.dataplane import (
     events,
     iptables,
     learned,
+    limits,
     links,
     namespaces,
     nexthops,
@@ -43,6 +44,7 @@ from l3_route_agent.model.policy import VethPair
 from l3_route_agent.model.uplink import Device
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.flows import FlowPlan
+from l3_route_agent.plan.limits import LimitChange
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 from l3_route_agent.plan.ports import LinkSetting
@@ -196,6 +198,13 @@ def change_neighbours(
     """Returns the cause for each that was refused, by position."""
     with namespaces.entered(namespace):
         return policy.change_neighbours(changes)
+
+
+@privileged.entrypoint
+def change_limits(namespace: str, changes: Sequence[LimitChange]) -> dict[int, str]:
+    """Returns the cause for each that was refused, by position."""
+    with namespaces.entered(namespace):
+        return limits.change(changes)
 
 
 @privileged.entrypoint

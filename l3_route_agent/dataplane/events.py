@@ -28,6 +28,7 @@ _GROUPS = {
     | rtnl.RTMGRP_IPV6_IFADDR
     | rtnl.RTMGRP_IPV6_ROUTE
     | rtnl.RTMGRP_IPV4_RULE
+    | rtnl.RTMGRP_TC
     | 1 << 18  # RTNLGRP_IPV6_RULE
     | 1 << 31,  # RTNLGRP_NEXTHOP
     netlink.NETFILTER: 1 << 6,  # NFNLGRP_NFTABLES

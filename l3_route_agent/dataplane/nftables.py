@@ -4,13 +4,18 @@ import errno
 import functools
 import struct
 from collections.abc import Iterator, Sequence
-from itertools import starmap
 from typing import Any
 
 from l3_route_agent.dataplane import namespaces, netlink, programs, ruleset
 from l3_route_agent.dataplane.netlink import Message, Netlink
+from l3_route_agent.dataplane.set_types import (
+    ELEMENT_KEY,
+    ELEMENT_VALUE,
+    SCHEMAS,
+    Schema,
+    layout_of,
+)
 from l3_route_agent.model.kernel import Elements, RuleOptions
-from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.nat import TableChange
 
 _SUBSYSTEM = 10 << 8
@@ -26,21 +31,15 @@ _IN_OUR_TABLE = _INET + netlink.attribute(_TABLE, _TABLE_NAME)
 _TABLE_FLAGS = 2
 _CHAIN_NAME, _CHAIN_HOOK, _CHAIN_POLICY, _CHAIN_TYPE = 3, 4, 5, 7
 _RULE_CHAIN, _RULE_EXPRESSIONS = 2, 4
-_SET_NAME, _ELEMENT_LIST, _ELEMENT_KEY, _ELEMENT_VALUE = 2, 3, 1, 2
+_SET_NAME, _ELEMENT_LIST = 2, 3
 _ELEMENT_EXPRESSION, _EXPRESSION_DATA, _COUNTER_BYTES, _COUNTER_PACKETS = 7, 2, 1, 2
 _GENERATION_ID = 1
 _NEW_ELEMENTS, _DELETE_ELEMENTS = _SUBSYSTEM | 12, _SUBSYSTEM | 14
 _BEGIN, _END = (
     Message(kind, 0, struct.pack(">HH", 0, _SUBSYSTEM >> 8)) for kind in (16, 17)
 )
-_ADDRESS_MAPS = {Set.FLOATING_TO_FIXED, Set.FIXED_TO_FLOATING}
-# An element of those, as the kernel lists it: each address is behind attribute headers.
-_PAIR = struct.Struct("=12s4s8s4s")
-_BEFORE_KEY = struct.pack("=6H", _PAIR.size, 1, 12, _ELEMENT_KEY, 8, 1)
-_BEFORE_VALUE = struct.pack("=4H", 12, _ELEMENT_VALUE, 8, 1)
-_KEY_ALONE = struct.pack("=6H", 16, 1, 12, _ELEMENT_KEY, 8, 1)
 # An attribute holds 64 KiB.
-_ELEMENTS_PER_MESSAGE = 2000
+_ELEMENTS_PER_MESSAGE = 1000
 
 Rules = list[tuple[bytes | None, ...]]
 
@@ -54,27 +53,25 @@ def generation(connection: Netlink) -> int:
 def write(change: TableChange, options: RuleOptions) -> None:
     """nft takes longer to start, and to parse addresses, than the kernel needs."""
     touched = change.add.keys() | change.delete.keys()
-    if change.rebuild or change.flush or not touched or not touched <= _ADDRESS_MAPS:
+    is_plain = touched and all(n in SCHEMAS and SCHEMAS[n].is_plain for n in touched)
+    if change.rebuild or change.flush or not is_plain:
         programs.run("nft", "-f", "-", text=ruleset.render(change, options))
     else:
         transact(element_changes(change))
 
 
 def element_changes(change: TableChange) -> list[Message]:
-    """For a change of the floating IP maps alone."""
-    return [
-        message
-        for kind, flags, changed in (
-            (
-                _DELETE_ELEMENTS,
-                0,
-                {n: dict.fromkeys(keys) for n, keys in change.delete.items()},
-            ),
-            (_NEW_ELEMENTS, netlink.CREATE, change.add),
-        )
-        for name, pairs in changed.items()
-        for message in _element_messages(kind, flags, name, list(pairs.items()))
-    ]
+    """For a change of plain sets alone."""
+    messages: list[Message] = []
+    for name, keys in change.delete.items():
+        layout = layout_of(SCHEMAS[name].key, None)
+        encoded = [layout.encode(key, None) for key in keys]
+        messages += _element_messages(_DELETE_ELEMENTS, 0, name, encoded)
+    for name, elements in change.add.items():
+        layout = layout_of(*SCHEMAS[name][:2])
+        encoded = list(map(layout.encode, elements, elements.values()))
+        messages += _element_messages(_NEW_ELEMENTS, netlink.CREATE, name, encoded)
+    return messages
 
 
 def transact(messages: Sequence[Message]) -> None:
@@ -86,30 +83,16 @@ def transact(messages: Sequence[Message]) -> None:
 
 
 def _element_messages(
-    kind: int, flags: int, name: str, pairs: Sequence[tuple[bytes, bytes | None]]
+    kind: int, flags: int, name: str, elements: Sequence[bytes]
 ) -> Iterator[Message]:
-    head = _in_our_set(name)
-    for start in range(0, len(pairs), _ELEMENTS_PER_MESSAGE):
-        elements = b"".join(
-            starmap(_encode_pair, pairs[start : start + _ELEMENTS_PER_MESSAGE])
-        )
-        yield Message(
-            kind,
-            flags,
-            head + netlink.attribute(_ELEMENT_LIST | netlink.NESTED, elements),
-        )
+    for start in range(0, len(elements), _ELEMENTS_PER_MESSAGE):
+        some = b"".join(elements[start : start + _ELEMENTS_PER_MESSAGE])
+        listed = netlink.attribute(_ELEMENT_LIST | netlink.NESTED, some)
+        yield Message(kind, flags, _in_our_set(name) + listed)
 
 
 def _in_our_set(name: str) -> bytes:
     return _IN_OUR_TABLE + netlink.attribute(_SET_NAME, name.encode() + b"\0")
-
-
-def _encode_pair(key: bytes, value: bytes | None) -> bytes:
-    if len(key) != 4 or (value is not None and len(value) != 4):
-        raise ValueError("a map's element is one or two IPv4 addresses")
-    if value is None:
-        return _KEY_ALONE + key
-    return _BEFORE_KEY + key + _BEFORE_VALUE + value
 
 
 def delete_tables(connection: Netlink) -> bool:
@@ -164,7 +147,7 @@ def _our_tables(connection: Netlink) -> list[bytes]:
 def read_elements(connection: Netlink) -> Elements | None:
     """None if a set is missing, or holds what we would never put there."""
     try:
-        return {name: _read_set(connection, name) for name in ruleset.SCHEMAS}
+        return {name: _read_set(connection, name) for name in SCHEMAS}
     except (FileNotFoundError, _Misshapen):
         return None
 
@@ -184,7 +167,7 @@ def read_counters(connection: Netlink, name: str) -> dict[bytes, tuple[int, int]
         expression = netlink.attributes(found.get(_ELEMENT_EXPRESSION, b""))
         if counter := netlink.attributes(expression.get(_EXPRESSION_DATA, b"")):
             packets, octets = counter[_COUNTER_PACKETS], counter[_COUNTER_BYTES]
-            counters[found[_ELEMENT_KEY][4:]] = (
+            counters[found[ELEMENT_KEY][4:]] = (
                 int.from_bytes(packets),
                 int.from_bytes(octets),
             )
@@ -192,26 +175,12 @@ def read_counters(connection: Netlink, name: str) -> dict[bytes, tuple[int, int]
 
 
 def _read_set(connection: Netlink, name: str) -> dict[Any, Any]:
-    if (
-        name in _ADDRESS_MAPS
-        and (pairs := _read_plain_pairs(connection, name)) is not None
-    ):
-        return pairs
-    schema = ruleset.SCHEMAS[name]
+    schema = SCHEMAS[name]
+    if schema.is_plain:
+        data = b"".join(_element_lists(connection, name))
+        if (elements := layout_of(*schema[:2]).decode(data)) is not None:
+            return elements
     return dict(_decode(found, schema) for found in _dump_set(connection, name))
-
-
-def _read_plain_pairs(connection: Netlink, name: str) -> dict[bytes, bytes] | None:
-    """None if an element is repeated, or has more, such as a comment."""
-    data = b"".join(_element_lists(connection, name))
-    if len(data) % _PAIR.size:
-        return None
-    pairs = {
-        key: value
-        for before_key, key, before_value, value in _PAIR.iter_unpack(data)
-        if before_key == _BEFORE_KEY and before_value == _BEFORE_VALUE
-    }
-    return pairs if len(pairs) * _PAIR.size == len(data) else None
 
 
 def _element_lists(connection: Netlink, name: str) -> Iterator[bytes]:
@@ -227,15 +196,15 @@ def _dump_set(connection: Netlink, name: str) -> list[dict[int, bytes]]:
             for _, element in netlink.each_attribute(listed)
         ]
         # While its hash table grows, a dump repeats some elements and misses others.
-        if len({found.get(_ELEMENT_KEY) for found in elements}) == len(elements):
+        if len({found.get(ELEMENT_KEY) for found in elements}) == len(elements):
             return elements
     raise InterruptedError(errno.EINTR, f"the set {name} kept changing")
 
 
-def _decode(found: dict[int, bytes], schema: ruleset.Schema) -> tuple[Any, Any]:
+def _decode(found: dict[int, bytes], schema: Schema) -> tuple[Any, Any]:
     try:
         # Each is wrapped in one more attribute.
-        key = schema.decode_key(found[_ELEMENT_KEY][4:])
-        return key, schema.value and schema.value.decode(found[_ELEMENT_VALUE][4:])
+        key = schema.key.decode(found[ELEMENT_KEY][4:])
+        return key, schema.value and schema.value.decode(found[ELEMENT_VALUE][4:])
     except (LookupError, struct.error) as error:
         raise _Misshapen from error

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from l3_route_agent.dataplane import (
     iptables,
+    limits,
     links,
     namespaces,
     netlink,
@@ -63,6 +64,12 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
                 *_read_netfilter(namespace, survey),
                 *nexthops.read(inside, device_names),
                 found_policy,
+                [
+                    each
+                    for index, device in own.items()
+                    if device == survey.limited
+                    for each in limits.read(inside, device, index)
+                ],
             )
     except namespaces.NamespaceMissing:
         return None

@@ -15,7 +15,10 @@ from l3_route_agent.plan.routes import RouteChange
 
 _UPSERT = netlink.CREATE | netlink.REPLACE
 _ALREADY_GONE = (errno.ESRCH, errno.EADDRNOTAVAIL, errno.ENOENT)
-_REMOVALS = (rtnl.RTM_DELADDR, rtnl.RTM_DELROUTE, rtnl.RTM_DELRULE, rtnl.RTM_DELNEIGH)
+_REMOVALS = (
+    *(rtnl.RTM_DELADDR, rtnl.RTM_DELROUTE, rtnl.RTM_DELRULE, rtnl.RTM_DELNEIGH),
+    rtnl.RTM_DELTFILTER,
+)
 _UNUSED_METRIC = 0xFFFF_FFFE
 
 T = TypeVar("T")

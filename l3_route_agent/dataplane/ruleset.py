@@ -4,12 +4,10 @@ Only numbers, packed addresses and checked device names become text here.
 """
 
 import socket
-import struct
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
-from l3_route_agent.dataplane import links, netlink
-from l3_route_agent.model import ip, nat, reach
+from l3_route_agent.dataplane.set_types import SCHEMAS
+from l3_route_agent.model import forwards, ip, nat, reach
 from l3_route_agent.model.kernel import RuleOptions
 from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.nat import TableChange
@@ -21,81 +19,6 @@ _OURS = f"inet {TABLE}"
 def deletion(family: str) -> str:
     # Declaring it first makes the deletion succeed whether or not it exists.
     return f"table {family} {TABLE}\ndelete table {family} {TABLE}\n"
-
-
-class _Type(NamedTuple):
-    name: str
-    size: int
-    show: Callable[[Any], str]
-    decode: Callable[[bytes], Any]
-
-
-_VERSIONS: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 6}
-_ADDRESS = _Type("ipv4_addr", 4, socket.inet_ntoa, bytes)
-_MARK = _Type("mark", 4, "{:#x}".format, lambda data: struct.unpack("=I", data)[0])
-_DEVICE = _Type(
-    "ifname", 16, lambda name: f'"{links.require_router_device(name)}"', netlink.text
-)
-_VERSION = _Type(
-    "nf_proto",
-    4,
-    {4: "ipv4", 6: "ipv6"}.__getitem__,
-    lambda data: _VERSIONS.get(data[0]),
-)
-
-
-class Schema(NamedTuple):
-    key: tuple[_Type, ...]
-    value: _Type | None = None
-    counts: bool = False
-    # Packets change it too.
-    dynamic: bool = False
-
-    def declare(self, name: str, counting: bool) -> str:
-        key = " . ".join(part.name for part in self.key)
-        if self.value:
-            return f"map {name} {{ type {key} : {self.value.name}; }}"
-        counter = "counter; " if self.counts and counting else ""
-        flags = "flags dynamic; " * self.dynamic
-        return f"set {name} {{ type {key}; {flags}{counter}}}"
-
-    def show_key(self, key: Any) -> str:
-        if len(self.key) == 1:
-            return self.key[0].show(key)
-        return " . ".join(t.show(part) for t, part in zip(self.key, key, strict=True))
-
-    def show_element(self, key: Any, value: Any) -> str:
-        shown = self.show_key(key)
-        return f"{shown} : {self.value.show(value)}" if self.value else shown
-
-    def decode_key(self, data: bytes) -> Any:
-        if len(self.key) == 1:
-            return self.key[0].decode(data)
-        parts = []
-        for part in self.key:
-            parts.append(part.decode(data[: part.size]))
-            data = data[part.size :]
-        return tuple(parts)
-
-
-SCHEMAS: dict[str, Schema] = {
-    Set.FLOATING_TO_FIXED: Schema((_ADDRESS,), _ADDRESS),
-    Set.FIXED_TO_FLOATING: Schema((_ADDRESS,), _ADDRESS),
-    Set.GATEWAY_SOURCE: Schema((_VERSION,), _ADDRESS),
-    Set.HAIRPIN_SOURCE: Schema((_VERSION,), _ADDRESS),
-    Set.PORT_SCOPE: Schema((_VERSION, _DEVICE), _MARK),
-    Set.GUARDED_EXITS: Schema((_VERSION, _DEVICE)),
-    Set.ALLOWED_EXITS: Schema((_VERSION, _DEVICE, _MARK)),
-    Set.ROUTED_SCOPE: Schema((_MARK,)),
-    Set.CROSSING_FLOATING: Schema((_ADDRESS,), _MARK),
-    Set.CROSSING_FIXED: Schema((_ADDRESS,)),
-    Set.OUTER_PORTS: Schema((_DEVICE,)),
-    Set.HIDDEN_PORTS: Schema((_DEVICE,)),
-    Set.COUNT_RECEIVED: Schema((_ADDRESS,), counts=True),
-    Set.COUNT_SENT: Schema((_ADDRESS,), counts=True),
-    Set.ROUTED_OUTSIDE: Schema((_ADDRESS,)),
-    Set.STANDBY: Schema((_VERSION,), dynamic=True),
-}
 
 
 # Before DNAT and after SNAT, where packets have the floating address.
@@ -166,6 +89,8 @@ def _chains(options: RuleOptions) -> str:
     inbound = 'iifname "rfp-*" ' if options.distributed else ""
     marked = _if_marked(nat.DNAT_MARK)
     dnat = f"{marked}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
+    dnat += "; ip daddr @forwarded goto translate_forwarded"
+    block = f"(th dport & {0x1_0000 - forwards.BLOCK:#x})"
     # mark_scope needs no bit. It runs before iptables' marking, which overrides it,
     # and covers the moment when a starting stock agent filters but does not yet mark.
     # A packet that iptables itself translated reaches guard_scope with the DNAT mark.
@@ -199,6 +124,7 @@ chain guard_reply {{
     ct status & dnat == 0 drop
     ct original protocol != icmp return
     ip saddr set ct original ip daddr map @floating_to_fixed return
+    ip saddr set ct original ip daddr map @forwarded_icmp return
     drop
 }}
 chain guard_exit {{
@@ -218,6 +144,7 @@ chain guard_scope {{
     meta nfproto . oifname . {scope} @allowed_exits accept
     ip saddr @crossing_fixed oifname @outer_ports accept
     ct status expected accept
+    ct status dnat ct original ip daddr @forwarded accept
     meta nfproto . oifname != @guarded_exits accept
     meta mark set meta nfproto . iifname map @port_scope
     {inbound}meta mark set ct original ip daddr map @crossing_floating
@@ -232,6 +159,11 @@ chain mark_local {{
 chain guard_local {{
     type filter hook output priority 10;
     {leaking_reply} drop
+}}
+chain translate_forwarded {{
+    meta l4proto icmp dnat ip to ip daddr map @forwarded_icmp
+    dnat ip to ip daddr . meta l4proto . th dport map @forwarded_ports
+    dnat ip to ip daddr . meta l4proto . {block} map @forwarded_blocks
 }}
 chain translate_arriving {{
     type nat hook prerouting priority -90;
@@ -271,7 +203,7 @@ def render(change: TableChange, options: RuleOptions) -> str:
         lines.append(f"flush {'map' if SCHEMAS[name].value else 'set'} {_OURS} {name}")
     for name, keys in change.delete.items():
         if keys:
-            lines.append(_elements("delete", name, map(SCHEMAS[name].show_key, keys)))
+            lines.append(_elements("delete", name, map(SCHEMAS[name].key.show, keys)))
     for name, elements in change.add.items():
         if elements:
             shown = map(SCHEMAS[name].show_element, elements, elements.values())

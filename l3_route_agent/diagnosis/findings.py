@@ -22,13 +22,12 @@ def findings(
     desired: Desired,
     observed: Observed | None,
     rows: Mapping[str, BridgePort],
-    lent: frozenset[bytes],
     saved_memory: Mapping[str, Any],
 ) -> list[Finding]:
     """Empty if the agent would write nothing, and waits for nothing."""
     if observed is None:
         return [Finding("namespace", _MISSING)]
-    planned, result = preview(desired, observed, rows, lent, saved_memory)
+    planned, result = preview(desired, observed, rows, saved_memory)
     found = [
         *(
             (f"port {d}", ports.port_fault(d, observed, rows))
@@ -72,6 +71,14 @@ def _word(
                 rival = in_place.get((route.table, *route[:3]))
                 fault = f"is replaced by the {rival}" if rival else _MISSING
                 yield route, fault if install else _STRAY
+        case steps.Limits(limits):
+            policing = {(h, limit.direction): limit for h, limit in observed.limits}
+            for install, limit, handle in limits:
+                if install and handle:
+                    terms = policing[handle, limit.direction].terms
+                    yield limit, f"is {terms}, not {limit.terms}"
+                else:
+                    yield limit, _MISSING if install else _STRAY
         case steps.Batch(changes):
             for each in changes:
                 subject = str(each).removeprefix("stray ")

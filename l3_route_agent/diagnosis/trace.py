@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from l3_route_agent.model import ip, names, reach
+from l3_route_agent.model import ip, names, nat, reach
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import (
+    EGRESS,
+    INGRESS,
     Address,
     BridgePort,
     Elements,
     Leg,
+    Limit,
     Observed,
     Packet,
     Way,
@@ -62,7 +65,8 @@ class Tracer:
         self._nexthop_notes = nexthop_notes
         self._ports = {port.device: port for port in desired.router.ports}
         self._wired = ports.wired_devices(observed, rows)
-        self._floating = desired.elements.get(Set.FLOATING_TO_FIXED, {})
+        floating = desired.router.floating_addresses.values()
+        self._floating = set(floating if desired.elements else ())
         self._sets: Elements = {name: {} for name in Set}
         if observed.armed and observed.elements:
             self._sets = observed.elements
@@ -101,13 +105,16 @@ class Tracer:
             return
         translated = self._dnat(packet, ingress)
         was_floating = translated != packet
-        note("DNAT", _translation(packet.destination, translated.destination))
+        note("DNAT", self._word_dnat(packet, translated))
 
         way = self._look_up(translated, ingress)
         if way.refusal:
             raise _Dropped(self._why_unrouted(translated, way.refusal))
         if way.leg is None:
-            if packet.destination in self._floating:
+            if self._is_forwarded(packet):
+                if packet.port:
+                    raise _Dropped("the floating IP has no forward for that port")
+            elif packet.destination in self._floating:
                 raise _Dropped(
                     "the floating IP has no NAT, so the router takes the packet"
                 )
@@ -123,6 +130,8 @@ class Tracer:
             source=self._snat(packet, ingress, egress, was_floating)
         )
         note("SNAT", _translation(packet.source, leaving.source))
+        for limit in self._limits(packet, ingress, leaving, egress):
+            note("limit", f"{limit.direction}: {limit.terms}")
         note("egress", self._working_port(egress))
         trace.packet, trace.leg = leaving, way.leg
 
@@ -194,8 +203,28 @@ class Tracer:
             raise _Dropped(
                 f"the floating IP is not on {ingress}, so nobody answers ARP"
             )
-        fixed = self._sets[Set.FLOATING_TO_FIXED].get(destination, destination)
-        return packet._replace(destination=fixed)
+        fixed, port = nat.forward_target(
+            self._sets, destination, packet.protocol, packet.port
+        ) or (
+            self._sets[Set.FLOATING_TO_FIXED].get(destination, destination),
+            packet.port,
+        )
+        return packet._replace(destination=fixed, port=port)
+
+    def _is_forwarded(self, packet: Packet) -> bool:
+        return packet.destination in self._sets[Set.FORWARDED]
+
+    def _word_dnat(self, before: Packet, after: Packet) -> str:
+        words = _translation(before.destination, after.destination)
+        if before == after or not self._is_forwarded(before):
+            return words
+        return words + f" port {after.port}" * bool(after.port) + ", by a port forward"
+
+    def _limits(
+        self, arriving: Packet, ingress: str, leaving: Packet, egress: str
+    ) -> list[Limit]:
+        met = (ingress, INGRESS, arriving.destination), (egress, EGRESS, leaving.source)
+        return [limit for _, limit in self._observed.limits if limit[:3] in met]
 
     def _is_inside(self, ingress: str) -> bool:
         """There, a distributed router takes a floating IP for any outside address."""
@@ -268,6 +297,8 @@ class Tracer:
             and egress in sets[Set.OUTER_PORTS]
         ):
             return "allowed: the source has a floating IP"
+        if self._is_forwarded(packet):
+            return "allowed: a port forward may lead into any scope"
         if (version, egress) in sets[Set.GUARDED_EXITS]:
             raise _Dropped(f"{ingress} and {egress} are in different address scopes")
         return f"allowed: any scope may leave by {egress}"

@@ -3,11 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 
-from l3_route_agent.model import ip, names, nat, routes
-from l3_route_agent.model.kernel import Address, Elements, RuleOptions, Survey
+from l3_route_agent.model import ip, limits, names, nat, routes
+from l3_route_agent.model.kernel import Address, Elements, Limit, RuleOptions, Survey
 from l3_route_agent.model.policy import Policy
 from l3_route_agent.model.router import Port, Router, Settings
-from l3_route_agent.model.virtual import Virtual, virtual_objects
+from l3_route_agent.model.virtual import Virtual, aliases_of, virtual_objects
 
 HASH_POLICY_SYSCTLS = (
     "ipv4/fib_multipath_hash_policy",
@@ -52,6 +52,8 @@ class Desired:
     policy: Policy = dataclasses.field(default_factory=Policy)
     # Devices whose nexthops' health is unknown: the router is on many hosts there.
     unprobed: frozenset[str] = frozenset()
+    # On the way out. None if tc is not ours.
+    limits: tuple[Limit, ...] | None = None
 
     @property
     def is_shared(self) -> bool:
@@ -81,6 +83,7 @@ class Desired:
     @property
     def survey(self) -> Survey:
         veth_pairs = self.policy.veth_pairs
+        limited = self.limits is not None and self.way_out
         return Survey(
             devices=self.devices,
             sysctls=(*self.sysctls, *HASH_POLICY_SYSCTLS),
@@ -88,6 +91,7 @@ class Desired:
             use_ipv6=self.settings.use_ipv6,
             policy=self.distributed,
             peer_namespace=veth_pairs[0].peer_namespace if veth_pairs else "",
+            limited=limited.device if limited else "",
         )
 
     def on_standby(self) -> "Desired":
@@ -128,6 +132,8 @@ class Desired:
             aliases=tuple(a for a in self.aliases if a.device not in lost_devices),
             selection=selection,
             policy=self.policy.without(lost_devices),
+            limits=self.limits
+            and tuple(each for each in self.limits if each.device not in lost_devices),
         )
 
 
@@ -162,15 +168,12 @@ def desire(
             for port in ([vrrp.port] if vrrp else router.ports)
             for fixed in port.fixed_ips
         ),
-        aliases=tuple(
-            Address(gateway.device, f.address, 32) for f in router.floating_ips
-        )
-        if gateway and not vrrp
-        else (),
+        aliases=() if vrrp else aliases_of(router),
         selection=selection,
         elements=nat.nat_elements(router, settings.count_floating_ips, marks),
         way_out=gateway,
         virtual=virtual_objects(router, settings) if vrrp else None,
+        limits=limits.limits_on(gateway, router),
     )
 
 

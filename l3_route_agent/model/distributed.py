@@ -8,7 +8,7 @@ import dataclasses
 import zlib
 from collections.abc import Container, Iterator
 
-from l3_route_agent.model import division, ip, names, nat, routes
+from l3_route_agent.model import division, ip, limits, names, nat, routes
 from l3_route_agent.model.desired import Desired, desire
 from l3_route_agent.model.kernel import (
     PROTOCOL_BOOT,
@@ -110,6 +110,7 @@ class _Layout:
             ),
             way_out=way_out,
             unprobed=frozenset(devices),
+            limits=limits.limits_on(way_out, router),
             distributed=True,
             policy=self._local_policy(
                 way_out, division.throws(thrown, desired.selection)
@@ -125,8 +126,9 @@ class _Layout:
             gateway=port,
             interfaces=(),
             vrrp=None,
-            port_forwarding_addresses=frozenset(),
             unusable_floating_ips=(),
+            bandwidth_rules=None,
+            unusable_rules=(),
         )
         settings = dataclasses.replace(self._settings, ipv6_gateway=None)
         number = _table_number(FixedIp(*self._outer[1:]))
@@ -172,7 +174,9 @@ class _Layout:
         spoken = {
             i: s for i, s in router.reported_statuses.items() if i not in expected
         }
-        return dataclasses.replace(router, reported_statuses=spoken)
+        return dataclasses.replace(
+            router, reported_statuses=spoken, unusable_forwards=()
+        )
 
     def _fast_exits(self) -> list[Port]:
         """Their subnets are routable outside. Stock leaves out ports with IPv6."""

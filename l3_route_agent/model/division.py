@@ -19,6 +19,8 @@ def with_floating_ips(router: Router, ids: Container[str]) -> Router:
     return dataclasses.replace(
         router,
         floating_ips=tuple(each for each in router.floating_ips if each.id in ids),
+        forwards=tuple(each for each in router.forwards if each.floating_ip_id in ids),
+        forwarded_ids=frozenset(i for i in router.forwarded_ids if i in ids),
         reported_statuses={
             i: s for i, s in router.reported_statuses.items() if i in ids
         },

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 _ESCAPER = reprlib.Repr()
 _ESCAPER.maxstring = 60
 quote = _ESCAPER.repr
+# Ours, not the server's: why an object cannot work on this node.
+OBSTACLE_KEY = "l3_route_agent_obstacle"
 
 T = TypeVar("T")
 
@@ -19,6 +21,11 @@ def field(raw: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T:
         if value is None:
             raise ValueError(f"{key} is missing") from None
         raise ValueError(f"{key} {quote(value)} {error}") from None
+
+
+def refuse_if_hindered(raw: Mapping[str, Any]) -> None:
+    if obstacle := field(raw, OBSTACLE_KEY, as_optional_text):
+        raise ValueError(obstacle if obstacle.isprintable() else repr(obstacle))
 
 
 def as_mapping(value: object) -> Mapping[str, Any]:

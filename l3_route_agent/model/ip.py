@@ -46,6 +46,13 @@ def parse_address(text: object) -> bytes:
         raise ValueError("is not an IP address") from None
 
 
+def parse_unicast_v4(text: object) -> bytes:
+    address = parse_address(text)
+    if len(address) != 4 or address[0] in (0, 127) or 224 <= address[0] < 240:
+        raise ValueError("is not a unicast IPv4 address")
+    return address
+
+
 def parse_prefix(text: object) -> Prefix:
     if not isinstance(text, str):
         raise ValueError("is missing" if text is None else "is not text")

@@ -3,6 +3,7 @@
 They are named tuples so that they hash quickly and cross privsep as they are.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from l3_route_agent.model import ip
@@ -24,6 +25,8 @@ NEXTHOP_IDS = range(1_300_000_000, 1_310_000_000)
 BUCKETS = 128
 # Why a nexthop object is refused, when that is no fault of the nexthop.
 NO_CARRIER = "the router's port has no carrier"
+# As a VM sees it.
+INGRESS, EGRESS = DIRECTIONS = "ingress", "egress"
 
 # Set name -> key -> value, which is None in a plain set.
 Elements = dict[str, dict[Any, Any]]
@@ -134,6 +137,25 @@ class GroupSetting(NamedTuple):
     layout: tuple[int, ...] = ()
 
 
+class Limit(NamedTuple):
+    """A tc filter that drops what one address sends or receives beyond a rate."""
+
+    device: str
+    direction: str
+    address: bytes
+    bytes_per_second: int
+    # How long that rate takes to send a burst.
+    burst_microseconds: int
+
+    def __str__(self) -> str:
+        return f"limit of {ip.show(self.address)}, {self.direction} on {self.device}"
+
+    @property
+    def terms(self) -> str:
+        burst = self.bytes_per_second * self.burst_microseconds / 1e6
+        return f"{self.bytes_per_second / 125:.0f} kbit/s, burst {burst / 128:.0f} kbit"
+
+
 class Packet(NamedTuple):
     source: bytes
     destination: bytes
@@ -173,6 +195,8 @@ class Survey(NamedTuple):
     policy: bool = False
     # Where the other ends of the veth pairs among ``devices`` belong.
     peer_namespace: str = ""
+    # The device whose limits are ours, if any.
+    limited: str = ""
 
 
 class BridgePort(NamedTuple):
@@ -214,5 +238,6 @@ class Observed(NamedTuple):
     # Ours, by id. None is for what we would never make.
     nexthops: dict[int, Leg | None]
     groups: dict[int, Group]
-    # Empty unless the survey asks for it.
+    # These are empty unless the survey asks for them. Each limit comes with its handle.
     policy: ObservedPolicy = ObservedPolicy([], [], {})
+    limits: Sequence[tuple[int, Limit]] = ()

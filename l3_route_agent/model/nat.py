@@ -1,9 +1,12 @@
 """The contents of our nftables sets: NAT and address scopes."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import Any
 
-from l3_route_agent.model import ip, reach
+from l3_route_agent.model import forwards, ip, reach
 from l3_route_agent.model.kernel import Elements
 from l3_route_agent.model.router import Port, Router, Settings
 
@@ -27,6 +30,10 @@ class TooManyScopes(ValueError):
 class Set(StrEnum):
     FLOATING_TO_FIXED = "floating_to_fixed"
     FIXED_TO_FLOATING = "fixed_to_floating"
+    FORWARDED = "forwarded"
+    FORWARDED_PORTS = "forwarded_ports"
+    FORWARDED_BLOCKS = "forwarded_blocks"
+    FORWARDED_ICMP = "forwarded_icmp"
     GATEWAY_SOURCE = "gateway_source"
     HAIRPIN_SOURCE = "hairpin_source"
     PORT_SCOPE = "port_scope"
@@ -43,11 +50,18 @@ class Set(StrEnum):
     STANDBY = "standby"
 
 
-# These hold an element per floating IP; the others are small.
+FORWARD_SETS = (
+    Set.FORWARDED,
+    Set.FORWARDED_PORTS,
+    Set.FORWARDED_BLOCKS,
+    Set.FORWARDED_ICMP,
+)
+# These hold an element per floating IP or forwarded port; the others are small.
 ADDRESS_SETS = frozenset(
     {
         Set.FLOATING_TO_FIXED,
         Set.FIXED_TO_FLOATING,
+        *FORWARD_SETS,
         Set.CROSSING_FLOATING,
         Set.CROSSING_FIXED,
         Set.COUNT_RECEIVED,
@@ -59,6 +73,10 @@ ADDRESS_SETS = frozenset(
 
 def show(value: object) -> str:
     """A key or a value of one of our sets, much as nft lists it."""
+    if isinstance(value, tuple) and isinstance(value[0], bytes):
+        address, *protocols, port = value
+        named = (str(forwards.PROTOCOL_NAMES.get(each, each)) for each in protocols)
+        return " . ".join((ip.show(address), *named, str(port)))
     if isinstance(value, tuple):
         return " . ".join(map(show, value))
     if isinstance(value, bytes):
@@ -77,7 +95,8 @@ def nat_elements(
         elements[Set.FLOATING_TO_FIXED][floating] = fixed
         elements[Set.FIXED_TO_FLOATING].setdefault(fixed, floating)
     for name in (Set.COUNT_RECEIVED, Set.COUNT_SENT) if count_floating_ips else ():
-        elements[name] = dict.fromkeys(elements[Set.FLOATING_TO_FIXED])
+        elements[name] = dict.fromkeys(router.floating_addresses.values())
+    _add_forwards(router, elements)
     fixed_ips = router.gateway.fixed_ips if router.gateway else ()
     if source := next((a for a, _ in fixed_ips if ip.version(a) == 4), None):
         elements[Set.HAIRPIN_SOURCE][4] = source
@@ -105,6 +124,41 @@ def distributed_elements(
         Set.ROUTED_OUTSIDE: outside,
         Set.HIDDEN_PORTS: dict.fromkeys(_hidden_ports(router, whole)),
     }
+
+
+def _add_forwards(router: Router, elements: Elements) -> None:
+    by_port, by_block = elements[Set.FORWARDED_PORTS], elements[Set.FORWARDED_BLOCKS]
+    elements[Set.FORWARDED] = {each.address: None for each in router.forwards}
+    for forward in router.forwards:
+        _, _, address, protocol, ports, fixed, fixed_ports = forward
+        if protocol == forwards.ICMP:
+            elements[Set.FORWARDED_ICMP][address] = fixed
+            continue
+        blocks, others = forwards.split_ports(forward)
+        for first in blocks:
+            by_block[address, protocol, first] = fixed
+        for port in itertools.chain(*others):
+            place = (port - ports.start) % len(fixed_ports)
+            by_port[address, protocol, port] = fixed, fixed_ports[place]
+
+
+def forward_target(
+    elements: Elements, address: bytes, protocol: int, port: int
+) -> tuple[bytes, int] | None:
+    """Where our rules send a packet for that port, if it is forwarded."""
+    if target := elements[Set.FORWARDED_PORTS].get((address, protocol, port)):
+        return target[0], target[1]
+    if protocol == forwards.ICMP:
+        fixed = elements[Set.FORWARDED_ICMP].get(address)
+    else:
+        block = address, protocol, port - port % forwards.BLOCK
+        fixed = elements[Set.FORWARDED_BLOCKS].get(block)
+    return (fixed, port) if fixed else None
+
+
+def addresses_in(changed: Iterable[tuple[Any, Any]]) -> set[bytes]:
+    """The floating IPs that some elements of the NAT maps are for."""
+    return {key[0] if isinstance(key, tuple) else key for key, _ in changed}
 
 
 def _hidden_ports(part: Router, whole: Router) -> list[str]:

@@ -1,14 +1,15 @@
 """Reads one router of a ``sync_routers`` reply.
 
-A malformed route or floating IP becomes a Problem. Anything else that is
-malformed refuses the whole payload: leaving a port out would unplug it.
+A malformed route, floating IP, forward or limit becomes a Problem. Anything else that
+is malformed refuses the whole payload: leaving a port out would unplug it.
 """
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from l3_route_agent.model import ip, names, route_api
+from l3_route_agent.model import forwards, ip, limits, names, route_api
 from l3_route_agent.model.fields import (
     as_mapping,
     as_optional_text,
@@ -16,6 +17,7 @@ from l3_route_agent.model.fields import (
     as_text,
     field,
     quote,
+    refuse_if_hindered,
 )
 from l3_route_agent.model.resources import Resources, parse_resources
 from l3_route_agent.model.router import (
@@ -32,8 +34,6 @@ from l3_route_agent.model.router import (
 MAX_ROUTES = 50_000
 MAX_FLOATING_IPS = 10_000
 MAX_PORTS = 1_000
-# Ours, not the server's: why a floating IP cannot work on this router.
-OBSTACLE_KEY = "l3_route_agent_obstacle"
 
 _MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}", re.IGNORECASE)
 _RA_MODES = (None, "slaac", "dhcpv6-stateless", "dhcpv6-stateful")
@@ -57,7 +57,17 @@ class PayloadError(ValueError):
 
 def parse_router(payload: object) -> Router:
     try:
-        return _router(as_mapping(payload))
+        raw = as_mapping(payload)
+        router = _router(raw)
+    except ValueError as error:
+        raise PayloadError(str(error), payload) from None
+    return with_additions(router, raw)
+
+
+def with_additions(router: Router, payload: Mapping[str, Any]) -> Router:
+    """The forwards and limits that the agent has added to the server's payload."""
+    try:
+        return _with_limits(_with_forwards(router, payload), payload)
     except ValueError as error:
         raise PayloadError(str(error), payload) from None
 
@@ -93,15 +103,51 @@ def _router(raw: Mapping[str, Any]) -> Router:
         floating_ips=_floating_ips(raw_floating_ips, gateway, unusable),
         routes=_routes(raw_routes, malformed),
         resources=parse_resources(raw_resources),
-        port_forwarding_addresses=field(raw, "port_forwardings_fip_set", _host_set),
         reported_statuses={
-            item["id"]: item.get("status")
-            for item in raw_floating_ips
-            if isinstance(item, dict) and isinstance(item.get("id"), str)
+            i: item.get("status") for i, item in by_key(raw_floating_ips).items()
         },
         malformed_routes=tuple(malformed),
         unusable_floating_ips=tuple(unusable),
         vrrp=_vrrp(raw) if raw.get("ha") and raw.get("_ha_interface") else None,
+    )
+
+
+def by_key(raws: Sequence[Any], key: str = "id") -> dict[str, dict[str, Any]]:
+    """Those that have it as text, whatever else is wrong with them."""
+    return {
+        item[key]: item
+        for item in raws
+        if isinstance(item, dict) and isinstance(item.get(key), str)
+    }
+
+
+def _with_forwards(router: Router, raw: Mapping[str, Any]) -> Router:
+    raws = field(raw, forwards.PAYLOAD_KEY, as_sequence)
+    if not raws:
+        return router
+    listed = by_key(field(raw, forwards.FLOATING_IPS_KEY, as_sequence))
+    ids = by_key(raws, "floatingip_id").keys() - router.reported_statuses.keys()
+    taken, problems = None, list[Problem]()
+    if router.gateway:
+        taken = {each.address for each in router.floating_ips}
+        taken.update(each.address for each in router.gateway.fixed_ips)
+    return dataclasses.replace(
+        router,
+        forwards=forwards.parse_forwards(raws, listed, taken, problems),
+        forwarded_ids=frozenset(ids),
+        unusable_forwards=tuple(problems),
+        reported_statuses=router.reported_statuses
+        | {i: listed.get(i, {}).get("status") for i in sorted(ids)},
+    )
+
+
+def _with_limits(router: Router, raw: Mapping[str, Any]) -> Router:
+    if limits.PAYLOAD_KEY not in raw:
+        return router
+    problems: list[Problem] = []
+    rules = limits.parse_rules(field(raw, limits.PAYLOAD_KEY, as_sequence), problems)
+    return dataclasses.replace(
+        router, bandwidth_rules=rules, unusable_rules=tuple(problems)
     )
 
 
@@ -137,13 +183,12 @@ def _floating_ips(
     parsed = []
     for raw in raws:
         try:
-            if obstacle := field(as_mapping(raw), OBSTACLE_KEY, as_optional_text):
-                raise ValueError(obstacle if obstacle.isprintable() else repr(obstacle))
+            refuse_if_hindered(as_mapping(raw))
             parsed.append(
                 FloatingIp(
                     id=field(raw, "id", as_text),
-                    address=field(raw, "floating_ip_address", _unicast_v4),
-                    fixed_address=field(raw, "fixed_ip_address", _unicast_v4),
+                    address=field(raw, "floating_ip_address", ip.parse_unicast_v4),
+                    fixed_address=field(raw, "fixed_ip_address", ip.parse_unicast_v4),
                     fixed_scope=field(raw, "fixed_ip_address_scope", as_optional_text),
                 )
             )
@@ -250,17 +295,6 @@ def _mtu(value: object) -> int | None:
 
 def _optional_address(value: object) -> bytes | None:
     return ip.parse_address(value) if value else None
-
-
-def _unicast_v4(value: object) -> bytes:
-    address = ip.parse_address(value)
-    if len(address) != 4 or address[0] in (0, 127) or 224 <= address[0] < 240:
-        raise ValueError("is not a unicast IPv4 address")
-    return address
-
-
-def _host_set(value: object) -> frozenset[bytes]:
-    return frozenset(ip.parse_prefix(item).network for item in as_sequence(value))
 
 
 def _nameservers(value: object) -> tuple[bytes, ...]:

@@ -9,6 +9,7 @@ from l3_route_agent.model.fields import as_mapping, as_sequence, field
 from l3_route_agent.model.payload import (
     MAX_PORTS,
     PayloadError,
+    by_key,
     parse_mac,
     parse_port,
 )
@@ -76,10 +77,8 @@ def _placement(raw: Mapping[str, Any], router: Router, settings: Settings) -> Pl
         and gateway
         and as_mapping(each).get("network_id") == gateway.network_id
     )
-    centralised, local, expected = set(), set(), set()
-    for each in field(raw, "_floatingips", as_sequence):
-        if not (isinstance(each, dict) and isinstance(each.get("id"), str)):
-            continue
+    centralised, local, expected = set(router.forwarded_ids), set(), set()
+    for each in by_key(field(raw, "_floatingips", as_sequence)).values():
         if each.get("dvr_snat_bound"):
             centralised.add(each["id"])
         elif has_uplink and host in (each.get("host"), each.get("dest_host")):

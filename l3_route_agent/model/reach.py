@@ -26,9 +26,10 @@ def routed_outside(router: Router) -> set[bytes]:
         for port in router.interfaces
         for fixed in port.fixed_ips
     )
+    fixed = {each.fixed_address for each in router.floating_ips}
     found = {
         address
-        for address in (each.fixed_address for each in router.floating_ips)
+        for address in fixed.union(each.fixed_address for each in router.forwards)
         if (lengths.get(address) or 0) > (connected.get(address) or 0)
     }
     return found if lengths.get(METADATA) is None else found | {METADATA}

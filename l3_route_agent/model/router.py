@@ -1,5 +1,6 @@
 """A router as Neutron describes it, checked and frozen."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -83,6 +84,30 @@ class FloatingIp(NamedTuple):
     fixed_scope: str | None
 
 
+class Forward(NamedTuple):
+    """A port forward. An ICMP one has the port 0, and takes all of that protocol."""
+
+    id: str
+    floating_ip_id: str
+    address: bytes
+    protocol: int
+    ports: range
+    fixed_address: bytes
+    # One, or as many as ``ports``.
+    fixed_ports: range
+
+
+class BandwidthRule(NamedTuple):
+    """A QoS policy's rule, for one address that has the policy."""
+
+    address: bytes
+    direction: str
+    kbps: int
+    # In kilobits. With 0, it follows from the rate.
+    burst: int
+    policy_id: str
+
+
 class ExtraRoute(NamedTuple):
     destination: Prefix
     nexthop: bytes
@@ -104,12 +129,25 @@ class Router:
     # The classic attribute's.
     routes: tuple[ExtraRoute, ...]
     resources: Resources
-    port_forwarding_addresses: frozenset[bytes]
     # What the server believes of every floating IP, malformed ones included.
     reported_statuses: dict[str, str | None]
     malformed_routes: tuple[Problem, ...]
     unusable_floating_ips: tuple[Problem, ...]
     vrrp: Vrrp | None = None
+    forwards: tuple[Forward, ...] = ()
+    # The floating IPs that have forwards, even if only unusable ones.
+    forwarded_ids: frozenset[str] = frozenset()
+    unusable_forwards: tuple[Problem, ...] = ()
+    # None if the agent lists no QoS extension: tc is then left alone.
+    bandwidth_rules: tuple[BandwidthRule, ...] | None = None
+    unusable_rules: tuple[Problem, ...] = ()
+
+    @functools.cached_property
+    def floating_addresses(self) -> dict[str, bytes]:
+        """By id: the floating IPs that have a VM, and those that have forwards."""
+        return {each.id: each.address for each in self.floating_ips} | {
+            each.floating_ip_id: each.address for each in self.forwards
+        }
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -118,6 +156,8 @@ class Router:
             *self.malformed_routes,
             *(Problem(f"route {each.label}", each.cause) for each in malformed),
             *self.unusable_floating_ips,
+            *self.unusable_forwards,
+            *self.unusable_rules,
         )
 
     @property

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from l3_route_agent.model import ip
-from l3_route_agent.model.payload import OBSTACLE_KEY
-from l3_route_agent.model.router import FloatingIp, Router
+from l3_route_agent.model.fields import OBSTACLE_KEY
+from l3_route_agent.model.forwards import FLOATING_IPS_KEY
+from l3_route_agent.model.router import Router
 
 
 class NetworkSubnet(NamedTuple):
@@ -17,13 +18,14 @@ class NetworkSubnet(NamedTuple):
     segment_id: str | None
 
 
-def off_link(router: Router) -> list[FloatingIp]:
+def off_link(router: Router) -> dict[str, bytes]:
+    """Floating IPs, by id."""
     gateway = router.gateway
     if not (gateway and gateway.fixed_ips):
-        return []
+        return {}
     prefixes = (*(each.prefix for each in gateway.subnets), *gateway.other_prefixes)
     on_link = ip.PrefixTable((prefix, True) for prefix in prefixes)
-    return [each for each in router.floating_ips if not on_link.get(each.address)]
+    return {i: a for i, a in router.floating_addresses.items() if not on_link.get(a)}
 
 
 def obstacles(
@@ -42,12 +44,13 @@ def obstacles(
 def with_obstacles(payload: dict[str, Any], by_id: Mapping[str, str]) -> dict[str, Any]:
     """In the payload, so that the commands, which read our record of it, agree."""
     return payload | {
-        "_floatingips": [
+        key: [
             raw | {OBSTACLE_KEY: by_id[raw["id"]]}
             if isinstance(raw, dict) and str(raw.get("id")) in by_id
             else raw
-            for raw in payload["_floatingips"]
+            for raw in payload.get(key) or ()
         ]
+        for key in ("_floatingips", FLOATING_IPS_KEY)
     }
 
 

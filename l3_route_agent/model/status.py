@@ -24,19 +24,22 @@ def floating_ip_statuses(
     refused: Container[bytes],
     awaited: Container[bytes] = (),
 ) -> dict[str, str]:
-    """ACTIVE needs both the way out and a way in to carry traffic."""
+    """ACTIVE needs the way out, and a way in to its VM or to one of its forwards'."""
     router, way_out = desired.router, desired.way_out
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
     outside_works = way_out and way_out.fixed_ips and way_out.device in working_devices
     ways_in = WaysIn(router, desired.selection, working_devices)
-    for floating_ip in router.floating_ips:
-        if floating_ip.id in statuses and floating_ip.address not in refused:
+    targets = {each.id: {each.fixed_address} for each in router.floating_ips}
+    for forward in router.forwards:
+        targets.setdefault(forward.floating_ip_id, set()).add(forward.fixed_address)
+    for floating_ip_id, address in router.floating_addresses.items():
+        if floating_ip_id in statuses and address not in refused:
             # A fip namespace leaves that to the router's own.
-            inside_works = desired.is_shared or ways_in.works(floating_ip.fixed_address)
-            works = (
-                outside_works and inside_works and floating_ip.address not in awaited
+            inside_works = desired.is_shared or any(
+                map(ways_in.works, targets[floating_ip_id])
             )
-            statuses[floating_ip.id] = ACTIVE if works else DOWN
+            works = outside_works and inside_works and address not in awaited
+            statuses[floating_ip_id] = ACTIVE if works else DOWN
     return statuses
 
 

@@ -17,15 +17,20 @@ class Virtual(NamedTuple):
     routes: tuple[Route, ...]
 
 
+def aliases_of(router: Router) -> tuple[Address, ...]:
+    """With these, the gateway answers ARP for the floating IPs."""
+    if gateway := router.gateway:
+        addresses = router.floating_addresses.values()
+        return tuple(Address(gateway.device, each, 32) for each in addresses)
+    return ()
+
+
 def virtual_objects(router: Router, settings: Settings) -> Virtual:
     ports = [p for p in router.ports if not (router.vrrp and p is router.vrrp.port)]
     addresses = [Address(p.device, *fixed) for p in ports for fixed in p.fixed_ips]
     if settings.use_ipv6:
         addresses += (Address(p.device, ip.link_local_v6(p.mac), 64) for p in ports)
-    if gateway := router.gateway:
-        addresses += (
-            Address(gateway.device, f.address, 32) for f in router.floating_ips
-        )
+    addresses += aliases_of(router)
     on_link = routes.direct_routes(router).values()
     asked = {each.destination for each in router.routes}
     asked.update(each.destination for each in router.resources.valid)

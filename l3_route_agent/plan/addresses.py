@@ -7,17 +7,9 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed
 
 
-def stale_addresses(
-    desired: Desired, observed: Observed, lent: frozenset[bytes]
-) -> list[Address]:
-    """All but ours, the kernel's link-local ones, and other extensions' aliases."""
+def stale_addresses(desired: Desired, observed: Observed) -> list[Address]:
+    """All but ours, and the kernel's link-local ones."""
     wanted = {*desired.addresses, *desired.aliases}
-    router = desired.router
-    if router.gateway and not desired.standby:
-        wanted.update(
-            Address(router.gateway.device, address, 32)
-            for address in lent | router.port_forwarding_addresses
-        )
     return [
         address
         for address, usable in observed.addresses.items()

@@ -47,9 +47,9 @@ class Announcements(NamedTuple):
             due.update(
                 alias
                 for alias, owner in zip(
-                    desired.aliases, router.floating_ips, strict=False
+                    desired.aliases, router.floating_addresses, strict=False
                 )
-                if router.reported_statuses[owner.id] != status.ACTIVE
+                if router.reported_statuses[owner] != status.ACTIVE
             )
         else:
             # What was sent before the L2 agent wired a port went nowhere.

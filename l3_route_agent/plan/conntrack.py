@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip, names, nat
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Address, Elements
@@ -29,8 +29,6 @@ class Sweep(NamedTuple):
     # Inside addresses that may have left untranslated until now.
     sources: tuple[Prefix, ...] = ()
     snat_began: bool = False
-    # Outside addresses that another extension has begun to translate.
-    forwarded: tuple[bytes, ...] = ()
     turns: tuple[tuple[Prefix, int], ...] = ()
     # What may cross between address scopes has changed.
     rescoped: bool = False
@@ -46,7 +44,6 @@ class Sweep(NamedTuple):
             tuple({*self.doubted, *other.doubted}),
             tuple({*self.sources, *other.sources}),
             self.snat_began or other.snat_began,
-            tuple({*self.forwarded, *other.forwarded}),
             tuple(turns.items()),
             self.rescoped or other.rescoped,
         )
@@ -63,6 +60,10 @@ class Connection(NamedTuple):
     mark: int
     # A helper, such as FTP's, foresaw it.
     expected: bool = False
+    protocol: int = 0
+    # Of the destination. 0 in a protocol that has none.
+    port: int = 0
+    new_port: int = 0
 
 
 class Exemption(NamedTuple):
@@ -73,10 +74,11 @@ class Exemption(NamedTuple):
 
 
 def sweep_for_table(before: Elements, after: Elements) -> Sweep:
-    floating = (
-        before[Set.FLOATING_TO_FIXED].items() ^ after[Set.FLOATING_TO_FIXED].items()
+    changed = nat.addresses_in(
+        element
+        for name in (Set.FLOATING_TO_FIXED, *nat.FORWARD_SETS)
+        for element in before[name].items() ^ after[name].items()
     )
-    changed = {address for address, _ in floating}
     for name in (Set.GATEWAY_SOURCE, Set.HAIRPIN_SOURCE):
         changed.update(a for _, a in before[name].items() - after[name].items())
     sources = after[Set.FIXED_TO_FLOATING].keys() - before[Set.FIXED_TO_FLOATING].keys()
@@ -116,9 +118,13 @@ def sweep_for_removal(addresses: Iterable[Address]) -> Sweep:
     return Sweep(changed=tuple(a.address for a in addresses if len(a.address) == 4))
 
 
+def sweep_for_forwards(desired: Desired) -> Sweep:
+    return Sweep(doubted=tuple(map(ip.host_prefix, desired.elements[Set.FORWARDED])))
+
+
 def full_sweep(desired: Desired) -> Sweep:
     """For when the past is unknown: a restart, a takeover, or lost rules."""
-    doubted = [ip.host_prefix(each.address) for each in desired.router.floating_ips]
+    doubted = list(map(ip.host_prefix, desired.router.floating_addresses.values()))
     if gateway := desired.way_out:
         doubted += (ip.prefix_of(*fixed) for fixed in gateway.fixed_ips)
         doubted += gateway.other_prefixes
@@ -150,7 +156,7 @@ class Judge:
         self._routed_scope = elements[Set.ROUTED_SCOPE]
         self._local = local
         self._device_toward = device_toward
-        self._forwarded = frozenset(sweep.forwarded)
+        self._forwarded = elements[Set.FORWARDED]
         self._turns = ip.PrefixTable(sweep.turns)
         self._rescoped = sweep.rescoped
         self._elements = elements
@@ -171,16 +177,28 @@ class Judge:
         if outside in self._fixed_of:
             wrong = self._fixed_of[outside] != connection.new_destination
             return wrong and self._in_question(outside)
+        if outside in self._forwarded:
+            return self._in_question(outside) and self._misses_forward(connection)
         translated = connection.new_destination != outside
-        if outside in self._forwarded and not (translated or connection.answered):
-            return True
         return translated and outside != self._gateway and self._is_retired(outside)
+
+    def _misses_forward(self, connection: Connection) -> bool:
+        """A helper may lead a port that has no forward to a VM, as FTP's does."""
+        if connection.expected:
+            return False
+        asked = connection.destination, connection.port
+        target = nat.forward_target(
+            self._elements, asked[0], connection.protocol, asked[1]
+        )
+        return (target or asked) != (connection.new_destination, connection.new_port)
 
     def _has_wrong_source(self, connection: Connection) -> bool:
         outside = connection.new_source
         if outside in self._fixed_of:
             wrong = self._fixed_of[outside] != connection.source
             return wrong and self._in_question(outside)
+        if outside in self._forwarded:
+            return self._in_question(outside) and not connection.expected
         if outside == self._gateway:
             # A VM that gains a floating IP keeps these: they still work.
             hairpin = connection.new_destination != connection.destination
@@ -241,6 +259,8 @@ class Judge:
         """The guard stops only its original direction. Replies would go on."""
         sets, (source, destination, _, new_destination, *_) = self._elements, connection
         if connection.expected or new_destination in self._local:
+            return False
+        if destination in self._forwarded:
             return False
         egress = self._device_toward(new_destination)
         if (4, egress) not in sets[Set.GUARDED_EXITS] or names.is_pair_end(egress):

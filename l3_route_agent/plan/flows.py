@@ -34,10 +34,7 @@ class FlowPlan(NamedTuple):
 
 
 class Tenant(NamedTuple):
-    """A router, and the addresses that other extensions have put on its gateway."""
-
     router: Router
-    lent: frozenset[bytes]
     # A standby's addresses pass as on any switch: it may be active before we know.
     steered: bool = True
 
@@ -48,13 +45,12 @@ def plan_steering(
     """``vlans`` has, by port id, the ports that one bridge leads to."""
     owners: dict[tuple[int, bytes], bytes] = {}
     external = set()
-    for router, lent, steered in tenants:
+    for router, steered in tenants:
         for port in (port for port in router.ports if port.id in vlans):
             addresses = [fixed.address for fixed in port.fixed_ips]
             if port is router.gateway:
                 external.add(vlans[port.id])
-                addresses += (each.address for each in router.floating_ips)
-                addresses += router.port_forwarding_addresses | lent
+                addresses += router.floating_addresses.values()
             for address in (*addresses, _self_made(port)):
                 key = vlans[port.id], address
                 if owners.setdefault(key, port.mac) != port.mac or not steered:

@@ -15,6 +15,7 @@ from l3_route_agent.plan import (
     addresses,
     conntrack,
     guards,
+    limits,
     owners,
     policy,
     ports,
@@ -103,6 +104,9 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
     held = stages.plan_sysctls(draft)
     if desired.standby and desired.settings.use_ipv6:
         draft.steps += steps.ConfirmRole(True), steps.ForgetLearned()
+    # An address is limited from its first packet to its last.
+    limiting, lifting = limits.plan_limits(feasible.limits or (), observed)
+    draft.add_batch(steps.Limits, limiting)
     translating = stages.plan_nat(draft)
 
     missing = addresses.missing_addresses(feasible.addresses, observed)
@@ -129,6 +133,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         # router answer for the VM.
         mapped = [a for a in aliases if a.address not in draft.refused_floating]
         added += stages.plan_addresses(draft, mapped)
+    draft.add_batch(steps.Limits, lifting)
     _unplug(draft)
     if desired.standby and (not is_first_round or draft.writes):
         draft.steps.append(steps.ConfirmRole(True))
@@ -214,8 +219,14 @@ def _plan_iptables(draft: Draft, translating: bool) -> list[steps.Step]:
     if draft.has(steps.ReleaseIptables) or draft.has(steps.RestoreIptables):
         return []
     if conditions.hold:
-        is_time = translating and conditions.hold is Hold.AWAITING_TABLE
-        return [steps.ReleaseIptables(digest)] if is_time else []
+        if not (translating and conditions.hold is Hold.AWAITING_TABLE):
+            return []
+        # Until then, rules that the stock extension left come before our forwards.
+        sweep = conntrack.sweep_for_forwards(draft.desired)
+        return [
+            steps.ReleaseIptables(digest),
+            *[steps.DropConnections(sweep)] * bool(sweep),
+        ]
     if conditions.confirmed or digest == conditions.verified_iptables:
         return []
     return [steps.VerifyIptables(digest, conditions.verified_iptables)]
@@ -263,7 +274,6 @@ def _result(draft: Draft, feasible: Desired, translating: bool) -> PassResult:
         refused_floating=frozenset(draft.refused_floating),
         removed_aliases=memory.removed_aliases
         and not (desired.standby or statuses is None),
-        lent=draft.conditions.lent,
         had_another_kind=memory.had_another_kind,
         awaited=awaited,
         addresses=draft.whole.addresses if desired.virtual else {},

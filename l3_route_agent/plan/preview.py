@@ -39,7 +39,6 @@ def preview(
     desired: Desired,
     observed: Observed | None,
     rows: Mapping[str, BridgePort],
-    lent: frozenset[bytes],
     saved: Mapping[str, Any],
 ) -> tuple[list[Step], PassResult]:
     """The steps of all rounds of a repair, each planned for the kernel as it is.
@@ -57,7 +56,6 @@ def preview(
         # Equal groups merge in the first pass that finds them idle. That is no fault.
         merge_groups=False,
         verified_iptables=bytes.fromhex(saved.get("iptables", "")),
-        lent=lent,
     )
     memory, progress, steps = _restore(saved), Progress(), list[Step]()
     while True:

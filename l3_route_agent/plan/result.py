@@ -31,7 +31,6 @@ class PassResult:
     statuses: dict[str, str] | None = None
     refused_floating: frozenset[bytes] = frozenset()
     removed_aliases: bool = False
-    lent: frozenset[bytes] = frozenset()
     # It was found working as part of another kind of router.
     had_another_kind: bool = False
     # What keepalived should hold here, and does not.

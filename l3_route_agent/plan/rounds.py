@@ -36,8 +36,6 @@ class Conditions(NamedTuple):
     merge_groups: bool = True
     hold: Hold | None = None
     verified_iptables: bytes = b""
-    # Port forwarding's aliases that no payload lists yet.
-    lent: frozenset[bytes] = frozenset()
     # keepalived has lacked these for so long that it is not about to add them.
     overdue: Sequence[Address | Route] = ()
 

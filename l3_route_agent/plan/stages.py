@@ -2,7 +2,7 @@
 
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed, Route
-from l3_route_agent.model.nat import Set
+from l3_route_agent.model.nat import FORWARD_SETS, Set, addresses_in
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.router import Problem
 from l3_route_agent.plan import (
@@ -35,7 +35,7 @@ def prepare(draft: Draft) -> None:
     draft.add_batch(steps.Routes, guards.plan_guards(desired, observed, served))
     withdrawals = policy.plan_withdrawals(desired.policy, observed)
     draft.add_batch(steps.Rules, withdrawals)
-    stale = addresses.stale_addresses(desired, observed, draft.conditions.lent)
+    stale = addresses.stale_addresses(desired, observed)
     if stale:
         if desired.elements and not desired.standby:
             draft.memory = draft.memory.doubting(conntrack.sweep_for_removal(stale))
@@ -126,9 +126,12 @@ def plan_nat(draft: Draft) -> bool:
 
 def _unmapped(desired: Desired, observed: Observed) -> set[bytes]:
     """The floating IPs that the kernel does not yet translate as they should be."""
-    mapped = (observed.elements or {}).get(Set.FLOATING_TO_FIXED, {})
-    wanted = desired.elements[Set.FLOATING_TO_FIXED]
-    return {address for address, _ in wanted.items() - mapped.items()}
+    live = observed.elements or {}
+    return addresses_in(
+        element
+        for name in (Set.FLOATING_TO_FIXED, *FORWARD_SETS)
+        for element in desired.elements[name].items() - live.get(name, {}).items()
+    )
 
 
 def _plug(draft: Draft) -> None:

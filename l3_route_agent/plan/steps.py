@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Address, GroupSetting, Leg
 from l3_route_agent.plan.conntrack import Sweep
+from l3_route_agent.plan.limits import LimitChange
 from l3_route_agent.plan.nat import TableChange
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 from l3_route_agent.plan.ports import Plugging, Unplugging
@@ -141,6 +142,10 @@ class Rules(Batch[RuleChange]):
 
 class Neighbours(Batch[NeighbourChange]):
     phase = "routes"
+
+
+class Limits(Batch[LimitChange]):
+    phase = "limits"
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,11 @@ class Backlog:
     def __len__(self) -> int:
         return len(self._steps)
 
+    def may_have(self, router_id: str) -> bool:
+        """Whether a payload of that router may be on its way to the agent."""
+        waits = router_id in self._steps or router_id in self._taken
+        return waits or self.newer is not None
+
     def begin_sync(self) -> None:
         self.newer = {*self._steps, *self._taken}
 

@@ -4,7 +4,8 @@ A release may change any of them without notice, so ``mismatches`` checks them a
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from l3_route_agent import private_names
 from l3_route_agent.private_names import Attribute, Method
@@ -16,6 +17,7 @@ _FIP_NAMESPACE = "neutron.agent.l3.dvr_fip_ns:FipNamespace"
 _IPTABLES = "neutron.agent.linux.iptables_manager:IptablesManager"
 _EXTENSIONS = "neutron.agent.l3.extensions."
 _FORWARDING = _EXTENSIONS + "port_forwarding:PortForwardingAgentExtension"
+_QOS = _EXTENSIONS + "qos.base:L3QosAgentExtensionBase"
 _HELPERS = _EXTENSIONS + "conntrack_helper:ConntrackHelperAgentExtension"
 _PROXIES = _EXTENSIONS + "ndp_proxy:NDPProxyAgentExtension"
 _FIREWALL = (
@@ -23,7 +25,7 @@ _FIREWALL = (
     ".iptables_fwaas_v2:IptablesFwaasDriver"
 )
 # These matter only if the agent has loaded them.
-_OPTIONAL = _FORWARDING, _HELPERS, _PROXIES, _FIREWALL
+_OPTIONAL = _FORWARDING, _QOS, _HELPERS, _PROXIES, _FIREWALL
 
 ROUTER_FACTORY = Attribute(
     "neutron.agent.l3.l3_agent_extension_api:L3AgentExtensionAPI", "_router_factory"
@@ -47,8 +49,6 @@ DECLARE_QUEUE = Method(
 )
 
 HA_STATE_PATH = Attribute(_HA_ROUTER, "_ha_state_path")
-ADD_VIP = Method(_HA_ROUTER, "_add_vip", "ip_cidr interface")
-REMOVE_VIP = Method(_HA_ROUTER, "_remove_vip", "ip_cidr")
 CONFIGURE_GATEWAY_IPV6 = Method(
     _HA_ROUTER, "_configure_ipv6_params_on_gw", "port namespace device enabled"
 )
@@ -79,10 +79,8 @@ MERGE_IPTABLES = Method(_IPTABLES, "_modify_rules", "lines table table_name")
 DELETE_FORWARDS = Method(
     _FORWARDING, "_process_delete", "context forwards router device namespace iptables"
 )
-STORE_FORWARDS = Method(_FORWARDING, "_store_local", "forwards event")
-REPORT_FORWARDS = Method(
-    _FORWARDING, "_sending_port_forwarding_fip_status", "router statuses"
-)
+FORWARDED_ROUTER = Method(_FORWARDING, "_get_router_info", "router_id")
+LIMITED_ROUTER = Method(_QOS, "_get_router_info", "router_id")
 DELETE_HELPERS = Method(_HELPERS, "_process_delete", "helpers iptables")
 HELPERS_IPTABLES = Method(_HELPERS, "_get_iptables_manager", "router")
 CREATE_PROXIES, DELETE_PROXIES = (
@@ -107,3 +105,16 @@ def mismatches() -> Iterator[str]:
         for each in MEMBERS
         if each.owner not in _OPTIONAL or each.owner.partition(":")[0] in sys.modules
     )
+
+
+def hide_routers(extensions: Iterable[Any], ours: type) -> None:
+    """We do these extensions' work on our routers, so they must not find those."""
+
+    def hiding(find: Callable[[str], Any]) -> Callable[[str], Any]:
+        return lambda router_id: None if isinstance(r := find(router_id), ours) else r
+
+    for each in extensions:
+        if each.name == "port_forwarding":
+            FORWARDED_ROUTER.patch(each.obj, hiding)
+        elif each.name in ("fip_qos", "gateway_ip_qos"):
+            LIMITED_ROUTER.patch(each.obj, hiding)

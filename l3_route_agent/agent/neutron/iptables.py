@@ -12,11 +12,10 @@ from neutron_lib import constants
 from l3_route_agent.agent.neutron import compat
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.iptables import mark_target
-from l3_route_agent.model import ip, nat
+from l3_route_agent.model import nat
 
 _METERING = "neutron-meter"
 _METERING_JUMP = re.compile(rf"-A (?!{_METERING})\S+ .*-j {_METERING}-\S+")
-_NEW_FORWARD = re.compile(r"-I .* -d (?P<address>[\d.]+)/32 .*-j DNAT ")
 
 
 class _AfterMetering(iptables_manager.IptablesManager):
@@ -40,7 +39,7 @@ class HeldManager(_AfterMetering):
     """Writes nothing until it is released.
 
     Applying deletes every rule of the agent's that is not in memory. After a restart
-    that would be the port forwards and firewalls of extensions that have yet to run,
+    that would be the firewalls and helpers of extensions that have yet to run,
     and at takeover the stock NAT, before ours is there to replace it.
     """
 
@@ -51,8 +50,7 @@ class HeldManager(_AfterMetering):
         self.held = True
         self._lock = threading.Lock()
         self._applied = _AfterMetering(namespace=namespace, use_ipv6=use_ipv6)
-        # Told of each write, with the outside addresses that got DNAT rules.
-        self.on_write: Callable[[set[bytes]], None] = lambda _: None
+        self.on_write: Callable[[], None] = lambda: None
         # If it fails, so does the release, which is then tried again.
         self.after_release: Callable[[], None] | None = None
         # Of the kernel's rules when last found right. Empty if we have written since.
@@ -112,8 +110,7 @@ class HeldManager(_AfterMetering):
     def _note_write(self, commands: list[str]) -> list[str]:
         if commands:
             self.verified_digest = b""
-            found = filter(None, map(_NEW_FORWARD.match, commands))
-            self.on_write({ip.parse_address(each["address"]) for each in found})
+            self.on_write()
         return commands
 
     def _add_fixed_rules(self, ingress_mark: str, gateway: str) -> None:

@@ -1,6 +1,6 @@
 """The calls that we make to the server."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import oslo_messaging
@@ -10,7 +10,7 @@ from neutron_lib import constants, context, rpc
 from neutron_lib.agent import topics
 
 from l3_route_agent.model import ip, route_api
-from l3_route_agent.model.objects import fields_of
+from l3_route_agent.model.objects import Fields, fields_of
 from l3_route_agent.model.resources import Report
 from l3_route_agent.model.segments import NetworkSubnet
 
@@ -20,12 +20,16 @@ ROUTES_PER_CALL = 500
 # A router's update waits for its subnets. The server has only just sent that update.
 _TIMEOUT_SECONDS = 5
 
+# It takes a kind of object, and filters as keywords.
+Pull = Callable[..., list[Fields]]
+
 
 class Server:
     def __init__(self, agent: Any) -> None:
         self._agent = agent
         self.get_ports = get_ports
         self.get_subnets = get_subnets
+        self.pull = pull
 
     @property
     def host(self) -> str:
@@ -47,21 +51,27 @@ def get_ports(filters: dict[str, Any]) -> list[dict[str, Any]]:
     return list(api.get_ports(context.get_admin_context_without_session(), filters))
 
 
-def get_subnets(network_id: str) -> list[NetworkSubnet]:
+def pull(kind: str, timeout: int | None = None, **filters: Any) -> list[Fields]:
+    """Neutron's own client would make an object of each, which takes far longer."""
     target = oslo_messaging.Target(
         topic=topics.PLUGIN, version="1.1", namespace=constants.RPC_NAMESPACE_RESOURCES
     )
-    client = rpc.get_client(target).prepare(timeout=_TIMEOUT_SECONDS, retry=0)
+    options = {"timeout": timeout, "retry": 0} if timeout else {}
+    client = rpc.get_client(target).prepare(**options)
     primitives = client.call(
         context.get_admin_context_without_session(),
         "bulk_pull",
-        resource_type=resources.SUBNET,
-        version=resources.get_resource_cls(resources.SUBNET).VERSION,
-        filter_kwargs={"network_id": network_id},
+        resource_type=kind,
+        version=resources.get_resource_cls(kind).VERSION,
+        filter_kwargs=filters,
     )
+    return list(map(fields_of, primitives))
+
+
+def get_subnets(network_id: str) -> list[NetworkSubnet]:
     return [
         NetworkSubnet(ip.parse_prefix(fields["cidr"]), fields.get("segment_id"))
-        for fields in map(fields_of, primitives)
+        for fields in pull(resources.SUBNET, _TIMEOUT_SECONDS, network_id=network_id)
     ]
 
 

@@ -28,7 +28,7 @@ class SegmentCheck:
     def obstacles(self, router: Router) -> dict[str, str]:
         """Why each floating IP that cannot work here cannot, by id."""
         off_link = segments.off_link(router)
-        addresses = {each.address for each in off_link}
+        addresses = set(off_link.values())
         self._known = {a: why for a, why in self._known.items() if a in addresses}
         if router.gateway and addresses - self._known.keys():
             try:
@@ -38,11 +38,9 @@ class SegmentCheck:
                 LOG.warning("Router %s: cannot look segments up: %r", router.id, error)
                 self._try_again([router.id])
         found = {}
-        for each in off_link:
+        for floating_ip_id, address in off_link.items():
             # One that was working stays, until we know better.
-            was_active = router.reported_statuses.get(each.id) == status.ACTIVE
-            if why := self._known.get(
-                each.address, None if was_active else _UNANSWERED
-            ):
-                found[each.id] = why
+            was_active = router.reported_statuses.get(floating_ip_id) == status.ACTIVE
+            if why := self._known.get(address, None if was_active else _UNANSWERED):
+                found[floating_ip_id] = why
         return found

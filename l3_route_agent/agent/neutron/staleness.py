@@ -25,6 +25,8 @@ class Hosted(Protocol):
     @property
     def hosts_snat(self) -> bool: ...
 
+    def has_policy(self, policy_id: str) -> bool: ...
+
     def refetch(self) -> None: ...
 
 
@@ -71,6 +73,11 @@ class Staleness:
                         self._heard[subnet["id"]] = facts
                     if facts != (heard or (known and _known_subnet(known))):
                         self._timers.call_later(delay * outside, router.refetch)
+
+    def notice_policy(self, policy: Fields) -> None:
+        for router in self._routers():
+            if router.has_policy(policy["id"]):
+                router.refetch()
 
     def _notice_router_port(self, port: Fields) -> None:
         """One that is set up or down, or that binding gives its deferred address."""

@@ -1,6 +1,7 @@
 """Mends faults by which Neutron's extensions undo their own work at a router's update.
 
-All but the firewall's mend hold for routers on the stock classes too.
+Port forwarding's mend is for routers on the stock classes, the firewall's is for ours,
+and the others are for both.
 """
 
 from collections.abc import Callable, Mapping

@@ -74,6 +74,10 @@ class UpdateQueue:
             with self._changed:
                 self._backlog.end_sync()
 
+    def may_have(self, router_id: str) -> bool:
+        with self._changed:
+            return self._backlog.may_have(router_id)
+
     # The agent uses the next four.
 
     @property

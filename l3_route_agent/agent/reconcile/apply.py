@@ -31,7 +31,7 @@ class Iptables(Protocol):
 
     held: bool
     verified_digest: bytes
-    on_write: Callable[[set[bytes]], None]
+    on_write: Callable[[], None]
 
     def release(self, digest: bytes) -> None: ...
 
@@ -97,6 +97,8 @@ class Applier:
                 return _by(rules, entrypoints.change_rules(namespace, rules))
             case steps.Neighbours(entries):
                 return _by(entries, entrypoints.change_neighbours(namespace, entries))
+            case steps.Limits(limits):
+                return _by(limits, entrypoints.change_limits(namespace, limits))
             case steps.TryLegs(trials):
                 causes = entrypoints.try_legs(namespace, trials)
                 return _by([leg for _, leg in trials], causes)

@@ -1,6 +1,5 @@
 """Runs one namespace's passes, and decides what follows: retries, or the server."""
 
-import collections
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
@@ -28,7 +27,6 @@ from l3_route_agent.model.router import Problem
 from l3_route_agent.model.status import Sync
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan import preview
-from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.result import PassResult
 from l3_route_agent.plan.rounds import Hold
 
@@ -120,21 +118,15 @@ class NamespaceLoop:
         self._resting = False
         self._repairs_in_a_row = 0
         self._at_rest_until = 0.0
-        self._ended = False
+        self.ended = False
         self._pause_waived = False
-        # Other extensions add to it, with or without the namespace's lock.
-        self._forwarded = collections.deque[bytes]()
         if iptables:
-            iptables.on_write = self._notice_iptables
+            iptables.on_write = owner.on_news
 
     def update(self, desired: Desired, confirmed: bool = True) -> set[str]:
         """Returns the devices that were reset since the extensions were last told."""
         with namespace_lock(self.ns_name):
-            if confirmed and desired is not self.desired:
-                self.reconciler.forwarded_aliases.review(
-                    desired.router.port_forwarding_addresses
-                )
-            self.desired, self._ended = desired, False
+            self.desired, self.ended = desired, False
             self._nexthops.follow(desired)
             self._watcher.watch(self)
             self._repairs_in_a_row, self.settled = 0, False
@@ -161,7 +153,7 @@ class NamespaceLoop:
     def end(self) -> None:
         """From now on it only asks the server, until ``forget`` or an update."""
         with namespace_lock(self.ns_name):
-            self._ended = True
+            self.ended = True
             self._nexthops.abandon()
             self._watcher.watch(self)
             self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
@@ -185,7 +177,7 @@ class NamespaceLoop:
     def is_at_rest(self) -> bool:
         """Only reads, so it needs no lock."""
         self._owner.on_news()
-        recent = time.monotonic() < self._at_rest_until and not self._ended
+        recent = time.monotonic() < self._at_rest_until and not self.ended
         sysctls = dict(self.reconciler.memory.sysctls)
         return (
             self.settled and recent and entrypoints.sysctls_hold(self.ns_name, sysctls)
@@ -193,7 +185,7 @@ class NamespaceLoop:
 
     def maintain(self, urgent: bool) -> None:
         with namespace_lock(self.ns_name, blocking=False):
-            if self._ended:
+            if self.ended:
                 # Deleting it has failed, and the agent stops at five tries.
                 self._retry(ask_server=True)
             elif self._owner.is_paused() and not self._pause_waived:
@@ -215,13 +207,6 @@ class NamespaceLoop:
             return Hold.AWAITING_TABLE
         is_patient = time.monotonic() < self._patience_ends
         return Hold.AWAITING_EXTENSIONS if is_patient else Hold.EXTENSIONS_OVERDUE
-
-    def _notice_iptables(self, forwarded: set[bytes]) -> None:
-        self._owner.on_news()
-        # A client that was already sending has an entry that passes the rule by.
-        if forwarded:
-            self._forwarded.extend(forwarded)
-            self._watcher.revisit(self.ns_name, urgent=True)
 
     def _begin(self) -> None:
         applier = Applier(
@@ -265,8 +250,6 @@ class NamespaceLoop:
         watching_for_drift = self.settled and not confirmed
         self.settled = self._resting = self.namespace_lost = False
         reconciler, owner = self.reconciler, self._owner
-        forwarded = [self._forwarded.popleft() for _ in range(len(self._forwarded))]
-        reconciler.memory = reconciler.memory.doubting(Sweep(forwarded=(*forwarded,)))
         try:
             result, work = reconciler.reconcile(
                 desired, confirmed, owner.overdue(desired)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from l3_route_agent.agent.nexthops.failover import Failover
 from l3_route_agent.agent.reconcile.apply import Applier
-from l3_route_agent.agent.reconcile.forwarded_aliases import ForwardedAliases
 from l3_route_agent.dataplane import client
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model.desired import Desired
@@ -54,7 +53,6 @@ class Reconciler:
         self._hold = hold
         self.steering = applier.steering
         self.memory = Memory()
-        self.forwarded_aliases = ForwardedAliases()
 
     def reconcile(
         self, desired: Desired, confirmed: bool, overdue: Sequence[Address | Route] = ()
@@ -76,7 +74,6 @@ class Reconciler:
                 groups=groups,
                 hold=self._hold(),
                 verified_iptables=self.verified_iptables,
-                lent=self.forwarded_aliases.kept(observed) if observed else frozenset(),
                 overdue=overdue,
             )
             with work.phase("plan"):

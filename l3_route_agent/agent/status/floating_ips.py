@@ -21,10 +21,8 @@ class FloatingIpStatuses:
         self._current = believed.keys()
         self._told.compare(believed)
 
-    def distrust(self, ids: Iterable[str] | None = None) -> None:
-        """Of all, by default."""
-        known = self._told.statuses.keys()
-        self._told.distrust(known if ids is None else known & ids)
+    def distrust(self) -> None:
+        self._told.distrust(list(self._told.statuses))
 
     def vouch(self, ids: Iterable[str]) -> dict[str, str]:
         """After a pass that broke off, only what worked before can be vouched for."""

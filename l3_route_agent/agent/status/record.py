@@ -156,7 +156,6 @@ def _describe(
         "payload": facts.payload,
         "settings": parts[0][0].settings.as_json() if parts else None,
         "role": _ROLES[next(roles, None)],
-        "lent": sorted(ip.show(address) for each in results for address in each.lent),
         "refusals": {
             ip.show(nexthop): cause
             for each in results

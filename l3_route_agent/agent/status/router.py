@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from oslo_log import log
@@ -65,8 +65,8 @@ class RouterStatus:
 
     def accept(self, payload: dict[str, Any], parts: Parts) -> None:
         with self._lock:
-            self._payload, self._refused, self._verdicts = payload, False, {}
-            self._parts = {each.namespace: each for each in parts.namespaces}
+            self._refused, self._verdicts = False, {}
+            self._follow(payload, parts)
             self.results = {
                 name: dataclasses.replace(
                     self.results.get(name, PassResult()), installed=None
@@ -89,10 +89,9 @@ class RouterStatus:
             self._routes.accept(parts.router.resources, self._judges())
 
     def amend(self, payload: dict[str, Any], parts: Parts) -> None:
-        """For a change that concerns no status."""
+        """For a change that brings no word of the server's on any status."""
         with self._lock:
-            self._payload = payload
-            self._parts = {each.namespace: each for each in parts.namespaces}
+            self._follow(payload, parts)
             self._recorder.note(payload=payload, parts=parts)
 
     def refuse(self, error: PayloadError) -> None:
@@ -145,19 +144,6 @@ class RouterStatus:
                 self._recorder.note_error(str(result.new_problems[0]))
             self._check_readiness()
 
-    def distrust(self, floating_ip_ids: Iterable[str]) -> None:
-        with self._lock:
-            self._statuses.distrust(floating_ip_ids)
-
-    def release(self, floating_ip_ids: Collection[str]) -> None:
-        with self._lock:
-            # Or another namespace's pass would repeat what was true before.
-            self._verdicts = {
-                name: {i: s for i, s in verdict.items() if i not in floating_ip_ids}
-                for name, verdict in self._verdicts.items()
-            }
-            self._statuses.release(floating_ip_ids)
-
     def note_update(self, seconds: float) -> None:
         with self._lock:
             self._recorder.note(updated_at=now(), seconds=round(seconds, 3))
@@ -186,6 +172,22 @@ class RouterStatus:
 
     def wait_until_sent(self, timeout: float) -> None:
         self._statuses.wait_until_sent(timeout)
+
+    def _follow(self, payload: dict[str, Any], parts: Parts) -> None:
+        """The server does not set DOWN a floating IP that has lost its last forward.
+
+        A standby says so too: the active node's agent may be stopped, and never hear.
+        """
+        before = {i for part in self._parts.values() for i in part.router.forwarded_ids}
+        self._payload = payload
+        self._parts = {each.namespace: each for each in parts.namespaces}
+        if given_up := before - parts.router.reported_statuses.keys():
+            # Or another namespace's pass would repeat what was true before.
+            self._verdicts = {
+                name: {i: s for i, s in verdict.items() if i not in given_up}
+                for name, verdict in self._verdicts.items()
+            }
+            self._statuses.release(given_up)
 
     def _judges(self) -> list[Desired]:
         """The parts whose word on routes the server takes. It asks no compute node."""

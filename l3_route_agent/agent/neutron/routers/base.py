@@ -12,17 +12,18 @@ from oslo_log import log
 
 from l3_route_agent import options
 from l3_route_agent.agent.locks import namespace_lock
-from l3_route_agent.agent.neutron import compat, daemons
+from l3_route_agent.agent.neutron import compat, daemons, forwards, qos
 from l3_route_agent.agent.neutron.iptables import HeldManager
 from l3_route_agent.agent.neutron.radvd import Radvd
 from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.segments import SegmentCheck
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import Owner
-from l3_route_agent.model import names, segments
+from l3_route_agent.model import names, placement, segments
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.parts import Parts, desire_parts
-from l3_route_agent.model.payload import PayloadError, parse_router
+from l3_route_agent.model.payload import PayloadError, parse_router, with_additions
 from l3_route_agent.model.router import Router
 from l3_route_agent.plan.flows import Tenant
 from l3_route_agent.plan.result import PassResult
@@ -31,8 +32,6 @@ from l3_route_agent.state import State
 LOG = log.getLogger(__name__)
 
 _SHUTDOWN_REPORT_SECONDS = 5
-# These remember what they put on the gateway device, and miss a new one.
-_CACHING_EXTENSIONS = ("port_forwarding", "fip_qos", "gateway_ip_qos")
 
 
 def rebuild(agent: Any, payload: dict[str, Any], state: State) -> None:
@@ -64,6 +63,8 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     ns_name: str
     router: dict[str, Any]
+    _forwards: forwards.Forwards | None
+    _policies: qos.Policies | None
     _way_out_prefix = names.GATEWAY_PREFIX
 
     def __init__(self, context: RouterContext, **kwargs: Any) -> None:
@@ -83,9 +84,21 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self._updating = threading.Lock()
         self._parts: Parts | None = None
         self._good_payload: dict[str, Any] = {}
+        # That one, with what this node adds.
+        self._payload: dict[str, Any] = {}
         self._converted: set[str] = set()
         self._had_another_kind = self._has_new_way_out = False
         self._may_have_leftover = True
+        self._has_pushes = False
+        listed = self.agent_conf.agent.extensions
+        is_central = self._settings.agent_mode == placement.SNAT_MODE
+        self._forwards = self._policies = None
+        if forwards.EXTENSION in listed and (
+            is_central or not self.router.get("distributed")
+        ):
+            self._forwards = forwards.Forwards(context.pull, self.refetch)
+        if any(each in listed for each in qos.EXTENSIONS):
+            self._policies = qos.Policies(context.pull, listed)
 
     def create_router_namespace_object(self, *args: Any) -> Any:
         return _Namespace(*args)
@@ -116,7 +129,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         ):
             rebuild(self.agent, self.router, self._context.state)
         elif self._has_new_way_out:
-            self._refresh_extensions()
+            self._refresh_proxies()
             self._has_new_way_out = False
 
     def extensions_done(self) -> None:
@@ -145,11 +158,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         """What it answers for on external networks. Empty until that is known."""
         results = self._status.results
         return [
-            Tenant(
-                part.router,
-                self._lent(part),
-                not part.virtual or result.standby is False,
-            )
+            Tenant(part.router, not part.virtual or result.standby is False)
             for part in (self._parts.namespaces if self._parts else ())
             if (result := results.get(part.namespace))
         ]
@@ -166,6 +175,14 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def refetch(self) -> None:
         if self.agent.router_info.get(self.router_id) is self:
             self._context.refetcher.now([self.router_id])
+
+    def has_policy(self, policy_id: str) -> bool:
+        return bool(self._policies and policy_id in self._policies.ids)
+
+    def hear_of_forward(self, forward: Fields, event: str) -> None:
+        if self._forwards:
+            self._forwards.hear(forward, event)
+            self._on_push()
 
     def is_paused(self) -> bool:
         return self.router_id in self._context.state.paused
@@ -200,6 +217,49 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             self._context.state.to_convert.discard(self.router_id)
             self._converted.clear()
 
+    def _on_push(self) -> None:
+        """A pass would hold one of the threads that all notifications need."""
+        if not self._has_pushes:
+            self._has_pushes = True
+            self._context.news_workers.submit(self._take_pushes)
+
+    def _take_pushes(self) -> None:
+        with self._retried("apply what the server has pushed"), self._updating:
+            self._has_pushes = False
+            if self._parts and not self._loops[self.ns_name].ended:
+                self._amend(
+                    self._parts, self._payload | self._pushed_facts(self._payload)
+                )
+
+    def _pushed_facts(self, payload: dict[str, Any]) -> dict[str, Any]:
+        """Those of the payload's additions that change with no update."""
+        return self._forwards.facts(payload) if self._forwards else {}
+
+    def _amend(self, before: Parts, payload: dict[str, Any]) -> None:
+        """No fact of those moves a namespace, or concerns one that routers share."""
+        if payload == self._payload:
+            return
+        router, after = desire_parts(payload, self._settings)
+        pairs = list(zip(before.namespaces, after, strict=True))
+        changed = {new.namespace: new for old, new in pairs if new != old}
+        parts = Parts(
+            router, tuple(changed.get(old.namespace, old) for old, _ in pairs)
+        )
+        self._payload, self._parts = payload, parts
+        self._status.amend(payload, parts)
+        for name, loop in self._loops.items():
+            if name in changed:
+                loop.update(changed[name], confirmed=False)
+
+    def _with_objects(self, payload: dict[str, Any]) -> dict[str, Any]:
+        """Adds those that it only names. If a fetch fails, the last answer stands."""
+        for source in (self._forwards, self._policies):
+            if source:
+                with self._retried(f"fetch its {source.subject}"):
+                    source.refresh(payload)
+                payload = payload | source.facts(payload)
+        return payload
+
     def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
         """Adds what this node knows, so that the commands, which read it, agree."""
         return payload
@@ -231,10 +291,6 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             if self._parts
             else []
         )
-
-    def _lent(self, part: Desired) -> frozenset[bytes]:
-        loop = self._loops.get(part.namespace)
-        return loop.reconciler.forwarded_aliases.addresses if loop else frozenset()
 
     def _remove_leftover(self, namespace: str) -> None:
         """Of the kind of router, or of the host, that it was before."""
@@ -285,7 +341,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def _accept_payload(self) -> None:
         try:
             router = parse_router(self.router)
-            payload = self._annotate(self.router, router)
+            payload = self._with_objects(self.router)
+            router = with_additions(router, payload)
+            payload = self._annotate(payload, router)
             parts = desire_parts(payload, self._settings, router)
             if obstacles := self._obstacles(parts):
                 payload = segments.with_obstacles(payload, obstacles)
@@ -324,18 +382,10 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         ]
         self.ex_gw_port = self.get_ex_gw_port()
         self.routes = raw.get("routes") or []
-        self.floating_ips = set(router.reported_statuses)
-        self.centralized_port_forwarding_fip_set = set(
-            raw.get("port_forwardings_fip_set") or ()
-        )
-        self.fip_managed_by_port_forwardings = raw.get(
-            "fip_managed_by_port_forwardings"
-        )
+        self.floating_ips = router.reported_statuses.keys() - router.forwarded_ids
 
-    def _refresh_extensions(self) -> None:
-        """Empties their caches, so that the update which follows does all again."""
+    def _refresh_proxies(self) -> None:
+        """ndp_proxy remembers what it put on the gateway, and misses a new device."""
         for extension in self.agent.l3_ext_manager:
-            if extension.name in _CACHING_EXTENSIONS:
-                extension.obj.delete_router(self.agent.context, self.router)
-            elif extension.name == "ndp_proxy":
+            if extension.name == "ndp_proxy":
                 extension.obj.mapping.clear_by_router_id(self.router_id)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
+from l3_route_agent.agent.neutron.rpc import Pull
 from l3_route_agent.agent.reconcile.loop import NewLoop
 from l3_route_agent.agent.status.router import RouterStatus
 from l3_route_agent.agent.timers import Timers
@@ -22,8 +23,9 @@ class RouterContext(NamedTuple):
     new_status: Callable[[str], RouterStatus]
     fip_namespaces: FloatingNamespaces
     get_subnets: Callable[[str], list[NetworkSubnet]]
+    pull: Pull
     refetcher: Refetcher
     # How many full syncs have begun.
     count_syncs: Callable[[], int]
     keepalived_reloads: Timers
-    neighbour_workers: futures.Executor
+    news_workers: futures.Executor

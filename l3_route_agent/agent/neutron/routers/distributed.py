@@ -14,8 +14,7 @@ from l3_route_agent.agent.neutron.routers.ha import WithVrrp
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.model import names, segments
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.ip import parse_address
-from l3_route_agent.model.parts import Parts, desire_parts
+from l3_route_agent.model.parts import Parts
 from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.placement import AGENT_PORTS_KEY, NODE_KEY, parse_placement
 from l3_route_agent.model.router import Router
@@ -31,7 +30,6 @@ class Distributed(ReconciledRouter):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._neighbours = Neighbours(self.agent.get_ports_by_subnet)
-        self._has_neighbour_news = False
         self._floating: FloatingNamespace | None = None
         # One that it has yet to leave, with the addresses that it had there.
         self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
@@ -73,28 +71,14 @@ class Distributed(ReconciledRouter):
         **kwargs: Any,
     ) -> bool:
         self._neighbours.hear(subnet_id, ip, mac if operation == "add" else None)
-        # A pass would hold one of the threads that all notifications need.
-        if not self._has_neighbour_news:
-            self._has_neighbour_news = True
-            self._context.neighbour_workers.submit(self._take_neighbour_news)
+        self._on_push()
         return True
 
-    def _take_neighbour_news(self) -> None:
-        with self._retried("update its neighbours"), self._updating:
-            self._has_neighbour_news = False
-            if self._parts and self.agent.router_info.get(self.router_id) is self:
-                self._amend_neighbours(self._parts)
-
-    def _amend_neighbours(self, parts: Parts) -> None:
-        interfaces = self._payload.get(constants.INTERFACE_KEY) or ()
-        facts = self._payload[NODE_KEY] | self._neighbours.facts(interfaces)
-        if facts != self._payload[NODE_KEY]:
-            payload = self._payload | {NODE_KEY: facts}
-            local, *_ = desire_parts(payload, self._settings, parts.router).namespaces
-            self._payload = payload
-            self._parts = parts._replace(namespaces=(local, *parts.namespaces[1:]))
-            self._status.amend(payload, self._parts)
-            self._loops[self.ns_name].update(local, confirmed=False)
+    def _pushed_facts(self, payload: dict[str, Any]) -> dict[str, Any]:
+        neighbours = self._neighbours.facts(payload.get(constants.INTERFACE_KEY) or ())
+        return super()._pushed_facts(payload) | {
+            NODE_KEY: payload[NODE_KEY] | neighbours
+        }
 
     def _annotate(self, payload: dict[str, Any], router: Router) -> dict[str, Any]:
         where = parse_placement(payload, router, self._settings)
@@ -192,7 +176,7 @@ class Distributed(ReconciledRouter):
                 self._loops = {self.ns_name: self._loops[self.ns_name]}
                 # VPNaaS goes on using it, to remove its rules.
                 self.snat_iptables_manager.hold()
-                self._refresh_extensions()
+                self._refresh_proxies()
             return set()
         if loop is None:
             self.snat_iptables_manager = self._make_iptables(name, names.GATEWAY_PREFIX)
@@ -227,13 +211,7 @@ class LocalRouter(Distributed, dvr_local_router.DvrLocalRouter):
 
 
 class EdgeRouter(Distributed, dvr_edge_router.DvrEdgeRouter):
-    def get_router_cidrs(self, device: Any) -> set[str]:
-        """Only port forwarding calls this, just before it adds an address itself."""
-        cidrs = {each["cidr"] for each in device.addr.list()}
-        if loop := self._loops.get(device.namespace):
-            present = {parse_address(each.partition("/")[0]) for each in cidrs}
-            loop.reconciler.forwarded_aliases.expect(present)
-        return cidrs
+    pass
 
 
 class EdgeHaRouter(WithVrrp, Distributed, dvr_edge_ha_router.DvrEdgeHaRouter):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable
 from typing import Any
 
 from neutron.agent.l3 import ha_router
@@ -10,9 +9,8 @@ from neutron_lib import constants
 
 from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
-from l3_route_agent.agent.neutron.port_forwarding import Forwards, take_over_reports
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
-from l3_route_agent.model import ip, routes
+from l3_route_agent.model import routes
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
@@ -44,14 +42,12 @@ class WithVrrp(ReconciledRouter):
         # New floating IPs whose NAT was refused. The router would answer for their VMs.
         self._withheld: frozenset[bytes] = frozenset()
         self._identity: tuple[str, int] | None = None
-        self.forwards = Forwards(self._report_again, self._status.release)
         # With since when.
         self._lacking: dict[Address | Route, float] = {}
         # What the last pass was told to put back.
         self._overdue: list[Address | Route] = []
         # When to tell the agent of a role that it has not heard of.
         self._tell_role_at: float | None = None
-        take_over_reports(self.agent, _forwards_of)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
         """keepalived never adds again what it believes is there, even on a reload."""
@@ -61,7 +57,7 @@ class WithVrrp(ReconciledRouter):
         self._overdue = []
         if not (self._lacking and keepalived and keepalived.is_up_to_date):
             return []
-        wanted: list[Address | Route] = [*virtual.addresses, *self._forwarded(desired)]
+        wanted: list[Address | Route] = [*virtual.addresses]
         wanted += {*virtual.routes, *routes.direct_routes(desired.router).values()}
         now = time.monotonic()
         self._overdue = [
@@ -76,7 +72,7 @@ class WithVrrp(ReconciledRouter):
         vrrp = desired.router.vrrp
         if vrrp is None:
             return result
-        result = self._report_missed_role(self._judge_forwards(desired, result))
+        result = self._report_missed_role(result)
         before, self._lacking = self._lacking, {}
         if vrrp.port.device in result.lost:
             return result
@@ -122,33 +118,6 @@ class WithVrrp(ReconciledRouter):
         if loop := self._loops.get(self.ha_namespace):
             loop.expect_role(standby)
         self.notice_role()
-
-    def get_router_cidrs(self, device: Any) -> set[str]:
-        """Port forwarding calls this and the next four, with the namespace's lock."""
-        lent = self._loops[self.ha_namespace].reconciler.forwarded_aliases.addresses
-        return {f"{ip.show(address)}/32" for address in lent}
-
-    def add_floating_ip(
-        self, fip: dict[str, Any], interface_name: str, device: Any
-    ) -> str:
-        self._hold_address(fip["floating_ip_address"], interface_name)
-        return str(constants.FLOATINGIP_STATUS_ACTIVE)
-
-    @compat.ADD_VIP.override
-    def _hold_address(self, ip_cidr: str, interface: str, scope: Any = None) -> None:
-        address = ip.parse_prefix(ip_cidr).network
-        self.forwards.withdrawn.discard(address)
-        self._loops[self.ha_namespace].reconciler.forwarded_aliases.lend(address)
-
-    @compat.REMOVE_VIP.override
-    def _give_up_address(self, ip_cidr: str) -> None:
-        address = ip.parse_prefix(ip_cidr).network
-        self.forwards.withdrawn.add(address)
-        self._loops[self.ha_namespace].reconciler.forwarded_aliases.end(address)
-
-    def enable_keepalived(self) -> None:
-        if self._served:
-            self._configure(self._served)
 
     def _stop_vrrp(self) -> None:
         if self._keepalived:
@@ -218,38 +187,13 @@ class WithVrrp(ReconciledRouter):
 
     def _configure(self, desired: Desired) -> None:
         assert self._keepalived and desired.virtual
-        addresses = *desired.virtual.addresses, *self._forwarded(desired)
+        addresses = desired.virtual.addresses
         allowed = (each for each in addresses if each.address not in self._withheld)
         # keepalived exits if it is told of a device that does not exist.
         self._keepalived.configure(
             (each for each in allowed if each.device in self._present),
             (r for r in desired.virtual.routes if r.legs[0].device in self._present),
         )
-
-    def _report_again(self, floating_ip_ids: Iterable[str]) -> None:
-        """Port forwarding may have reported an ERROR since our last word."""
-        self._status.distrust(floating_ip_ids)
-        if loop := self._loops.get(self.ha_namespace):
-            loop.revisit()
-
-    def _forwarded(self, desired: Desired) -> list[Address]:
-        return self.forwards.addresses(desired.router, self._lent(desired))
-
-    def _judge_forwards(self, desired: Desired, result: PassResult) -> PassResult:
-        self.forwards.standby = bool(result.standby)
-        if result.standby:
-            return result
-        forwarded, statuses = self._forwarded(desired), result.statuses
-        lacking = (each for each in forwarded if not result.addresses.get(each))
-        # While iptables is held, the extension's rules are only in memory.
-        if statuses is not None and not self._loops[desired.namespace].held:
-            statuses = statuses | self.forwards.statuses(desired, forwarded, result)
-        awaited = [*result.awaited, *lacking]
-        return dataclasses.replace(result, awaited=awaited, statuses=statuses)
-
-
-def _forwards_of(router: Any) -> Forwards | None:
-    return router.forwards if isinstance(router, WithVrrp) else None
 
 
 class HaRouter(WithVrrp, ha_router.HaRouter):

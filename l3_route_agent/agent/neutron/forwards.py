@@ -1,0 +1,96 @@
+"""One router's port forwards, of which a payload names only the floating IPs."""
+
+import collections
+import functools
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from neutron.api.rpc.callbacks import events, resources
+
+from l3_route_agent.agent.neutron.rpc import Pull
+from l3_route_agent.model.fields import OBSTACLE_KEY
+from l3_route_agent.model.forwards import PAYLOAD_KEY
+from l3_route_agent.model.objects import Fields
+from l3_route_agent.model.payload import PayloadError
+
+EXTENSION = "port_forwarding"
+_FIELDS = (
+    *("id", "floatingip_id", "floating_ip_address", "protocol"),
+    *("external_port_range", "internal_ip_address", "internal_port_range"),
+)
+# The server tells of a deleted port's forwards before it commits, and pushes may
+# overtake each other. So for this long, nothing brings a deleted one back.
+_DELETED_SECONDS = 30
+
+
+class Forwards:
+    """Callers take turns, but for ``hear``."""
+
+    subject = "port forwards"
+
+    def __init__(self, pull: Pull, refetch: Callable[[], None]) -> None:
+        self._pull = pull
+        self._refetch = refetch
+        # By id. None until the server has listed them.
+        self._known: dict[str, Fields] | None = None
+        self._news = collections.deque[tuple[Fields, str]]()
+        self._deleted_at: dict[str, float] = {}
+
+    def hear(self, forward: Fields, event: str) -> None:
+        self._news.append((forward, event))
+
+    def refresh(self, payload: Mapping[str, Any]) -> None:
+        ids = sorted(payload.get("fip_managed_by_port_forwardings") or ())
+        found = self._pull(resources.PORTFORWARDING, floatingip_id=ids) if ids else ()
+        recent = time.monotonic() - _DELETED_SECONDS
+        self._deleted_at = {i: at for i, at in self._deleted_at.items() if at > recent}
+        self._known = {
+            each["id"]: _essentials(each)
+            for each in found
+            if each.get("router_id") == payload["id"]
+            and each["id"] not in self._deleted_at
+        }
+
+    def facts(self, payload: Mapping[str, Any]) -> dict[str, Any]:
+        if self._known is None:
+            # A pass would remove those that the kernel has.
+            raise PayloadError("the server has not listed its port forwards", payload)
+        self._take_news(self._known)
+        return {PAYLOAD_KEY: list(self._known.values())}
+
+    def _take_news(self, known: dict[str, Fields]) -> None:
+        served = {each["floatingip_id"] for each in known.values()}
+        while self._news:
+            forward, event = self._news.popleft()
+            forward_id = forward["id"]
+            if event == events.DELETED:
+                self._deleted_at[forward_id] = time.monotonic()
+                known.pop(forward_id, None)
+            elif forward["floatingip_id"] not in served:
+                # Only a payload has a floating IP's status and its QoS policy.
+                self._refetch()
+            elif forward_id in self._deleted_at:
+                continue
+            elif event == events.CREATED:
+                known.setdefault(forward_id, _essentials(forward))
+            else:
+                # Nothing in two edits says which is the later, so the server is asked.
+                known[forward_id] = _essentials(forward)
+                self._refetch()
+
+
+def _essentials(forward: Fields) -> Fields:
+    essentials = {name: forward.get(name) for name in _FIELDS}
+    if (protocol := essentials["protocol"]) in _untracked_protocols():
+        essentials[OBSTACLE_KEY] = f"this kernel cannot track {protocol} connections"
+    return essentials
+
+
+@functools.cache
+def _untracked_protocols() -> list[str]:
+    """NAT cannot tell their connections apart. Linux 6.17 has dropped DCCP."""
+    folder = Path("/proc/sys/net/netfilter")
+    optional = ("dccp", "sctp")
+    return [p for p in optional if not any(folder.glob(f"nf_conntrack_{p}_*"))]
