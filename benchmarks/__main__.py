@@ -24,6 +24,8 @@ _IN_TURNS = {
         ("floor",),
     ),
     "kinds": (("kinds", "ours"), ("kinds", "stock")),
+    "forwards": (("forwards", "ours"), ("forwards", "stock")),
+    "limits": (("limits", "ours"), ("limits", "stock")),
     "scale": (
         *(
             ("building", "ours", count, kind, "restart")
@@ -37,7 +39,18 @@ _IN_TURNS = {
 # These take long to set up, and run all their contenders in one sandbox.
 _WHOLE = ("traffic", "fleet", "rpc", "vrrp", "idling")
 _OURS_ALONE = ("failover", "watching", "gateway")
-_DEFAULT = ("updates", "rpc", "fleet", "kinds", "traffic", "scale", "breakdown")
+# Not every kernel has tc's police action.
+_ON_DEBIANS_KERNEL = ("limits",)
+_DEFAULT = (
+    "updates",
+    "rpc",
+    "fleet",
+    "kinds",
+    "forwards",
+    "traffic",
+    "scale",
+    "breakdown",
+)
 
 
 def measure(module, *arguments):
@@ -45,6 +58,8 @@ def measure(module, *arguments):
     words = [f"benchmarks.{module}", *map(str, arguments)]
     print(f"[{elapsed:5.0f} s] {' '.join(words)}", file=sys.stderr, flush=True)
     sealed = [sys.executable, "-m", "functional.sandbox.seal", sys.executable, "-m"]
+    if module in _ON_DEBIANS_KERNEL:
+        sealed = [sys.executable, "-m", "functional.guest", *sealed]
     result = subprocess.run(sealed + words, check=True, stdout=subprocess.PIPE)
     return json.loads(result.stdout)
 

@@ -1,8 +1,4 @@
-"""What forwarding costs on small and large routers. Runs inside a sandbox.
-
-Hosts sit straight on the router's veth ports: userspace OVS would hide the difference.
-The kernel then forwards a packet within the call that sends it.
-"""
+"""What forwarding costs on small and large routers. Runs inside a sandbox."""
 
 import contextlib
 import itertools
@@ -13,10 +9,9 @@ import statistics
 import sys
 import time
 
-from benchmarks import work
+from benchmarks import direct, work
 from functional.node import agent, base
-from functional.sandbox import hosts, probes
-from functional.sandbox.processes import run
+from functional.sandbox import probes
 from l3_route_agent.dataplane import handback
 from tests import payloads
 
@@ -30,9 +25,6 @@ _DATAGRAMS = 3000
 _STREAM_BYTES = 200 << 20
 # A run is the median of this many short turns, so that all meet the same noise.
 _TURNS = 15
-_COUNTER = """table ip sink { chain arriving {
-    type filter hook input priority 0; meta l4proto udp counter drop
-}; }"""
 
 
 class Site:
@@ -51,10 +43,8 @@ class Site:
         running.update(self.router)
 
     def attach_hosts(self):
-        """They take the ports from OVS, which an agent would not put up with."""
-        inside, outside = self.router["_interfaces"][0], self.router["gw_port"]
-        self._vm = self._host(inside, "qr-", self._fixed_address, "10.1.0.1")
-        self._client = self._host(outside, "qg-", "198.18.0.1", "198.18.0.2")
+        self._ends = ends = direct.Ends(self.router, self._fixed_address)
+        self._vm, self._client = ends.vm, ends.client
         assert probes.source_seen(self._client, self._vm, self._address, timeout=5)
 
     def measures(self):
@@ -64,18 +54,6 @@ class Site:
             "A TCP stream through {}, Gbit/s": self._gigabits_per_second,
         }
 
-    def _host(self, port, prefix, address, gateway):
-        host, tap = hosts.Namespace(f"host-{port['id']}"), base.device_of(port, "tap")
-        run("ip", "netns", "add", host.namespace)
-        run("ip", "link", "set", tap, "netns", host.namespace)
-        self.namespace.run(
-            "ethtool", "--offload", base.device_of(port, prefix), "tx", "on", "rx", "on"
-        )
-        commands = f"link set {tap} up\naddress add {address}/16 dev {tap}\n"
-        commands += f"route add default via {gateway}\n"
-        host.run("ip", "-batch", "-", stdin=commands)
-        return host
-
     def _connections_per_second(self):
         self.namespace.run("conntrack", "--flush")
         return self._datagrams_per_second(range(1024, 1024 + _DATAGRAMS))
@@ -84,16 +62,9 @@ class Site:
         return self._datagrams_per_second([1024] * _DATAGRAMS)
 
     def _datagrams_per_second(self, ports):
-        self._vm.run("nft", "-f", "-", stdin=_COUNTER)
-        targets = [(self._address, port) for port in ports]
         with self._client.socket(kind=socket.SOCK_DGRAM) as sender:
-            began = time.perf_counter()
-            for target in targets:
-                sender.sendto(b"?", target)
-            spent = time.perf_counter() - began
-        assert f"packets {len(targets)} " in self._vm.run("nft", "list", "ruleset")
-        self._vm.run("nft", "flush", "ruleset")
-        return len(targets) / spent
+            sends = [(sender, (self._address, port)) for port in ports]
+            return self._ends.datagrams_per_second(sends)
 
     def _gigabits_per_second(self):
         """Both ends take turns in one thread, which leaves the scheduler out of it."""

@@ -19,15 +19,15 @@ _REPEATS = 7
 
 
 class Bench:
-    def __init__(self, contender):
+    def __init__(self, contender, *others):
+        """`others` are more extensions to load."""
         self.is_ours = contender == "ours"
         switch.prepare(agent.open_vswitch())
         agent.cfg.CONF.set_override(
             "gateway_uplinks", [switch.UPLINKS], "l3_route_agent"
         )
-        self.agent = agent.Agent(
-            agent.Server(), agent.OURS if self.is_ours else agent.STOCK
-        )
+        self.extensions = (*agent.OURS * self.is_ours, *others)
+        self.agent = agent.Agent(agent.Server(), self.extensions)
         self._numbers = itertools.count()
         assert (self.agent.services is not None) == self.is_ours
 

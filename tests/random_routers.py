@@ -3,6 +3,7 @@
 import random
 import uuid
 
+from l3_route_agent.model import forwards, limits
 from tests import payloads
 
 OUTSIDE = 100
@@ -60,6 +61,39 @@ class History:
             return self._payload()
         self._resources = self._new_resources()
         return self._payload() | {"router_routes": self._resources}
+
+    def additions(self):
+        """Forwards and limits, as the agent adds them. Some of the forwards clash."""
+        choice = self.random.choice
+        outside = [f"198.18.0.{host}" for host in (2, 50, 51, 70, 71)]
+        ports = (
+            (80, None),
+            (81, 8081),
+            ("80:83", "90:93"),
+            ("200:900", None),
+            ("5:9", 5),
+        )
+        chosen = [
+            payloads.forward(
+                choice(outside),
+                external,
+                f"10.{choice(INSIDE)}.0.10",
+                internal,
+                choice(["tcp", "tcp", "udp", "icmp"]),
+            )
+            for external, internal in self._some(ports, 5)
+        ]
+        rules = [
+            payloads.limited(
+                address,
+                **{
+                    direction: (choice([0, 100, 2000]), choice([0, 80]))
+                    for direction in self._some(["ingress", "egress"], 2)
+                },
+            )
+            for address in self._some(outside, 5)
+        ]
+        return {forwards.PAYLOAD_KEY: chosen, limits.PAYLOAD_KEY: rules}
 
     def _payload(self):
         floating_ips = [

@@ -42,6 +42,8 @@ class SimulatedKernel:
         self.nexthops, self.groups = dict(found.nexthops), dict(found.groups)
         self.rules = list(found.policy.rules)
         self.neighbours = dict(found.policy.neighbours)
+        # By direction and handle.
+        self.limits = {(limit.direction, n): limit for n, limit in found.limits}
 
     def observe(self, survey):
         if not self.exists:
@@ -62,6 +64,11 @@ class SimulatedKernel:
             dict(self.nexthops),
             {n: group._replace(busy=self.busy) for n, group in self.groups.items()},
             policy if survey.policy else ObservedPolicy([], [], {}),
+            [
+                (handle, limit)
+                for (_, handle), limit in sorted(self.limits.items())
+                if limit.device == survey.limited
+            ],
         )
 
     def apply(self, step):
@@ -104,6 +111,12 @@ class SimulatedKernel:
                     self.neighbours[device, address] = mac
                     if not install:
                         del self.neighbours[device, address]
+            case steps.Limits(changes):
+                for install, limit, handle in changes:
+                    handle = handle or max((n for _, n in self.limits), default=0) + 1
+                    self.limits[limit.direction, handle] = limit
+                    if not install:
+                        del self.limits[limit.direction, handle]
             case steps.TryLegs(trials):
                 return {leg: _NO_WAY for _, leg in trials if not self._reaches(leg)}
             case steps.AddNexthops(wanted, dry_run, onlink):
@@ -168,6 +181,10 @@ class SimulatedKernel:
             if name in self.links:
                 self.set_down(name)
                 del self.links[name]
+                for key in [
+                    k for k, each in self.limits.items() if each.device == name
+                ]:
+                    del self.limits[key]
                 self.routes = [
                     r for r in self.routes if all(g.device != name for g in r.legs)
                 ]

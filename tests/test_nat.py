@@ -4,6 +4,7 @@ import testtools
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import desire
+from l3_route_agent.model.forwards import PAYLOAD_KEY
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
@@ -40,7 +41,7 @@ CONNECTIONS = {
     "hairpin": connection(OTHER_VM, FLOATING, GATEWAY_IP, VM),
     "snat": connection(OTHER_VM, CLIENT, GATEWAY_IP),
     "east-west": connection(VM, OTHER_VM, answered=False),
-    "port forward": connection(CLIENT, FORWARDED, None, OTHER_VM),
+    "another extension's": connection(CLIENT, FORWARDED, None, OTHER_VM),
     "redirect": connection(VM, "192.0.2.1", None, "10.1.0.1"),
     "exempt": connection(VM, CLIENT),
     "router's own": connection(GATEWAY_IP, CLIENT, answered=False),
@@ -107,6 +108,45 @@ class SweepTest(testtools.TestCase):
         self.assertEqual({"early VM", "routed"}, found)
 
 
+def forwarding(*forwards):
+    return wanting(**{PAYLOAD_KEY: [payloads.forward(FORWARDED, *f) for f in forwards]})
+
+
+def calling(port, new_destination=None, new_port=None, **fields):
+    return connection(CLIENT, FORWARDED, None, new_destination)._replace(
+        protocol=17, port=port, new_port=new_port or port, **fields
+    )
+
+
+class ForwardSweepTest(testtools.TestCase):
+    def test_each_change_drops_its_own_connections_whether_seen_or_not(self):
+        single, ranged = (80, VM, 8080), ("1000:3000", VM)
+        connections = {
+            "single": calling(80, VM, 8080),
+            "in a block": calling(2000, VM),
+            "waiting": calling(81, answered=False),
+            "helped": calling(5000, VM, expected=True),
+            "helped out": connection(VM, CLIENT, FORWARDED)._replace(expected=True),
+            "snat": CONNECTIONS["snat"],
+        }
+        for after, expected in (
+            (forwarding(single, ranged, (82, VM)), set()),
+            (forwarding(single, ranged, (81, VM)), {"waiting"}),
+            (forwarding(single, ranged, (81, VM, 81, "tcp")), set()),
+            (forwarding((80, VM, 8081), ranged), {"single"}),
+            (forwarding(single, ("1000:3000", OTHER_VM)), {"in a block"}),
+            (forwarding(single), {"in a block"}),
+        ):
+            before = forwarding(single, ranged)
+            self.assertEqual(expected, dropped_by(before, after, connections))
+            sweep = conntrack.full_sweep(after)
+            self.assertEqual(expected, dropped(sweep, after, connections))
+        self.assertEqual(
+            {"single", "in a block", "helped", "helped out"},
+            dropped_by(before, forwarding(), connections),
+        )
+
+
 class TableTest(testtools.TestCase):
     def test_scopes_are_numbered_as_a_new_stock_agent_would(self):
         inner = payloads.port(1, "10.1.0.1/24", scopes=("inner", None))
@@ -122,7 +162,9 @@ class TableTest(testtools.TestCase):
         for seed in range(150):
             history, live = History(seed), None
             for _ in range(8):
-                desired = desire(parse_router(history.step()), Settings())
+                desired = desire(
+                    parse_router(history.step() | history.additions()), Settings()
+                )
                 observed = holding(elements=copy.deepcopy(live))
                 change = plan_table(desired, observed)
                 self.assertEqual(live == desired.elements, change is None)

@@ -90,7 +90,7 @@ def history_of(seed):
     vrrp = payloads.with_vrrp({})
     vrrp["_ha_interface"]["id"] = history.router_id
     for _ in range(UPDATES):
-        payload = history.step()
+        payload = history.step() | (history.additions() if seed % 5 else {})
         if seed % 4 == 2:
             payload |= vrrp
         elif seed % 4 == 3:
@@ -110,6 +110,7 @@ def forwarding(kernel):
         "routes": {(*r._replace(group=0), members(r.group)) for r in kernel.routes},
         "nexthops": sorted(kernel.nexthops.values()),
         "rest": (kernel.links, kernel.rows, kernel.addresses, kernel.elements),
+        "limits": sorted(kernel.limits.values()),
         "policy": (set(kernel.rules), kernel.neighbours),
     }
 
@@ -131,6 +132,7 @@ def damage(kernel, desired, chance):
             *kernel.nexthops,
             *kernel.groups,
         ],
+        kernel.limits.pop: list(kernel.limits),
         kernel.set_down: list(kernel.links),
         lambda _: setattr(kernel, "elements", None): [0],
         lambda _: setattr(kernel, "armed", False): [0],

@@ -14,8 +14,6 @@ from functional.sandbox.cluster import Cluster
 from functional.sandbox.reverse_path import ReversePathFilter
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
-from functional.stack.tenant import FORWARDED_PORT
-from functional.stack.traffic import Path
 
 MODES = {
     "net1": "dvr_snat",
@@ -96,19 +94,7 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
         return floating_ip.floating_ip_address
 
     def port_forward(self, vm):
-        outside = self.cloud.floating_ip(self.public)
-        self.api.create_floating_ip_port_forwarding(
-            outside.id,
-            protocol="udp",
-            external_port=FORWARDED_PORT,
-            internal_port=FORWARDED_PORT,
-            internal_port_id=vm.port.id,
-            internal_ip_address=vm.address(),
-        )
-        address, upstream = outside.floating_ip_address, self.upstream
-        return Path(
-            "port forward", upstream, vm, address, upstream.address(), FORWARDED_PORT
-        )
+        return sites.port_forward(self.cloud, self.public, self.upstream, vm)
 
     def static_route(self, destination, nexthop):
         return sites.static_route(self.cloud, self.router, destination, nexthop)

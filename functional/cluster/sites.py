@@ -5,6 +5,7 @@ import itertools
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.waiting import wait_until
 from functional.stack.deployment import INTERNET
+from functional.stack.tenant import FORWARDED_PORT
 from functional.stack.traffic import Path
 
 # By their names in `list`.
@@ -98,3 +99,18 @@ class Site:
             Path(f"{kind}: route", client, first, ROUTED, client.address()),
             Path(f"{kind}: IPv6", client, first, first.address(6), client.address(6)),
         ]
+
+
+def port_forward(cloud, public, upstream, vm, name="port forward"):
+    """Returns its path."""
+    outside = cloud.floating_ip(public)
+    cloud.api.create_floating_ip_port_forwarding(
+        outside.id,
+        protocol="udp",
+        external_port=FORWARDED_PORT,
+        internal_port=FORWARDED_PORT,
+        internal_port_id=vm.port.id,
+        internal_ip_address=vm.address(),
+    )
+    address = outside.floating_ip_address
+    return Path(name, upstream, vm, address, upstream.address(), FORWARDED_PORT)

@@ -3,9 +3,10 @@
 import collections
 
 from functional.node import base
+from functional.sandbox import machine
 from l3_route_agent.agent.reconcile.apply import Applier
 from l3_route_agent.dataplane import client
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, limits
 from l3_route_agent.plan import steps
 from tests import payloads
 from tests.random_routers import History
@@ -26,6 +27,7 @@ def facts(observed, refused):
         *(a for a in observed.addresses if not ip.is_made_from_mac(a.address)),
         *(r for r in observed.routes if not ip.is_link_local_v6(r.network)),
         *((name, *each) for name in elements for each in elements[name].items()),
+        *(limit for _, limit in observed.limits),
         ("armed", observed.armed),
         *observed.nexthops.items(),
         *((n, frozenset(g.weights.items()), g[1]) for n, g in observed.groups.items()),
@@ -59,7 +61,11 @@ class SimulatedKernelTest(base.NodeTest):
             history = History(seed, with_resources=True)
             vrrp = payloads.with_vrrp({}, status="DOWN") if seed == SEEDS[-1] else {}
             for _ in range(UPDATES):
-                self.agent.update(history.step() | vrrp, wire=False)
+                payload = history.step() | history.additions() | vrrp
+                if not machine.IS_GUEST:
+                    # Another kernel may lack tc's police action.
+                    del payload[limits.PAYLOAD_KEY]
+                self.agent.update(payload, wire=False)
             self.agent.remove(history.router_id)
 
         self.assertEqual([], [each for some in wrong.values() for each in some])

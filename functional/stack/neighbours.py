@@ -14,13 +14,9 @@ EXTENSIONS = (
     "port_forwarding",
     "conntrack_helper",
     "ndp_proxy",
-    "fip_qos",
-    "gateway_ip_qos",
     "fwaas_v2",
 )
 SETTINGS = {"fwaas": {"enabled": True, "driver": "iptables_v2"}}
-# Not every kernel has tc's police action. The filters are made without it.
-TC_WITHOUT_POLICING = 'exec $real $(sed "s/ police .* drop / /" <<<"$*")'
 
 _TFTP_PORT = 69
 _TFTP_READ_REQUEST = b"\0\1file\0octet\0"
@@ -40,17 +36,6 @@ class Neighbours:
         )
         self._unproxied = cloud.vm("unproxied", site.a)
         site.outside.run("ip", "route", "add", site.a.subnet(6).cidr, "dev", "eth0")
-
-        policy = api.create_qos_policy(name="limit", project_id=PROJECT)
-        for direction in ("ingress", "egress"):
-            api.create_qos_bandwidth_limit_rule(
-                policy.id, max_kbps=1000, direction=direction
-            )
-        api.update_ip(site.floating_ip.id, qos_policy_id=policy.id)
-        gateway = api.get_router(router.id).external_gateway_info
-        api.update_router(
-            router.id, external_gateway_info=gateway | {"qos_policy_id": policy.id}
-        )
 
         guarded = cloud.network("guarded", deployment.deployment().tenant_cidrs()[0])
         self._guarded = cloud.vm("guarded", guarded)
@@ -74,7 +59,6 @@ class Neighbours:
         self._check_metadata()
         wait_for_paths(self._tenant.paths)
         self._check_conntrack_helper(test)
-        self._check_qos()
         masked = self._tenant.masked
         test.assertReaches(masked, self._guarded, protocols=["tcp"])
         test.assertNothingArrives(masked, self._guarded)
@@ -123,23 +107,6 @@ class Neighbours:
         outside.run("ip", "neighbour", "flush", "to", self._tenant.a.subnet(6).cidr)
         test.assertReaches(outside, self._tenant.in_a, version=6)
         test.assertNothingArrives(outside, self._unproxied, version=6)
-
-    def _check_qos(self):
-        site = self._tenant
-        device = site.device(site.external)
-        addresses = (site.floating_ip.floating_ip_address, site.gateway_address)
-        wanted = [f"{end} {each}/32" for end in ("src", "dst") for each in addresses]
-
-        def filters():
-            return "".join(
-                site.namespace.run("tc", "-p", "filter", "show", "dev", device, *side)
-                for side in ((), ("ingress",))
-            )
-
-        wait_until(
-            lambda: all(map(filters().__contains__, wanted)),
-            lambda: f"tc filters for {wanted}; there are:\n{filters()}",
-        )
 
 
 @functools.cache

@@ -11,7 +11,6 @@ class NeighbourTests:
 
     @classmethod
     def prepare(cls):
-        tenant_base.wrap_program("tc", neighbours.TC_WITHOUT_POLICING)
         cls.neighbours = neighbours.neighbours()
 
     def check(self):

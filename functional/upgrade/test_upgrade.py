@@ -11,6 +11,7 @@ from functional.sandbox import config, queues, seal, services
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
 from functional.sandbox.flows import Flows
+from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.stack.traffic import Traffic, wait_for_paths
 from functional.upgrade import public_names, release
@@ -33,13 +34,20 @@ class UpgradeTest(testtools.TestCase):
         self.cluster = Cluster(
             dict.fromkeys(("net1", "net2"), "dvr_snat"),
             _OPTIONS,
-            service_plugins=("router", config.ROUTE_PLUGIN),
+            service_plugins=("router", "port_forwarding", config.ROUTE_PLUGIN),
+            extensions=(EXTENSION, "port_forwarding"),
         ).start()
         self.cloud, self.nodes = Cloud(self.cluster), list(self.cluster.nodes.values())
         outside = sites.outside(self.cloud)
         self.sites = [
             sites.Site(self.cloud, *outside, kind, self.nodes) for kind in sites.KINDS
         ]
+        for site in self.sites:
+            self.cloud.wait_for_status(site.floating_ip, "ACTIVE")
+            name = f"{site.kind}: port forward"
+            site.paths.append(
+                sites.port_forward(self.cloud, *outside, site.appliances[1], name)
+            )
 
     def settle(self):
         for site in self.sites:
