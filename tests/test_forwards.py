@@ -1,6 +1,7 @@
 """Port forwards: from the server's objects to the elements of our maps."""
 
 import random
+import time
 from unittest import mock
 
 import testtools
@@ -47,6 +48,13 @@ class ModelTest(testtools.TestCase):
                 )
             self.assertIsNone(target(desired, first, protocol=6))
 
+    def test_fewer_ports_inside_are_used_again_as_an_edit_may_leave_them(self):
+        desired = desiring(payloads.forward(OUTSIDE, "80:84", VM, "8080:8082"))
+        self.assertEqual(
+            [8080, 8081, 8082, 8080, 8081],
+            [target(desired, p)[1] for p in range(80, 85)],
+        )
+
     def test_all_ports_that_keep_their_numbers_take_few_elements(self):
         desired = desiring(payloads.forward(OUTSIDE, "1:65535", VM))
         self.assertEqual(
@@ -61,11 +69,11 @@ class ModelTest(testtools.TestCase):
         for change, cause in (
             ({"protocol": "ipv6-icmp"}, "cannot be forwarded over IPv4"),
             ({"protocol": "udp; flush ruleset"}, "cannot be forwarded over IPv4"),
+            ({"protocol": ["udp"]}, "is a list or an object"),
             ({"external_port_range": "0:0"}, "no range of ports"),
             ({"external_port_range": "9:8"}, "no range of ports"),
             ({"external_port_range": "1:65536"}, "no range of ports"),
             ({"external_port_range": None}, "external_port_range is missing"),
-            ({"internal_port_range": "1:2"}, "the ports 90 are not as many as 1-2"),
             ({"internal_ip_address": "2001:db8::1"}, "not a unicast IPv4 address"),
             ({"floating_ip_address": "198.18.0.2"}, "already uses 198.18.0.2"),
             ({"floating_ip_address": "198.18.0.50"}, "already uses 198.18.0.50"),
@@ -104,7 +112,8 @@ class IntakeTest(testtools.TestCase):
             "fip_managed_by_port_forwardings": [self.first["floatingip_id"]],
         }
         self.pull, self.refetch = mock.Mock(return_value=[self.first]), mock.Mock()
-        self.forwards = intake.Forwards(self.pull, self.refetch)
+        self.timers = mock.Mock()
+        self.forwards = intake.Forwards(self.pull, self.refetch, self.timers)
 
     def known(self):
         listed = self.forwards.facts(self.payload)[forwards.PAYLOAD_KEY]
@@ -130,6 +139,24 @@ class IntakeTest(testtools.TestCase):
         self.pull.return_value = [self.first, self.second]
         self.forwards.refresh(self.payload)
         self.assertEqual([self.first["id"]], list(self.known()))
+
+    def test_a_deletion_that_was_rolled_back_is_undone(self):
+        self.forwards.refresh(self.payload)
+        self.forwards.hear(self.first, "deleted")
+        self.assertEqual({}, self.known())
+        ((delay, call),) = (each.args for each in self.timers.call_later.mock_calls)
+        call()
+        self.refetch.assert_called_once_with()
+        with mock.patch("time.monotonic", return_value=time.monotonic() + delay):
+            self.forwards.refresh(self.payload)
+        self.assertEqual([self.first["id"]], list(self.known()))
+
+    def test_a_last_forward_that_is_replaced_outlives_a_payload_from_between(self):
+        self.forwards.refresh(self.payload)
+        self.forwards.hear(self.first, "deleted")
+        self.forwards.hear(self.second, "created")
+        self.known()
+        self.refetch.assert_called_once_with()
 
     def test_an_edit_is_applied_and_then_confirmed(self):
         self.forwards.refresh(self.payload)

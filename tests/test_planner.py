@@ -8,6 +8,7 @@ import testtools
 
 from l3_route_agent.diagnosis.findings import findings
 from l3_route_agent.model import ip
+from l3_route_agent.model.forwards import PAYLOAD_KEY as FORWARDS_KEY
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import UNREACHABLE, Address
 from l3_route_agent.model.parts import desire_parts
@@ -16,7 +17,7 @@ from l3_route_agent.model.status import Sync
 from l3_route_agent.plan import preview, steps
 from l3_route_agent.plan.memory import Memory
 from l3_route_agent.plan.planner import plan
-from l3_route_agent.plan.rounds import Conditions, Ending, Progress
+from l3_route_agent.plan.rounds import Conditions, Ending, Hold, Progress
 from l3_route_agent.plan.turns import Turn
 from l3_route_agent.plan.weights import GroupTable
 from tests import payloads
@@ -40,7 +41,7 @@ class Agent:
     def __init__(self, kernel=None):
         self.kernel = kernel or SimulatedKernel()
         self.memory, self.groups = Memory(), GroupTable()
-        self.down, self.now, self.overdue = set(), 0, ()
+        self.down, self.now, self.overdue, self.hold = set(), 0, (), None
 
     def health_of(self, leg):
         return Health.DOWN if leg.nexthop in self.down else Health.UP
@@ -51,7 +52,7 @@ class Agent:
         for _ in range(100):
             conditions = Conditions(
                 dict(self.kernel.rows), self.health_of, self.now, confirmed, self.groups
-            )._replace(overdue=self.overdue)
+            )._replace(overdue=self.overdue, hold=self.hold)
             observed = self.kernel.observe(desired.survey)
             found = plan(desired, observed, self.memory, conditions, progress)
             self.memory = found.memory
@@ -283,6 +284,31 @@ class UnfinishedWorkTest(testtools.TestCase):
         portless = payloads.resource("172.16.0.0/16", None, id=route["id"])
         self.agent.run(self.desire(router_routes=[portless]))
         self.assertNotIn("172.16.0.0/16", self.routes())
+
+    def test_a_forwards_address_that_is_refused_is_not_active(self):
+        forward, apply = (
+            payloads.forward("198.18.0.70", 80, "10.1.0.10"),
+            self.agent.kernel.apply,
+        )
+        self.agent.run(self.desire())
+        self.agent.kernel.apply = lambda step: (
+            dict.fromkeys(step.changes, "no")
+            if isinstance(step, steps.AddAddresses)
+            else apply(step)
+        )
+        self.agent.run(self.desire(**{FORWARDS_KEY: [forward]}))
+        self.assertEqual(
+            {forward["floatingip_id"]: "ERROR"}, self.agent.result.statuses
+        )
+
+    def test_at_an_upgrade_forwards_are_swept_again_once_stocks_rules_are_gone(self):
+        forward = payloads.forward("198.18.0.70", 80, "10.1.0.10")
+        desired = self.desire(**{FORWARDS_KEY: [forward]})
+        self.agent.run(desired)
+        self.agent.hold = Hold.AWAITING_TABLE
+        release, drop = self.agent.run(desired, confirmed=False)
+        self.assertIsInstance(release, steps.ReleaseIptables)
+        self.assertEqual((ip.parse_prefix("198.18.0.70"),), drop.sweep.doubted)
 
     def test_a_refused_table_keeps_back_only_the_floating_ips_that_it_lacks(self):
         self.payload, kernel = payloads.with_vrrp(self.payload), self.agent.kernel

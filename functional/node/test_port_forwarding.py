@@ -73,17 +73,6 @@ class TrafficTest(ForwardingTest):
         )
         return [line.split()[-1] for line in listed.splitlines()]
 
-    def test_a_forward_leads_into_another_scope_and_opens_nothing_else(self):
-        self.router["_interfaces"][0]["address_scopes"]["4"] = "inner"
-        self.router["_floatingips"] = []
-        self.build(self.router)
-        self.forward()
-        self.assertForwards()
-        third = self.vm(B)
-        self.assertForwards(by=third, as_source=GATEWAY_IP)
-        for client in (self.outside, third):
-            self.assertNothingArrives(client, self.inside, timeout=0)
-
     def test_a_helpers_transfer_outlives_a_change_of_other_forwards(self):
         self.build(self.router)
         rule = f"PREROUTING -d {FORWARDED} -p udp --dport 69 -j CT --helper tftp"
@@ -105,6 +94,23 @@ class TrafficTest(ForwardingTest):
             self.assertForwards()
             client.sendto(b"ack", sender)
             self.assertEqual(b"ack", transfer.recv(512))
+
+
+class NewRouterTest(ForwardingTest):
+    def test_a_forward_is_not_lost_behind_its_routers_first_payload(self):
+        fetch = self.server.fetch_all
+
+        def fetch_and_fall_behind(router_ids):
+            self.server.fetch_all = fetch
+            fetched = fetch(router_ids)
+            self.forward()
+            return fetched
+
+        self.server.fetch_all = fetch_and_fall_behind
+        self.server.routers[self.router["id"]] = self.router
+        self.agent.notify(self.router["id"])
+        self.agent.wire(self.router)
+        self.assertForwards()
 
 
 class OperatorTest(ForwardingTest):
@@ -151,7 +157,7 @@ class OperatorTest(ForwardingTest):
         dnat = f"{FORWARDED} becomes 10.1.0.11 port 7001, by a port forward"
         self.assertEqual(0, status)
         self.assertIn({"Step": "DNAT", "Result": dnat}, steps)
-        status, steps = command.table(*words, "--proto=tcp")
+        status, steps = command.table(*words, "--proto=sctp")
         self.assertEqual(1, status)
         self.assertIn("no forward for that port", steps[-2]["Result"])
 

@@ -6,7 +6,7 @@ from functional.sandbox import command, probes
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
-from functional.stack import base, tenant_base
+from functional.stack import base, plugins, tenant_base
 
 EXTENSIONS = ("fip_qos", EXTENSION, "gateway_ip_qos", "port_forwarding")
 
@@ -17,6 +17,7 @@ class ApiTest(base.StackTestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
+        plugins.enable(*plugins.FOR_OTHER_EXTENSIONS)
         tenant_base.restart_and_sync(EXTENSIONS)
 
     def setUp(self):
@@ -89,6 +90,7 @@ class ApiTest(base.StackTestCase):
         floating = self.floating_ip(self.cloud.vm("other", self.network))
 
         def attach(policy_id):
+            """The server says nothing of the one with forwards, but sends it later."""
             for each in (floating, self.outside):
                 self.api.update_ip(each.id, qos_policy_id=policy_id)
             self.api.update_router(

@@ -11,6 +11,7 @@ from l3_route_agent.diagnosis import journey
 from l3_route_agent.diagnosis.trace import Step, Tracer
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.forwards import PROTOCOLS
 from l3_route_agent.model.kernel import BridgePort, Packet, Way
 from l3_route_agent.model.routes import State
 
@@ -73,7 +74,7 @@ class Trace(base.RouterCommand, base.Lister):
         parser.add_argument("source", help="the address that the packet arrives with")
         parser.add_argument("destination", help="the address that it is sent to")
         parser.add_argument(
-            "--proto", type=str.lower, choices=("tcp", "udp", "icmp"), default="tcp"
+            "--proto", type=str.lower, choices=sorted(PROTOCOLS), default="tcp"
         )
         parser.add_argument("--port", type=_port, default=80, help="default: 80")
         parser.add_argument(
@@ -107,5 +108,5 @@ def _packet(arguments: argparse.Namespace) -> Packet:
     if arguments.proto == "icmp":
         protocol = socket.IPPROTO_ICMP if len(source) == 4 else socket.IPPROTO_ICMPV6
         return Packet(source, destination, protocol)
-    protocol = socket.IPPROTO_TCP if arguments.proto == "tcp" else socket.IPPROTO_UDP
+    protocol = PROTOCOLS[arguments.proto]
     return Packet(source, destination, protocol, arguments.source_port, arguments.port)

@@ -14,6 +14,8 @@ from l3_route_agent.model.kernel import UNICAST, Leg, Packet, Way
 _RTA_SRC, _RTA_IIF, _RTA_IP_PROTO, _RTA_SPORT, _RTA_DPORT = 2, 3, 27, 28, 29
 _RTM_F_FIB_MATCH = 0x2000
 _LOCAL = 2
+# ICMP, TCP, UDP and ICMPv6: the kernel takes no other protocol in a query.
+_ROUTED_BY = (1, 6, 17, 58)
 # No route, or an unreachable, blackhole or prohibit one, or a martian source.
 _UNROUTED = (
     errno.ENETUNREACH,
@@ -88,7 +90,7 @@ def _query(packet: Packet, ingress: str | None, flags: int = 0) -> bytes:
     if ingress:
         query += attribute(_RTA_SRC, source)
         query += attribute(_RTA_IIF, struct.pack("=I", socket.if_nametoindex(ingress)))
-    if protocol:
+    if protocol in _ROUTED_BY:
         query += attribute(_RTA_IP_PROTO, bytes([protocol]))
     if port:
         query += attribute(_RTA_SPORT, source_port.to_bytes(2))

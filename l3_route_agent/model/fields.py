@@ -24,7 +24,7 @@ def field(raw: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T:
 
 
 def refuse_if_hindered(raw: Mapping[str, Any]) -> None:
-    if obstacle := field(raw, OBSTACLE_KEY, as_optional_text):
+    if OBSTACLE_KEY in raw and (obstacle := field(raw, OBSTACLE_KEY, as_optional_text)):
         raise ValueError(obstacle if obstacle.isprintable() else repr(obstacle))
 
 

@@ -18,6 +18,10 @@ from l3_route_agent.model.router import Forward, Problem
 # The agent adds them to the payload, which has only their floating IPs.
 PAYLOAD_KEY = "l3_route_agent_forwards"
 FLOATING_IPS_KEY = "_pf_floatingips"
+FIELDS = (
+    *("id", "floatingip_id", "floating_ip_address", "protocol"),
+    *("external_port_range", "internal_ip_address", "internal_port_range"),
+)
 MAX_ELEMENTS = 100_000
 ICMP = 1
 PROTOCOLS = {"icmp": ICMP, "tcp": 6, "udp": 17, "dccp": 33, "sctp": 132}
@@ -40,8 +44,8 @@ def parse_forwards(
     for raw in raws:
         try:
             forward = _forward(as_mapping(raw))
+            refuse_if_hindered(floating_ips.get(forward.floating_ip_id, raw))
             refuse_if_hindered(raw)
-            refuse_if_hindered(floating_ips.get(forward.floating_ip_id, {}))
             if taken is None:
                 raise ValueError("the router has no gateway")
             if forward.address in taken:
@@ -72,16 +76,21 @@ def show_ports(ports: range) -> str:
 
 
 def _forward(raw: Mapping[str, Any]) -> Forward:
+    try:
+        return _parse(tuple(map(raw.get, FIELDS)))
+    except TypeError:
+        raise ValueError("one of its fields is a list or an object") from None
+
+
+# Each push has all of the router's others read again.
+@functools.lru_cache(maxsize=8192)
+def _parse(values: tuple[object, ...]) -> Forward:
+    raw = dict(zip(FIELDS, values, strict=True))
     protocol = field(raw, "protocol", _protocol)
     ports = fixed_ports = range(1)
     if protocol != ICMP:
         ports = field(raw, "external_port_range", _ports)
         fixed_ports = field(raw, "internal_port_range", _ports)
-    if len(fixed_ports) not in (1, len(ports)):
-        raise ValueError(
-            f"the ports {show_ports(ports)} are not as many as "
-            f"{show_ports(fixed_ports)}"
-        )
     return Forward(
         field(raw, "id", as_text),
         field(raw, "floatingip_id", as_text),
@@ -100,12 +109,7 @@ def _protocol(value: object) -> int:
 
 
 def _ports(value: object) -> range:
-    return _parse_ports(as_text(value))
-
-
-@functools.lru_cache(maxsize=4096)
-def _parse_ports(text: str) -> range:
-    found = _RANGE.fullmatch(text)
+    found = _RANGE.fullmatch(as_text(value))
     if not (found and 0 < int(found[1]) <= int(found[2] or found[1]) < 65536):
         raise ValueError("is no range of ports from 1 to 65535")
     return range(int(found[1]), int(found[2] or found[1]) + 1)

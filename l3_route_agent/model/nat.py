@@ -133,13 +133,15 @@ def _add_forwards(router: Router, elements: Elements) -> None:
         _, _, address, protocol, ports, fixed, fixed_ports = forward
         if protocol == forwards.ICMP:
             elements[Set.FORWARDED_ICMP][address] = fixed
-            continue
-        blocks, others = forwards.split_ports(forward)
-        for first in blocks:
-            by_block[address, protocol, first] = fixed
-        for port in itertools.chain(*others):
-            place = (port - ports.start) % len(fixed_ports)
-            by_port[address, protocol, port] = fixed, fixed_ports[place]
+        elif len(ports) == 1:
+            by_port[address, protocol, ports.start] = fixed, fixed_ports.start
+        else:
+            blocks, others = forwards.split_ports(forward)
+            for first in blocks:
+                by_block[address, protocol, first] = fixed
+            for port in itertools.chain(*others):
+                place = (port - ports.start) % len(fixed_ports)
+                by_port[address, protocol, port] = fixed, fixed_ports[place]
 
 
 def forward_target(

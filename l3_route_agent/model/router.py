@@ -93,7 +93,7 @@ class Forward(NamedTuple):
     protocol: int
     ports: range
     fixed_address: bytes
-    # One, or as many as ``ports``.
+    # If they are fewer than ``ports``, they are used again from the first.
     fixed_ports: range
 
 

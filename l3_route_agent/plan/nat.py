@@ -32,8 +32,9 @@ def plan_table(desired: Desired, observed: Observed) -> TableChange | None:
         if live == wanted:
             continue
         if name in ADDRESS_SETS:
-            change.delete[name] = [key for key, _ in live.items() - wanted.items()]
-            change.add[name] = dict(wanted.items() - live.items())
+            differing = {key for key, _ in live.items() ^ wanted.items()}
+            change.delete[name] = [key for key in differing if key in live]
+            change.add[name] = {key: wanted[key] for key in differing if key in wanted}
         else:
             # Deleting by key would make nft text of a device name from the kernel.
             change.flush.append(name)

@@ -76,8 +76,8 @@ def confirm_role(
 def plan_addresses(draft: Draft, missing: list[Address]) -> list[Address]:
     """Returns those that it adds."""
     refused = draft.add_unless_refused(steps.AddAddresses, missing)
-    floating_ips = draft.desired.router.floating_ips if refused else ()
-    subjects = {each.address: floating_ip_subject(each.id) for each in floating_ips}
+    floating = draft.desired.router.floating_addresses if refused else {}
+    subjects = {address: floating_ip_subject(i) for i, address in floating.items()}
     draft.note_refused(
         (subjects.get(each.address, str(each)), why) for each, why in refused.items()
     )

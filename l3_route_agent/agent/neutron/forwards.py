@@ -10,16 +10,13 @@ from typing import Any
 from neutron.api.rpc.callbacks import events, resources
 
 from l3_route_agent.agent.neutron.rpc import Pull
+from l3_route_agent.agent.timers import Debouncer, Timers
 from l3_route_agent.model.fields import OBSTACLE_KEY
-from l3_route_agent.model.forwards import PAYLOAD_KEY
+from l3_route_agent.model.forwards import FIELDS, PAYLOAD_KEY
 from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.payload import PayloadError
 
 EXTENSION = "port_forwarding"
-_FIELDS = (
-    *("id", "floatingip_id", "floating_ip_address", "protocol"),
-    *("external_port_range", "internal_ip_address", "internal_port_range"),
-)
 # The server tells of a deleted port's forwards before it commits, and pushes may
 # overtake each other. So for this long, nothing brings a deleted one back.
 _DELETED_SECONDS = 30
@@ -30,9 +27,11 @@ class Forwards:
 
     subject = "port forwards"
 
-    def __init__(self, pull: Pull, refetch: Callable[[], None]) -> None:
+    def __init__(self, pull: Pull, refetch: Callable[[], None], timers: Timers) -> None:
         self._pull = pull
         self._refetch = refetch
+        # A deletion may be rolled back, or a standby's word on it may come late.
+        self._confirmation = Debouncer(timers, refetch)
         # By id. None until the server has listed them.
         self._known: dict[str, Fields] | None = None
         self._news = collections.deque[tuple[Fields, str]]()
@@ -46,6 +45,8 @@ class Forwards:
         found = self._pull(resources.PORTFORWARDING, floatingip_id=ids) if ids else ()
         recent = time.monotonic() - _DELETED_SECONDS
         self._deleted_at = {i: at for i, at in self._deleted_at.items() if at > recent}
+        if self._deleted_at:
+            self._confirmation.request(_DELETED_SECONDS)
         self._known = {
             each["id"]: _essentials(each)
             for each in found
@@ -61,28 +62,30 @@ class Forwards:
         return {PAYLOAD_KEY: list(self._known.values())}
 
     def _take_news(self, known: dict[str, Fields]) -> None:
-        served = {each["floatingip_id"] for each in known.values()}
+        served = collections.Counter(each["floatingip_id"] for each in known.values())
         while self._news:
             forward, event = self._news.popleft()
             forward_id = forward["id"]
             if event == events.DELETED:
                 self._deleted_at[forward_id] = time.monotonic()
-                known.pop(forward_id, None)
-            elif forward["floatingip_id"] not in served:
+                self._confirmation.request(_DELETED_SECONDS)
+                served[forward["floatingip_id"]] -= bool(known.pop(forward_id, None))
+            elif not served[forward["floatingip_id"]]:
                 # Only a payload has a floating IP's status and its QoS policy.
                 self._refetch()
             elif forward_id in self._deleted_at:
                 continue
-            elif event == events.CREATED:
-                known.setdefault(forward_id, _essentials(forward))
-            else:
+            elif forward_id not in known and event == events.CREATED:
+                known[forward_id] = _essentials(forward)
+                served[forward["floatingip_id"]] += 1
+            elif event == events.UPDATED:
                 # Nothing in two edits says which is the later, so the server is asked.
                 known[forward_id] = _essentials(forward)
                 self._refetch()
 
 
 def _essentials(forward: Fields) -> Fields:
-    essentials = {name: forward.get(name) for name in _FIELDS}
+    essentials = {name: forward.get(name) for name in FIELDS}
     if (protocol := essentials["protocol"]) in _untracked_protocols():
         essentials[OBSTACLE_KEY] = f"this kernel cannot track {protocol} connections"
     return essentials

@@ -12,6 +12,7 @@ class Refetcher:
 
     def __init__(self, enqueue: Callable[[list[str]], None], timers: Timers) -> None:
         self.now = enqueue
+        self.timers = timers
         self._lock = threading.Lock()
         self._unfetched: set[str] = set()
         self._backoff = Backoff()

@@ -21,6 +21,7 @@ from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import Owner
 from l3_route_agent.model import names, placement, segments
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.forwards import PAYLOAD_KEY as FORWARDS_KEY
 from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.payload import PayloadError, parse_router, with_additions
@@ -96,7 +97,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         if forwards.EXTENSION in listed and (
             is_central or not self.router.get("distributed")
         ):
-            self._forwards = forwards.Forwards(context.pull, self.refetch)
+            self._forwards = forwards.Forwards(
+                context.pull, self.refetch, context.refetcher.timers
+            )
         if any(each in listed for each in qos.EXTENSIONS):
             self._policies = qos.Policies(context.pull, listed)
 
@@ -239,7 +242,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         """No fact of those moves a namespace, or concerns one that routers share."""
         if payload == self._payload:
             return
-        router, after = desire_parts(payload, self._settings)
+        is_parsed = payload.get(FORWARDS_KEY) == self._payload.get(FORWARDS_KEY)
+        known = before.router if is_parsed else None
+        router, after = desire_parts(payload, self._settings, known)
         pairs = list(zip(before.namespaces, after, strict=True))
         changed = {new.namespace: new for old, new in pairs if new != old}
         parts = Parts(

@@ -1,4 +1,4 @@
-"""A floating IP with port forwards is ACTIVE only while it works, on each kind."""
+"""Port forwards and their floating IPs' statuses, on each kind of router."""
 
 import threading
 
@@ -32,6 +32,20 @@ class LegacyTest(ForwardingTest):
         self.assertStatus(self.floating_ip, "ACTIVE")
         self.assertEqual({True}, set(self.held))
         self.assertForwards()
+
+    def test_a_range_leads_into_another_scope_from_anywhere_and_opens_no_more(self):
+        for key in ("_interfaces", "_snat_router_interfaces"):
+            for port in self.router.get(key, ())[:1]:
+                port["address_scopes"]["4"] = "inner"
+        self.router["_floatingips"] = []
+        self.build(self.router)
+        self.forward("7000:7009", "8000:8009")
+        self.assertForwards(7005, 8005)
+        third = self.vm(base.B)
+        for client in (self.inside, third):
+            self.assertForwards(7005, 8005, by=client, as_source=base.GATEWAY_IP)
+        for client in (self.outside, third):
+            self.assertNothingArrives(client, self.inside, timeout=0)
 
     def test_it_is_active_only_while_this_node_serves_it(self):
         self.build(self.router)
