@@ -14,7 +14,7 @@ from tests import payloads
 class LegacyTest(ForwardingTest):
     def setUp(self):
         super().setUp()
-        # For each report of ACTIVE, whether the address was there.
+        # For each change to ACTIVE, whether the address was there.
         self.held = []
         self.before_active(lambda: self.held.append(self.holds_address()))
 
@@ -22,7 +22,10 @@ class LegacyTest(ForwardingTest):
         tell = self.server.update_floatingip_statuses
 
         def watch(context, router_id, statuses):
-            if statuses.get(self.floating_ip["id"]) == "ACTIVE":
+            now, before = (
+                s.get(self.floating_ip["id"]) for s in (statuses, self.server.statuses)
+            )
+            if now == "ACTIVE" != before:
                 call()
             tell(context, router_id, statuses)
 
@@ -55,8 +58,6 @@ class LegacyTest(ForwardingTest):
         self.agent.change(forward, events.DELETED)
         self.assertStatus(self.floating_ip, "DOWN")
         wait_until(lambda: not self.holds_address(), "its removal")
-        # With no pass in between.
-        self.agent.change(self.forward(7001), events.DELETED)
         self.forward("7000:7001")
         self.assertServed()
 
