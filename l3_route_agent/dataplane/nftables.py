@@ -64,12 +64,10 @@ def element_changes(change: TableChange) -> list[Message]:
     """For a change of plain sets alone."""
     messages: list[Message] = []
     for name, keys in change.delete.items():
-        layout = layout_of(SCHEMAS[name].key, None)
-        encoded = [layout.encode(key, None) for key in keys]
+        encoded = layout_of(SCHEMAS[name].key, None).encode(dict.fromkeys(keys))
         messages += _element_messages(_DELETE_ELEMENTS, 0, name, encoded)
     for name, elements in change.add.items():
-        layout = layout_of(*SCHEMAS[name][:2])
-        encoded = list(map(layout.encode, elements, elements.values()))
+        encoded = layout_of(*SCHEMAS[name][:2]).encode(elements)
         messages += _element_messages(_NEW_ELEMENTS, netlink.CREATE, name, encoded)
     return messages
 

@@ -4,7 +4,7 @@ import functools
 import operator
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from l3_route_agent.dataplane import links, netlink
@@ -49,6 +49,11 @@ class Parts(NamedTuple):
     def show(self, value: Any) -> str:
         parts = value if len(self.types) > 1 else (value,)
         return " . ".join(t.show(p) for t, p in zip(self.types, parts, strict=True))
+
+    def columns(self, values: Collection[Any]) -> list[list[Any]]:
+        if len(self.types) == 1:
+            return [list(values)]
+        return [[each[n] for each in values] for n in range(len(self.types))]
 
     def decode(self, data: bytes) -> Any:
         # A part that stands alone is not padded.
@@ -95,6 +100,7 @@ class Layout:
             size = struct.calcsize(">" + parts.form)
             return struct.pack("=4H", size + 8, kind, size + 4, 1)
 
+        self._key, self._value = key, value
         self._whole = struct.Struct(
             f">12s{key.form}" + (f"8s{value.form}" if value else "")
         )
@@ -107,18 +113,19 @@ class Layout:
             *range(split + 1, split + 1 + len(value.types))
         )
 
-    def encode(self, key: Any, value: Any) -> bytes:
-        parts = [self._before_key, *(key if isinstance(key, tuple) else [key])]
-        if self._before_value:
-            parts += (
-                self._before_value,
-                *(value if isinstance(value, tuple) else [value]),
-            )
-        data = self._whole.pack(*parts)
+    def encode(self, elements: Mapping[Any, Any]) -> list[bytes]:
+        columns: list[list[Any]] = [
+            [self._before_key] * len(elements),
+            *self._key.columns(elements),
+        ]
+        if self._value:
+            columns.append([self._before_value] * len(elements))
+            columns += self._value.columns(elements.values())
+        encoded = list(map(self._whole.pack, *columns))
         # struct would pad or cut an address of another size.
-        if self._whole.unpack(data) != tuple(parts):
-            raise ValueError(f"{key!r} is no element of one of our sets")
-        return data
+        if self.decode(b"".join(encoded)) != elements:
+            raise ValueError("an element does not have its set's type")
+        return encoded
 
     def decode(self, data: bytes) -> dict[Any, Any] | None:
         """None if an element is repeated, or has more, such as a comment."""

@@ -29,17 +29,14 @@ def floating_ip_statuses(
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
     outside_works = way_out and way_out.fixed_ips and way_out.device in working_devices
     ways_in = WaysIn(router, desired.selection, working_devices)
-    targets = {each.id: {each.fixed_address} for each in router.floating_ips}
-    for forward in router.forwards:
-        targets.setdefault(forward.floating_ip_id, set()).add(forward.fixed_address)
+    # A fip namespace leaves the way in to the router's own.
+    works = (lambda _: True) if desired.is_shared else ways_in.works
+    reached = {each.id for each in router.floating_ips if works(each.fixed_address)}
+    reached.update(f.floating_ip_id for f in router.forwards if works(f.fixed_address))
     for floating_ip_id, address in router.floating_addresses.items():
         if floating_ip_id in statuses and address not in refused:
-            # A fip namespace leaves that to the router's own.
-            inside_works = desired.is_shared or any(
-                map(ways_in.works, targets[floating_ip_id])
-            )
-            works = outside_works and inside_works and address not in awaited
-            statuses[floating_ip_id] = ACTIVE if works else DOWN
+            serves = floating_ip_id in reached and address not in awaited
+            statuses[floating_ip_id] = ACTIVE if outside_works and serves else DOWN
     return statuses
 
 
