@@ -1,9 +1,9 @@
 """Times the agent on a router with 1,000 port forwards. Runs inside a sandbox."""
 
 import concurrent.futures
-import contextlib
 import os
 import resource
+import select
 import socket
 import statistics
 import sys
@@ -48,18 +48,15 @@ def one_more(bench, forward, client, vm):
     bench.settle()
     with (
         probes.udp_server(vm, socket.AF_INET, target[1]) as listener,
-        contextlib.ExitStack() as stack,
+        concurrent.futures.ThreadPoolExecutor(1) as pool,
     ):
-        listener.setblocking(False)
-        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(1))
         pushing = []
 
         def has_arrived():
             # A new one each time: stock leaves a flow that came too early untranslated.
             with client.socket(kind=socket.SOCK_DGRAM) as sender:
                 sender.sendto(b"?", target)
-            with contextlib.suppress(BlockingIOError):
-                return listener.recv(1)
+            return select.select([listener], [], [], 0.001)[0]
 
         def push():
             pushing.append(pool.submit(bench.agent.push, primitive, events.CREATED))

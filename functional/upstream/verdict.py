@@ -30,6 +30,9 @@ EXCEPTIONS = {
     "dvr.test_prevent_snat_rule_exist_on_restarted_agent": (
         "it looks for a stock rule in iptables"
     ),
+    "extensions.test_legacy_router_fip_portforwarding": (
+        "it looks for the stock extension's rules in iptables"
+    ),
     "dvr.test_dvr_non_ha_router_update": "it appends an agent's name to namespaces'",
 }
 

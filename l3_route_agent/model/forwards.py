@@ -7,6 +7,7 @@ from typing import Any
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.fields import (
+    OBSTACLE_KEY,
     as_mapping,
     as_text,
     field,
@@ -30,6 +31,7 @@ PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 # they keep their numbers, one element stands for an aligned block of this many.
 BLOCK = 256
 
+_KEYS = *FIELDS, OBSTACLE_KEY
 _RANGE = re.compile(r"([0-9]{1,5})(?::([0-9]{1,5}))?")
 
 
@@ -41,11 +43,12 @@ def parse_forwards(
 ) -> tuple[Forward, ...]:
     """``taken`` are the router's other addresses, or None if it has no gateway."""
     parsed = []
+    hindered = {i for i, each in floating_ips.items() if OBSTACLE_KEY in each}
     for raw in raws:
         try:
             forward = _forward(as_mapping(raw))
-            refuse_if_hindered(floating_ips.get(forward.floating_ip_id, raw))
-            refuse_if_hindered(raw)
+            if forward.floating_ip_id in hindered:
+                refuse_if_hindered(floating_ips[forward.floating_ip_id])
             if taken is None:
                 raise ValueError("the router has no gateway")
             if forward.address in taken:
@@ -77,7 +80,7 @@ def show_ports(ports: range) -> str:
 
 def _forward(raw: Mapping[str, Any]) -> Forward:
     try:
-        return _parse(tuple(map(raw.get, FIELDS)))
+        return _parse(tuple(map(raw.get, _KEYS)))
     except TypeError:
         raise ValueError("one of its fields is a list or an object") from None
 
@@ -85,7 +88,8 @@ def _forward(raw: Mapping[str, Any]) -> Forward:
 # Each push has all of the router's others read again.
 @functools.lru_cache(maxsize=8192)
 def _parse(values: tuple[object, ...]) -> Forward:
-    raw = dict(zip(FIELDS, values, strict=True))
+    raw = dict(zip(_KEYS, values, strict=True))
+    refuse_if_hindered(raw)
     protocol = field(raw, "protocol", _protocol)
     ports = fixed_ports = range(1)
     if protocol != ICMP:

@@ -32,7 +32,8 @@ def floating_ip_statuses(
     # A fip namespace leaves the way in to the router's own.
     works = (lambda _: True) if desired.is_shared else ways_in.works
     reached = {each.id for each in router.floating_ips if works(each.fixed_address)}
-    reached.update(f.floating_ip_id for f in router.forwards if works(f.fixed_address))
+    targets = {(each.floating_ip_id, each.fixed_address) for each in router.forwards}
+    reached.update(i for i, fixed_address in targets if works(fixed_address))
     for floating_ip_id, address in router.floating_addresses.items():
         if floating_ip_id in statuses and address not in refused:
             serves = floating_ip_id in reached and address not in awaited
