@@ -93,7 +93,7 @@ def _essentials(forward: Fields) -> Fields:
 
 @functools.cache
 def _untracked_protocols() -> list[str]:
-    """NAT cannot tell their connections apart. Linux 6.17 has dropped DCCP."""
+    """NAT cannot tell their connections apart."""
     folder = Path("/proc/sys/net/netfilter")
     optional = ("dccp", "sctp")
     return [p for p in optional if not any(folder.glob(f"nf_conntrack_{p}_*"))]
