@@ -171,6 +171,12 @@ class IntakeTest(testtools.TestCase):
         self.assertEqual([self.first["id"]], list(self.known()))
         self.refetch.assert_called_once_with()
 
+    def test_the_floating_ips_of_a_refused_payload_are_not_served(self):
+        later = payloads.forward("198.18.0.71", 80, VM, router_id="ours")
+        self.pull.return_value = [self.first, later]
+        self.forwards.refresh(self.payload)
+        self.assertEqual([self.first["id"]], list(self.known()))
+
     def test_a_protocol_that_the_kernel_does_not_track_fails_alone(self):
         self.patch(intake, "_untracked_protocols", lambda: ["dccp"])
         self.pull.return_value = [self.first, self.second | {"protocol": "dccp"}]

@@ -41,7 +41,7 @@ class Forwards:
         self._news.append((forward, event))
 
     def refresh(self, payload: Mapping[str, Any]) -> None:
-        ids = sorted(payload.get("fip_managed_by_port_forwardings") or ())
+        ids = _floating_ip_ids(payload)
         found = self._pull(resources.PORTFORWARDING, floatingip_id=ids) if ids else ()
         recent = time.monotonic() - _DELETED_SECONDS
         self._deleted_at = {i: at for i, at in self._deleted_at.items() if at > recent}
@@ -59,7 +59,9 @@ class Forwards:
             # A pass would remove those that the kernel has.
             raise PayloadError("the server has not listed its port forwards", payload)
         self._take_news(self._known)
-        return {PAYLOAD_KEY: list(self._known.values())}
+        # Those of a later payload, which was refused, would lack their limits.
+        ids, known = set(_floating_ip_ids(payload)), self._known.values()
+        return {PAYLOAD_KEY: [each for each in known if each["floatingip_id"] in ids]}
 
     def _take_news(self, known: dict[str, Fields]) -> None:
         served = collections.Counter(each["floatingip_id"] for each in known.values())
@@ -82,6 +84,10 @@ class Forwards:
                 # Nothing in two edits says which is the later, so the server is asked.
                 known[forward_id] = _essentials(forward)
                 self._refetch()
+
+
+def _floating_ip_ids(payload: Mapping[str, Any]) -> list[str]:
+    return sorted(payload.get("fip_managed_by_port_forwardings") or ())
 
 
 def _essentials(forward: Fields) -> Fields:
