@@ -10,7 +10,7 @@ import testtools
 from l3_route_agent.model import route_api
 from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.parts import Kind
-from l3_route_agent.server import view
+from l3_route_agent.server.routes import view
 
 
 class ChoiceTest(testtools.TestCase):

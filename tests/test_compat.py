@@ -10,7 +10,8 @@ from neutron.scheduler import l3_agent_scheduler
 
 from l3_route_agent.agent.neutron import compat, intake, iptables
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
-from l3_route_agent.server import scheduler, sync
+from l3_route_agent.server import scheduler
+from l3_route_agent.server.routes import sync
 
 SUBCLASSES = (
     legacy.LegacyRouter,

@@ -9,7 +9,7 @@ import webob
 from neutron.api.v2 import base
 from neutron_lib.api import attributes
 
-from l3_route_agent.server import api_definition, plugin
+from l3_route_agent.server.routes import api_definition, plugin
 
 ROUTE = {"id": "r1", "project_id": "p1", "status": "ACTIVE"}
 

@@ -12,7 +12,7 @@ from functional.sandbox.waiting import map_at_once
 from functional.stack import route_api
 from functional.stack.route_api import ADMIN, NOBODY, OWNER, ROUTES, ids
 from l3_route_agent.model.payload import MAX_ROUTES
-from l3_route_agent.server import models
+from l3_route_agent.server.routes import models
 
 BAD_VALUES = (
     ({"destination": "10.1.0.1/16"}, "host bits"),

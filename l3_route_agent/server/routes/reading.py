@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from neutron_lib.db import api as db_api
 from neutron_lib.db import utils as db_utils
 
-from l3_route_agent.server import errors, fields, view
-from l3_route_agent.server.models import StaticRoute
+from l3_route_agent.server.routes import errors, fields, view
+from l3_route_agent.server.routes.models import StaticRoute
 
 Route = dict[str, Any]
 # An attribute's name, and whether it ascends.

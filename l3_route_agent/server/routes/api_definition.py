@@ -8,7 +8,7 @@ from neutron_lib.api.definitions import l3
 from neutron_lib.db import constants as db_constants
 
 from l3_route_agent.model import route_api
-from l3_route_agent.server import errors, fields
+from l3_route_agent.server.routes import errors, fields
 
 ALIAS = "router-routes"
 NAME = "Router routes"

@@ -13,8 +13,8 @@ from neutron.quota import resource, resource_registry
 from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
-from l3_route_agent.server.api_definition import RESOURCE_NAME
-from l3_route_agent.server.models import StaticRoute
+from l3_route_agent.server.routes.api_definition import RESOURCE_NAME
+from l3_route_agent.server.routes.models import StaticRoute
 
 _OPTION = cfg.IntOpt(
     f"quota_{RESOURCE_NAME}",

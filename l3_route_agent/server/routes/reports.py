@@ -10,8 +10,8 @@ from oslo_db import exception as db_exceptions
 
 from l3_route_agent.model import route_api
 from l3_route_agent.model.routes import State
-from l3_route_agent.server import fields, view
-from l3_route_agent.server.models import REASON_LENGTH
+from l3_route_agent.server.routes import fields, view
+from l3_route_agent.server.routes.models import REASON_LENGTH
 
 Report = Mapping[str, Any]
 

@@ -5,7 +5,7 @@ from typing import Any
 from neutron.api.v2 import resource_helper
 from neutron_lib.api import extensions
 
-from l3_route_agent.server import api_definition, quota
+from l3_route_agent.server.routes import api_definition, quota
 
 
 class Router_routes(extensions.APIExtensionDescriptor):

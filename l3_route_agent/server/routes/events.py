@@ -11,7 +11,7 @@ from neutron_lib.db import api as db_api
 from neutron_lib.plugins import constants as plugin_constants
 from neutron_lib.plugins import directory
 
-from l3_route_agent.server import reports, view, writing
+from l3_route_agent.server.routes import reports, view, writing
 
 
 def subscribe() -> None:

@@ -13,7 +13,7 @@ from oslo_db import exception as db_exceptions
 from sqlalchemy import exc as sql_exceptions
 
 from l3_route_agent.model import route_api
-from l3_route_agent.server import (
+from l3_route_agent.server.routes import (
     api_definition,
     errors,
     events,
@@ -23,9 +23,9 @@ from l3_route_agent.server import (
     sync,
     writing,
 )
-from l3_route_agent.server.api_definition import COLLECTION_NAME, RESOURCE_NAME
-from l3_route_agent.server.models import StaticRoute
-from l3_route_agent.server.reading import Route
+from l3_route_agent.server.routes.api_definition import COLLECTION_NAME, RESOURCE_NAME
+from l3_route_agent.server.routes.models import StaticRoute
+from l3_route_agent.server.routes.reading import Route
 
 
 class RouterRoutesPlugin(base.ServicePluginBase):

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from neutron_lib.db import model_base, standard_attr
 
-from l3_route_agent.server import api_definition
+from l3_route_agent.server.routes import api_definition
 
 REASON_LENGTH = 255
 

@@ -13,7 +13,8 @@ from neutron_lib import context as neutron_context
 from neutron_lib.db import api as db_api
 
 from l3_route_agent.model.route_api import PAYLOAD_KEY
-from l3_route_agent.server import compat, view
+from l3_route_agent.server import compat
+from l3_route_agent.server.routes import view
 
 Routers = list[dict[str, Any]]
 RoutesById = dict[str, dict[str, Any]]

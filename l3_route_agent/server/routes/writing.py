@@ -13,9 +13,9 @@ from neutron_lib.exceptions import l3 as l3_exceptions
 from oslo_utils import uuidutils
 
 from l3_route_agent.model.payload import MAX_ROUTES
-from l3_route_agent.server import errors, fields, quota, reading, reports, view
-from l3_route_agent.server.models import StaticRoute
-from l3_route_agent.server.reading import Route
+from l3_route_agent.server.routes import errors, fields, quota, reading, reports, view
+from l3_route_agent.server.routes.models import StaticRoute
+from l3_route_agent.server.routes.reading import Route
 
 _TARGETS = ("nexthop", "nexthop_port_id")
 _FORWARDING = (*_TARGETS, "distance", "weight")

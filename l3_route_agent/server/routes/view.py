@@ -19,7 +19,7 @@ from oslo_utils import timeutils
 
 from l3_route_agent.model import route_api
 from l3_route_agent.model.parts import Kind
-from l3_route_agent.server import models
+from l3_route_agent.server.routes import models
 
 PENDING = "PENDING"
 # A router that is not HA has this binding, or none.

@@ -1,0 +1,1 @@
+"""The service plugin ``router_routes``."""
