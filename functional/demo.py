@@ -7,6 +7,7 @@ import signal
 import time
 
 from functional.demo_ha import show_failover
+from functional.demo_heat import show_heat
 from functional.sandbox import client, command, config, processes, seal
 from functional.sandbox.assertions import ConnectivityAssertions
 from functional.sandbox.cloud import Cloud
@@ -96,9 +97,9 @@ def show_router(stack):
     return router, web, outside
 
 
-def explain_how_to_join(*examples):
+def explain_how_to_join(login, examples):
     inside = shlex.join(["sudo", *seal.join_command()])
-    openstack = shlex.join(client.command())
+    openstack = shlex.join(client.command(login=login))
     lines = (
         f'inside() {{ {inside} "$@"; }}',
         f'openstack() {{ inside {openstack} "$@"; }}',
@@ -133,7 +134,11 @@ def main():
     parser.add_argument(
         "--keep", action="store_true", help="leave the stack up until Ctrl-C"
     )
-    parser.add_argument(
+    story = parser.add_mutually_exclusive_group()
+    story.add_argument(
+        "--heat", action="store_true", help="show Heat build a network in any order"
+    )
+    story.add_argument(
         "--ha",
         action="store_true",
         help="show an HA router fail over between two nodes",
@@ -141,9 +146,13 @@ def main():
     options = parser.parse_args()
     # Its advice on queue types is for production brokers.
     logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
-    examples = show_failover(say, show_path) if options.ha else show_one_node()
+    if options.heat:
+        login, examples = show_heat(say, show_path)
+    else:
+        login = client.NO_LOGIN
+        examples = show_failover(say, show_path) if options.ha else show_one_node()
     if options.keep:
-        explain_how_to_join(*examples)
+        explain_how_to_join(login, examples)
         signal.pause()
 
 

@@ -1,5 +1,6 @@
 """Uses another project's private names, and checks that they still fit our calls."""
 
+import functools
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
@@ -47,6 +48,17 @@ class Method(Attribute):
     def patch(self, target: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
         """``wrap`` gets the method, and returns what takes its place."""
         self.set(target, wrap(self.get(target)))
+
+    def wrap(self, wrapper: Callable[..., Any]) -> None:
+        """Patches the class. ``wrapper`` gets the bound method, and its arguments."""
+        owner = self.find_owner()
+        stock = self.get(owner)
+
+        @functools.wraps(stock)
+        def wrapped(target: Any, *arguments: Any, **named: Any) -> Any:
+            return wrapper(functools.partial(stock, target), *arguments, **named)
+
+        self.set(owner, wrapped)
 
     def mismatch(self, owner: type) -> str | None:
         if not hasattr(owner, self.name):

@@ -8,9 +8,13 @@ from neutron.agent.l3 import agent, dvr_fip_ns, ha_router
 from neutron.api.rpc.handlers import l3_rpc
 from neutron.scheduler import l3_agent_scheduler
 
+from l3_route_agent import private_names as private
 from l3_route_agent.agent.neutron import compat, intake, iptables
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
+from l3_route_agent.server import compat as server_compat
 from l3_route_agent.server import scheduler
+from l3_route_agent.server.automatic import plugin as automatic
+from l3_route_agent.server.deferred import plugin as deferred
 from l3_route_agent.server.routes import sync
 
 SUBCLASSES = (
@@ -85,3 +89,9 @@ class ServerCompatTest(testtools.TestCase):
         l3_rpc.L3RpcCallback.sync_routers = stock
         sync.install()
         self.assertIs(stock, l3_rpc.L3RpcCallback.sync_routers.__wrapped__)
+
+    def test_the_floating_ip_plugins_fit_and_list_every_name(self):
+        listed = {*automatic.PRIVATE_NAMES, *deferred.PRIVATE_NAMES}
+        self.assertEqual([], list(private.mismatches(listed)))
+        members = private.among(vars(server_compat).values())
+        self.assertEqual({m for m in members if m.owner.endswith("Plugin")}, listed)

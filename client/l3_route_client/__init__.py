@@ -1,1 +1,1 @@
-"""The ``openstack router static route`` commands."""
+"""``openstack`` commands for the service plugins of l3-route-agent."""

@@ -1,4 +1,4 @@
-"""Calls to /v2.0/router-routes, through openstacksdk's network proxy."""
+"""Calls to the service plugins' APIs, through openstacksdk's network proxy."""
 
 import http
 import uuid
@@ -8,67 +8,84 @@ from typing import Any
 from openstack import exceptions as sdk_exceptions
 from osc_lib import exceptions
 
-Route = dict[str, Any]
-
-_EXTENSION = "router-routes"
-_PATH = "/router-routes"
+Item = dict[str, Any]
 
 
-class RouteApi:
+class Api:
     def __init__(self, network: Any) -> None:
-        self._network = network
+        self.network = network
+        self.routers = Collection(self, "router", "deferred_floating_ips")
+        self.networks = Collection(self, "network", "auto_floating_ips")
+        self.routes = Collection(self, "router_route", "router_routes")
+        self.auto_floating_ips = Collection(
+            self, "auto_floating_ip", "auto_floating_ips"
+        )
 
-    def router_id(self, name_or_id: str) -> str:
-        return str(self._network.find_router(name_or_id, ignore_missing=False).id)
+    def id_of(self, kind: str, name_or_id: str) -> str:
+        """Of a network, port, router or subnet."""
+        find = getattr(self.network, f"find_{kind}")
+        return str(find(name_or_id, ignore_missing=False).id)
 
-    def port_id(self, name_or_id: str) -> str:
-        return str(self._network.find_port(name_or_id, ignore_missing=False).id)
+    def route_id(self, name_or_id: str) -> str:
+        try:
+            return str(uuid.UUID(name_or_id))
+        except ValueError:
+            named = self.routes.search({"name": name_or_id}) if name_or_id else ()
+        ids = [route["id"] for route in named if route["name"] == name_or_id]
+        if len(ids) != 1:
+            raise exceptions.CommandError(
+                f"{len(ids) or 'No'} routes are named {name_or_id!r}. "
+                "'router static route list' shows their ids."
+            )
+        return str(ids[0])
 
-    def create(self, values: Route) -> Route:
-        return self._one("POST", _PATH, json={"router_route": values})
+    def require(self, plugin: str) -> None:
+        alias = plugin.replace("_", "-")
+        if all(each.alias != alias for each in self.network.extensions()):
+            raise exceptions.CommandError(
+                f"This cloud's Neutron server does not run the {plugin} plugin."
+            )
 
-    def show(self, route_id: str) -> Route:
-        return self._one("GET", _path_of(route_id))
 
-    def update(self, route_id: str, values: Route) -> Route:
-        return self._one("PUT", _path_of(route_id), json={"router_route": values})
+class Collection:
+    """``plugin`` is the one that our requests to it need."""
 
-    def delete(self, route_id: str) -> None:
-        self._request("DELETE", _path_of(route_id))
+    def __init__(self, api: Api, name: str, plugin: str) -> None:
+        self._api, self._name, self._plugin = api, name, plugin
+        self._path = f"/{name.replace('_', '-')}s"
 
-    def search(self, filters: Mapping[str, object]) -> Iterator[Route]:
+    def create(self, values: Item) -> Item:
+        return self._one("POST", self._path, json={self._name: values})
+
+    def show(self, item_id: str) -> Item:
+        return self._one("GET", f"{self._path}/{item_id}")
+
+    def update(self, item_id: str, values: Item) -> Item:
+        return self._one("PUT", f"{self._path}/{item_id}", json={self._name: values})
+
+    def act(self, item_id: str, action: str, values: Item) -> None:
+        self._request("PUT", f"{self._path}/{item_id}/{action}", json=values)
+
+    def delete(self, item_id: str) -> None:
+        self._request("DELETE", f"{self._path}/{item_id}")
+
+    def search(self, filters: Mapping[str, object]) -> Iterator[Item]:
         """All pages, for a server that limits their size."""
         parameters = dict(filters)
         while True:
-            body = self._request("GET", _PATH, params=parameters).json()
-            page, links = body["router_routes"], body.get("router_routes_links", [])
+            body = self._request("GET", self._path, params=parameters).json()
+            page, links = body[f"{self._name}s"], body.get(f"{self._name}s_links", [])
             yield from page
             if not page or all(link["rel"] != "next" for link in links):
                 return
             parameters["marker"] = page[-1]["id"]
 
-    def _one(self, method: str, path: str, **options: Any) -> Route:
-        return dict(self._request(method, path, **options).json()["router_route"])
+    def _one(self, method: str, path: str, **options: Any) -> Item:
+        return dict(self._request(method, path, **options).json()[self._name])
 
     def _request(self, method: str, path: str, **options: Any) -> Any:
-        response = self._network.request(path, method, **options)
-        if response.status_code == http.HTTPStatus.NOT_FOUND and not self._is_served():
-            raise exceptions.CommandError(
-                "This cloud has no route API: its Neutron server does not run the "
-                "router_routes plugin."
-            )
+        response = self._api.network.request(path, method, **options)
+        if response.status_code >= http.HTTPStatus.BAD_REQUEST:
+            self._api.require(self._plugin)
         sdk_exceptions.raise_from_response(response)
         return response
-
-    def _is_served(self) -> bool:
-        return any(each.alias == _EXTENSION for each in self._network.extensions())
-
-
-def _path_of(route_id: str) -> str:
-    try:
-        return f"{_PATH}/{uuid.UUID(route_id)}"
-    except ValueError:
-        raise exceptions.CommandError(
-            f"{route_id!r} is not a route's id. Routes have no names; "
-            "'router static route list' shows their ids."
-        ) from None

@@ -1,10 +1,10 @@
-"""How routes appear in cliff's tables."""
+"""How the API's answers appear in cliff's tables."""
 
 from typing import Any
 
 from cliff import columns
 
-from l3_route_client.api import Route
+from l3_route_client.api import Item
 
 LISTED = {
     "ID": "id",
@@ -20,7 +20,9 @@ LISTED_AT_LENGTH = LISTED | {
     "Status Reason": "status_reason",
     "Description": "description",
     "Project": "project_id",
+    "Name": "name",
 }
+_FREE_TEXT = ("description", "device_id", "name", "status_reason")
 
 
 class _FreeText(columns.FormattableColumn):
@@ -33,12 +35,12 @@ class _FreeText(columns.FormattableColumn):
         )
 
 
-def cell(route: Route, name: str) -> Any:
-    value = route[name]
-    is_free_text = name in ("description", "status_reason") and value is not None
+def cell(item: Item, name: str) -> Any:
+    value = item[name]
+    is_free_text = name in _FREE_TEXT and value is not None
     return _FreeText(value) if is_free_text else value
 
 
-def details(route: Route) -> tuple[list[str], list[Any]]:
-    names = sorted(route.keys() - {"tenant_id"})
-    return names, [cell(route, name) for name in names]
+def details(item: Item) -> tuple[list[str], list[Any]]:
+    names = sorted(item.keys() - {"tenant_id"})
+    return names, [cell(item, name) for name in names]

@@ -4,7 +4,7 @@ import time
 
 from osc_lib import exceptions
 
-from l3_route_client.api import Route, RouteApi
+from l3_route_client.api import Collection, Item
 
 # The agent has the route, and uses it or prefers another.
 _SETTLED = ("ACTIVE", "STANDBY", "SHADOWED")
@@ -13,7 +13,7 @@ _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 2.0
 
 
-def until_settled(api: RouteApi, route: Route, seconds: float) -> Route:
+def until_settled(routes: Collection, route: Item, seconds: float) -> Item:
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
     while route["status"] not in _SETTLED:
@@ -25,5 +25,5 @@ def until_settled(api: RouteApi, route: Route, seconds: float) -> Route:
             )
         time.sleep(min(pause, remaining))
         pause = min(pause * 2, _LONGEST_PAUSE)
-        route = api.show(route["id"])
+        route = routes.show(route["id"])
     return route

@@ -30,7 +30,12 @@ _OTHER_PORTS = "host", "int-", "patch-tun"
 
 @functools.cache
 def shared():
-    plugins = ("router", "port_forwarding", config.ROUTE_PLUGIN)
+    plugins = (
+        "router",
+        "port_forwarding",
+        config.ROUTE_PLUGIN,
+        *config.FLOATING_IP_PLUGINS,
+    )
     cluster = Cluster(
         MODES,
         _AGENT_OPTIONS,

@@ -30,6 +30,11 @@ class Login:
         scope = {"project_name": self.project, "project_domain_id": DEFAULT_DOMAIN}
         return options | scope if self.project else options
 
+    def arguments(self, **overrides):
+        """For `openstack`."""
+        options = self.options() | overrides
+        return [f"--os-{name.replace('_', '-')}={options[name]}" for name in options]
+
     def session(self, **scope):
         return session.Session(v3.Password(**self.options(), **scope), timeout=120)
 

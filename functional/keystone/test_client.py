@@ -11,10 +11,7 @@ from functional.stack.route_api import address_in, ids, unused_prefix
 
 
 def static_route(login, *arguments, **overrides):
-    options = [
-        f"--os-{name.replace('_', '-')}={value}"
-        for name, value in (login.options() | overrides).items()
-    ]
+    options = login.arguments(**overrides)
     program = config.PREFIX / "bin/openstack"
     return run(program, *options, "router", "static", "route", *arguments)
 

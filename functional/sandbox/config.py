@@ -30,6 +30,7 @@ L3_AGENT_FILE = ETC / "l3_agent.ini"
 MIDDLEWARE = CHECKOUT / "functional/sandbox/middleware"
 
 ROUTE_PLUGIN = "router_routes"
+FLOATING_IP_PLUGINS = ("deferred_floating_ips", "auto_floating_ips")
 # At one thread per core, the stock agent's sleeping arpings fill the pool.
 STOCK_TUNING = {"thread_pool_size": 64}
 

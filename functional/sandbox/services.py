@@ -149,3 +149,9 @@ def l2_agent(files=(config.COMMON_FILE, config.L2_AGENT_FILE), node=None):
 def l3_agent(prefix, files=(config.COMMON_FILE, config.L3_AGENT_FILE), node=None):
     name = "neutron-l3-agent"
     return _agent(name, _neutron(name, files, prefix), "L3 agent started", node)
+
+
+def periodic_workers():
+    """Only the floating IP plugins need them. They also answer agents' calls."""
+    name = "neutron-periodic-workers"
+    return _agent(name, _neutron(name, _SERVER_FILES), "workers process starting", None)

@@ -20,7 +20,7 @@ class ClientTest(route_api.RouteApiTestCase):
             client.static_route(
                 *("create", self.router.name, "--destination", unused_prefix()),
                 *("--nexthop-port", site.b1.port.name, "--distance", 5, "--wait"),
-                *("--description", "a\x1b[2Jb", "-f", "json"),
+                *("--description", "a\x1b[2Jb", "--name", "main", "-f", "json"),
             )
         )
         self.addCleanup(OWNER.try_delete, route)
@@ -31,9 +31,7 @@ class ClientTest(route_api.RouteApiTestCase):
         pending = self.route()
         self.addCleanup(OWNER.try_delete, pending)
 
-        client.static_route(
-            "set", route["id"], "--nexthop", site.b2.address(), "--wait"
-        )
+        client.static_route("set", "main", "--nexthop", site.b2.address(), "--wait")
         self.assertEqual(site.b2.address(), self.in_kernel(route))
 
         def listed():
@@ -53,7 +51,9 @@ class ClientTest(route_api.RouteApiTestCase):
 
         side_by_side(listed, shown, waited_in_vain)
 
-        message = self.failure("delete", NOBODY, route["id"], "../ports", pending["id"])
-        for words in ("could not be found", "is not a route's id", "2 of 4"):
+        OWNER.update(pending, name="main")
+        self.assertIn("2 routes are named 'main'", self.failure("delete", "main"))
+        message = self.failure("delete", NOBODY, route["id"], "../ports", "main")
+        for words in ("could not be found", "No routes are named '../ports'", "2 of 4"):
             self.assertIn(words, message)
         self.assertEqual([], OWNER.list(router_id=self.router.id))

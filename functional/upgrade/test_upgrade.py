@@ -126,6 +126,8 @@ class UpgradeTest(testtools.TestCase):
             self.assertEqual([], traffic.faults())
             self.assertEqual(owners, [each.survey(patience=10) for each in flows])
 
+        for route in stored["routes"]["router_routes"]:
+            route["name"] = ""
         self.assertEqual(stored, self.stored())
         states = {row["ID"]: row["State"] for row in holder.table("list")}
         self.assertEqual("paused", states.pop(legacy.router.id))

@@ -1,9 +1,14 @@
 """Every private name of Neutron's that the server side uses, and what it patches."""
 
+from neutron_lib.plugins import constants as plugin_constants
+from neutron_lib.plugins import directory
+
 from l3_route_agent import private_names
 from l3_route_agent.private_names import Attribute, Method
 
 _SCHEDULER = "neutron.scheduler.l3_agent_scheduler:L3Scheduler"
+_ROUTERS = "neutron.services.l3_router.l3_router_plugin:L3RouterPlugin"
+_FORWARDS = "neutron.services.portforwarding.pf_plugin:PortForwardingPlugin"
 
 SYNC_ROUTERS = Method(
     "neutron.api.rpc.handlers.l3_rpc:L3RpcCallback", "sync_routers", "context"
@@ -12,11 +17,44 @@ CANDIDATES = Method(_SCHEDULER, "_get_candidates", "plugin context router")
 SCHEDULE = Method(_SCHEDULER, "schedule", "plugin context router_id candidates")
 BIND_ROUTER = Method(_SCHEDULER, "bind_router", "plugin context router_id agent_id")
 
+CREATE_ROUTER = Method(_ROUTERS, "create_router", "context router")
+UPDATE_ROUTER = Method(_ROUTERS, "update_router", "context id router")
+DELETE_ROUTER = Method(_ROUTERS, "delete_router", "context id")
+REMOVE_INTERFACE = Method(
+    _ROUTERS, "remove_router_interface", "context router_id interface_info"
+)
+CONFIRM_INTERFACE_UNUSED = Method(
+    _ROUTERS, "_confirm_router_interface_not_in_use", "context router_id subnet"
+)
+GATEWAY_IS_USED = Method(
+    _ROUTERS, "router_gw_port_has_floating_ips", "context router_id"
+)
+DISASSOCIATE = Method(_ROUTERS, "disassociate_floatingips", "context port_id")
+# The one place where an association is made, moved or ended, within its transaction.
+ASSOCIATE = Method(_ROUTERS, "_update_fip_assoc", "context request floating_ip")
+FIND_ASSOCIATION = Method(_ROUTERS, "_get_assoc_data", "context request floating_ip")
+FIND_FIXED_IP = Method(
+    _ROUTERS, "_internal_fip_assoc_data", "context request project_id"
+)
+NOTIFY_OF_FLOATING_IP = Method(
+    _ROUTERS, "_notify_floating_ip_change", "context floating_ip"
+)
+REFUSE_PORT_WITH_FLOATING_IP = Method(
+    _FORWARDS, "_check_port_has_binding_floating_ip", "context port_forwarding"
+)
+
 
 def require(part: str, *members: Attribute) -> None:
-    """Stops the server at start. Agents would withdraw the routes that it left out."""
+    """Stops the server at start, rather than let it serve wrong answers."""
     if found := list(private_names.mismatches(members)):
         raise RuntimeError(
             f"{part} does not fit this release of Neutron: {'; '.join(found)}. "
             "Install a release of l3-route-agent that supports it"
         )
+
+
+def require_router_plugin(part: str) -> None:
+    """Call it once every plugin is loaded. Our patches would not reach OVN's."""
+    loaded = directory.get_plugin(plugin_constants.L3)
+    if not isinstance(loaded, CREATE_ROUTER.find_owner()):
+        raise RuntimeError(f"{part} needs the plugin `router` in service_plugins")

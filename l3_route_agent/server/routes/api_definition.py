@@ -70,6 +70,12 @@ RESOURCE_ATTRIBUTE_MAP = {
         # Neutron adds this old name to every answer, but filters it properly only
         # if it is declared.
         "tenant_id": _PROJECT,
+        "name": _attribute(
+            post=True,
+            put=True,
+            default="",
+            validate={"type:string": db_constants.NAME_FIELD_SIZE},
+        ),
         "router_id": _attribute(
             post=True, convert_to=_converter("router_id", fields.identifier)
         ),

@@ -117,7 +117,7 @@ def _take_if_match(context: Any) -> int | None:
 @contextlib.contextmanager
 def _unstorable_text_refused() -> Iterator[None]:
     """Neutron's usual MySQL character set has no emoji, for one."""
-    cause = "the description has a character that the database cannot store"
+    cause = "the name or description has a character that the database cannot store"
     try:
         yield
     except db_exceptions.DBInvalidUnicodeParameter as error:

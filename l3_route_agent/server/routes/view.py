@@ -181,6 +181,7 @@ _doubt = sa.case(
 
 COLUMNS: dict[str, Any] = {
     "id": routes.c.id,
+    "name": routes.c.name,
     "project_id": routes.c.project_id,
     "router_id": routes.c.router_id,
     "destination": routes.c.destination,

@@ -19,7 +19,7 @@ from l3_route_agent.server.routes.reading import Route
 
 _TARGETS = ("nexthop", "nexthop_port_id")
 _FORWARDING = (*_TARGETS, "distance", "weight")
-_GIVEN = ("router_id", "destination", "description", *_FORWARDING)
+_GIVEN = ("router_id", "destination", "name", "description", *_FORWARDING)
 
 
 @db_api.retry_if_session_inactive()

@@ -1,6 +1,5 @@
-"""create, list, show, set and delete. A class's docstring is its help."""
+"""``openstack router static route``: create, list, show, set and delete."""
 
-import argparse
 from typing import Any
 
 from openstack import exceptions as sdk_exceptions
@@ -8,46 +7,34 @@ from osc_lib import exceptions
 from osc_lib.cli import identity
 from osc_lib.command import command
 
-from l3_route_client import display, waiting
-from l3_route_client.api import Route, RouteApi
-
-Parser = argparse.ArgumentParser
-Arguments = argparse.Namespace
+from l3_route_client import base, display, waiting
+from l3_route_client.api import Item
+from l3_route_client.base import Arguments, Parser
 
 _STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", "PENDING", "NEXTHOP_DOWN", "REFUSED")
-_SENT_AS_GIVEN = ("destination", "nexthop", "distance", "weight", "description")
+_SENT_AS_GIVEN = ("destination", "nexthop", "distance", "weight", "name", "description")
 
 
-class _RouteCommand(command.Command):
-    @property
-    def api(self) -> RouteApi:
-        api: RouteApi = self.app.client_manager.router_routes
-        return api
-
-    def get_parser(self, prog_name: str) -> Parser:
-        parser: Parser = super().get_parser(prog_name)
-        self.add_arguments(parser)
-        return parser
-
+class _RouteCommand(base.Command):
     def add_arguments(self, parser: Parser) -> None:
-        parser.add_argument("route", metavar="<route>", help="The route (ID only)")
+        parser.add_argument("route", metavar="<route>", help="Name or ID")
 
-    def attributes(self, arguments: Arguments) -> Route:
+    def attributes(self, arguments: Arguments) -> Item:
         """Those given, by the API's names, and with ids in place of names."""
         given = {
             name: value for name, value in vars(arguments).items() if value is not None
         }
         values = {name: given[name] for name in _SENT_AS_GIVEN if name in given}
         if "router" in given:
-            values["router_id"] = self.api.router_id(given["router"])
+            values["router_id"] = self.api.id_of("router", given["router"])
         if "nexthop_port" in given:
-            values["nexthop_port_id"] = self.api.port_id(given["nexthop_port"])
+            values["nexthop_port_id"] = self.api.id_of("port", given["nexthop_port"])
         return values
 
-    def awaited(self, route: Route, arguments: Arguments) -> Route:
+    def awaited(self, route: Item, arguments: Arguments) -> Item:
         if not arguments.wait:
             return route
-        return waiting.until_settled(self.api, route, arguments.wait_timeout)
+        return waiting.until_settled(self.api.routes, route, arguments.wait_timeout)
 
 
 def _add_settings(parser: Parser, needs_nexthop: bool) -> None:
@@ -70,6 +57,7 @@ def _add_settings(parser: Parser, needs_nexthop: bool) -> None:
         metavar="<1-255>",
         help="Its share among routes of equal distance (a new route has 1)",
     )
+    parser.add_argument("--name", metavar="<name>", help="It need not be unique")
     parser.add_argument("--description", metavar="<text>", help="A note for people")
     parser.add_argument(
         "--wait",
@@ -99,7 +87,7 @@ class Create(_RouteCommand, command.ShowOne):
         _add_settings(parser, needs_nexthop=True)
 
     def take_action(self, arguments: Arguments) -> Any:
-        route = self.api.create(self.attributes(arguments))
+        route = self.api.routes.create(self.attributes(arguments))
         return display.details(self.awaited(route, arguments))
 
 
@@ -108,6 +96,7 @@ class List(_RouteCommand, command.Lister):
 
     def add_arguments(self, parser: Parser) -> None:
         for option, metavar, what in (
+            ("--name", "<name>", "with this name"),
             ("--router", "<router>", "of this router (name or ID)"),
             ("--destination", "<prefix>", "to exactly this prefix"),
             ("--nexthop", "<ip-address>", "that now go through this address"),
@@ -143,7 +132,7 @@ class List(_RouteCommand, command.Lister):
         columns = display.LISTED_AT_LENGTH if arguments.long else display.LISTED
         return list(columns), [
             [display.cell(route, name) for name in columns.values()]
-            for route in self.api.search(filters)
+            for route in self.api.routes.search(filters)
         ]
 
 
@@ -151,7 +140,7 @@ class Show(_RouteCommand, command.ShowOne):
     """Show a static route"""
 
     def take_action(self, arguments: Arguments) -> Any:
-        return display.details(self.api.show(arguments.route))
+        return display.details(self.api.routes.show(self.api.route_id(arguments.route)))
 
 
 class Set(_RouteCommand):
@@ -162,10 +151,11 @@ class Set(_RouteCommand):
         _add_settings(parser, needs_nexthop=False)
 
     def take_action(self, arguments: Arguments) -> None:
+        route_id = self.api.route_id(arguments.route)
         if changes := self.attributes(arguments):
-            route = self.api.update(arguments.route, changes)
+            route = self.api.routes.update(route_id, changes)
         else:
-            route = self.api.show(arguments.route)
+            route = self.api.routes.show(route_id)
         self.awaited(route, arguments)
 
 
@@ -173,15 +163,15 @@ class Delete(_RouteCommand):
     """Delete static routes"""
 
     def add_arguments(self, parser: Parser) -> None:
-        parser.add_argument("routes", metavar="<route>", nargs="+", help="ID only")
+        parser.add_argument("routes", metavar="<route>", nargs="+", help="Name or ID")
 
     def take_action(self, arguments: Arguments) -> None:
         failures = 0
-        for route_id in arguments.routes:
+        for route in arguments.routes:
             try:
-                self.api.delete(route_id)
+                self.api.routes.delete(self.api.route_id(route))
             except (sdk_exceptions.HttpException, exceptions.CommandError) as error:
-                self.log.error("Could not delete %r: %s", route_id, error)
+                self.log.error("Could not delete %r: %s", route, error)
                 failures += 1
         if failures:
             raise exceptions.CommandError(

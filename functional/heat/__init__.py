@@ -1,0 +1,1 @@
+"""The stack with real Keystone and Heat, and the tests of our Heat resources."""

@@ -1,0 +1,1 @@
+"""The service plugin ``auto_floating_ips``."""

@@ -1,0 +1,1 @@
+"""Neutron loads each file here as an API extension, by its name."""

@@ -1,0 +1,1 @@
+"""The service plugin ``deferred_floating_ips``."""

@@ -1,0 +1,102 @@
+"""Work that the floating IP plugins do outside requests: periodic, or after one."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sqlalchemy as sa
+from neutron import worker
+from neutron.db.models import l3
+from neutron_lib import constants
+from neutron_lib import context as neutron_context
+from neutron_lib.db import api as db_api
+from neutron_lib.exceptions import l3 as l3_exceptions
+from neutron_lib.plugins import constants as plugin_constants
+from neutron_lib.plugins import directory
+from oslo_log import log
+
+from l3_route_agent.server import compat
+
+LOG = log.getLogger(__name__)
+
+INTERVAL = 10
+
+
+def router_plugin() -> Any:
+    return directory.get_plugin(plugin_constants.L3)
+
+
+def admin_for(context: Any) -> Any:
+    """With a session of its own, and without the request's If-Match."""
+    own = neutron_context.Context(request_id=context.request_id, overwrite=False)
+    return own.elevated()
+
+
+def has_committed(context: Any) -> bool:
+    """Some AFTER events come within a caller's transaction. A sweep follows those."""
+    return not db_api.is_session_active(context.session)
+
+
+@db_api.retry_if_session_inactive()
+def rows(context: Any, query: Any) -> list[Any]:
+    with db_api.CONTEXT_READER.using(context) as session:
+        return list(session.execute(query))
+
+
+def each_alone(work: Callable[[str], object], ids: Iterable[str], what: str) -> None:
+    for each in ids:
+        try:
+            work(each)
+        except Exception:
+            LOG.exception("Could not %s %s. A sweep will try again", what, each)
+
+
+def periodic(*sweeps: Callable[[Any], None]) -> Any:
+    """A worker for neutron-periodic-workers."""
+
+    def run() -> None:
+        for sweep in sweeps:
+            # An error would end Neutron's loop for good.
+            try:
+                sweep(neutron_context.get_admin_context())
+            except Exception:
+                LOG.exception("A sweep failed. The next is in %d s", INTERVAL)
+
+    return worker.PeriodicWorker(run, INTERVAL, initial_delay=0)
+
+
+class _Reminder:
+    """Tells agents once more of each floating IP that has a router and is DOWN.
+
+    A server that dies just after its commit tells nobody, and has no caller to retry.
+    """
+
+    def __init__(self) -> None:
+        self._told: set[tuple[str, ...]] = set()
+
+    def __call__(self, context: Any) -> None:
+        table = l3.FloatingIP
+        query = sa.select(table.id, table.router_id, table.fixed_port_id).where(
+            table.status == constants.FLOATINGIP_STATUS_DOWN,
+            table.router_id.is_not(None),
+            table.fixed_port_id.is_not(None),
+        )
+        down = {tuple(row) for row in rows(context, query)}
+        new, self._told = down - self._told, down
+        each_alone(
+            functools.partial(self._tell, context),
+            (floating_ip_id for floating_ip_id, *_ in new),
+            "tell agents of floating IP",
+        )
+
+    @staticmethod
+    def _tell(context: Any, floating_ip_id: str) -> None:
+        plugin = router_plugin()
+        try:
+            floating_ip = plugin.get_floatingip(context, floating_ip_id)
+        except l3_exceptions.FloatingIPNotFound:
+            return
+        compat.NOTIFY_OF_FLOATING_IP(plugin, context, floating_ip)
+
+
+remind_agents = _Reminder()
