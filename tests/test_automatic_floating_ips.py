@@ -14,6 +14,7 @@ ADDRESSES = (
     Address(None, rules.DESCRIPTION),
     Address("another port", rules.DESCRIPTION),
     Address("port", "mine"),
+    Address("port", "mine", has_target=False),
 )
 
 
@@ -86,3 +87,14 @@ class RulesTest(testtools.TestCase):
             end, actions = settle(Facts("port", True, "pool", False, claim, address))
             self.assertNotIn(Action.ALLOCATE, actions)
             self.assertEqual("DISABLED", rules.status(end, None)[0])
+
+    def test_it_stays_removed_while_its_network_has_no_setting(self):
+        facts = Facts("port", True, None, False, Claim(enabled=False), None)
+        self.assertIsNone(rules.next_step(facts))
+
+    def test_one_whose_fixed_address_is_gone_is_replaced(self):
+        claim = Claim(Stage.ASSIGNED, True, "id")
+        address = dataclasses.replace(OURS, has_target=False)
+        end, actions = settle(Facts("port", True, "pool", False, claim, address))
+        self.assertIn(Action.RELEASE, actions)
+        self.assertEqual("new", end.claim.floatingip_id)

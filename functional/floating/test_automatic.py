@@ -143,6 +143,10 @@ class LifeTest(AutomaticTestCase):
             ["REPLACED", "REPLACED", "DISABLED", "ASSIGNED", "DISABLED", "REPLACED"],
             [self.entry(each)["status"] for each in (*ports, target)],
         )
+        self.put("network", network.id, **{SETTING: None})
+        self.await_sweep()
+        self.put("network", network.id, **{SETTING: self.public.id})
+        self.assertStatus(deleted["port_id"], "DISABLED")
         base.openstack("auto", "floating", "ip", "set", deleted["port_id"], "--enable")
         again = self.address_of(deleted["port_id"])
         self.put("auto_floating_ip", deleted["port_id"], enabled=False)
@@ -154,6 +158,21 @@ class LifeTest(AutomaticTestCase):
             ["DNS points here", "", "", ""],
             [self.shown(each)["description"] for each in (named, pinned, freed, moved)],
         )
+
+    def test_it_goes_with_its_fixed_address_and_with_a_port_that_has_no_binding(self):
+        network = self.offered()
+        port_id = self.port(network, **VM)["id"]
+        first = self.address_of(port_id)
+        self.put("port", port_id, 400, fixed_ips=[{"ip_address": "10.9.9.9"}])
+        self.assertEqual(first, self.address_of(port_id))
+        self.put("port", port_id, fixed_ips=[])
+        self.assertReleased(first)
+
+        self.put("port", port_id, fixed_ips=[{"subnet_id": network.subnet().id}])
+        second = self.address_of(port_id)
+        services.sql("DELETE FROM ml2_port_bindings WHERE port_id = %s", port_id)
+        self.delete_port(port_id)
+        self.assertReleased(second)
 
 
 class AccessTest(AutomaticTestCase):

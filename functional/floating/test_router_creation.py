@@ -73,6 +73,9 @@ class RouterCreationTest(base.FloatingTestCase):
         (left,) = self.api.routers(name=self.name)
         self.assertFalse(left.is_admin_state_up)
         self.assertWaits(self.floating_ip)
+        self.put("router", left.id, 409, admin_state_up=True)
+        late = {"subnet_id": self.network().subnet().id}
+        self.call("PUT", f"routers/{left.id}/add_router_interface", 409, late)
         services.sql(
             "UPDATE unfinished_routers SET created_at = created_at - INTERVAL 5 MINUTE"
         )

@@ -25,6 +25,7 @@ def configure(resources=True, environment=True):
             "use_stderr": True,
             "transport_url": config.TRANSPORT_URL,
             "auth_encryption_key": "s" * 32,
+            "rpc_ping_enabled": True,
             "num_engine_workers": 1,
             "plugin_dirs": PLUGIN / "resources" if resources else _ENVIRONMENTS,
             "environment_dir": _ENVIRONMENTS,
@@ -50,14 +51,12 @@ def create_database():
     run(config.PREFIX / "bin/heat-manage", "--config-file", _FILE, "db_sync")
 
 
-def engine():
-    """A request that comes before it listens is lost. It registers once it does."""
-    daemon = Daemon(
+def engine(rpc):
+    return Daemon(
         "heat-engine",
         [config.PREFIX / "bin/heat-engine", "--config-file", _FILE],
-        ready=lambda: " is started" in daemon.log(),
+        ready=lambda: rpc.answers("engine", exchange="heat"),
     )
-    return daemon
 
 
 def api():

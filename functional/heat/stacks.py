@@ -38,7 +38,8 @@ class HeatCloud:
         identity.publish("orchestration", f"{service.URL}/%(project_id)s")
         self.member = identity.user("member", stack.project, "member")
         self.session = self.member.session()
-        self.engine = service.engine()
+        self._booted = set()
+        self.engine = service.engine(stack.rpc)
         service.configure()
         side_by_side(self._start_engine, service.api().start, self._build_outside)
 
@@ -67,15 +68,22 @@ class HeatCloud:
             port_id, device_owner="compute:sandbox", binding_host_id=seal.HOSTNAME
         )
         port.name = "vm"
+        self._booted.add(port_id)
         subnets = list(self.api.subnets(network_id=port.network_id))
         return Vm(self.stack.ovs, Network(port.network_id, None, subnets), port, True)
+
+    def detach(self, port_ids):
+        """As Nova does with a VM that is deleted. Until then no user deletes a port."""
+        for each in self._booted.intersection(port_ids):
+            self.api.update_port(each, device_owner="")
+            self._booted.remove(each)
 
 
 class HeatStack:
     """Each operation returns when it is complete, or raises StackFailed."""
 
     def __init__(self, cloud, template, parameters):
-        self._session, self.template = cloud.session, template
+        self._cloud, self._session, self.template = cloud, cloud.session, template
         self.name = f"stack-{next(_numbers)}"
         self._url = f"{service.URL}/{cloud.stack.project.id}/stacks"
         created = self._send("POST", self._body(parameters) | {"stack_name": self.name})
@@ -93,6 +101,7 @@ class HeatStack:
         self._await("UPDATE")
 
     def delete(self):
+        self._cloud.detach(self.ids().values())
         self._send("DELETE")
         self._await("DELETE")
 

@@ -76,6 +76,40 @@ class AnyOrderTest(base.HeatTestCase):
         stack.update(site="whole")
         self.assertReaches(self.upstream, vm, at=address)
 
+        interfaces = router["value_specs"].pop("interfaces")
+        stack.update(site="whole")
+        self.assertCutOff(self.upstream, vm, at=address)
+        router["value_specs"]["interfaces"] = interfaces
+        stack.update(site="whole")
+        self.assertReaches(self.upstream, vm, at=address)
+
         stack.delete()
         now = self.api.get_ip(floating_ip.id)
         self.assertEqual(("DOWN", vm.port.id), (now.status, now.port_id))
+
+    def test_a_gateway_that_only_moves_within_a_template_stays(self):
+        template = example("split/router")
+        resources = template["resources"]
+        resources["old"] = {
+            "type": "OS::Neutron::RouterGateway",
+            "properties": {
+                "router_id": {"get_resource": "router"},
+                "network": "public",
+            },
+        }
+        stack = self.heat.create(template, site="moving")
+
+        def gateway_ports():
+            return [port.id for port in self.api.ports(device_id=stack.ids()["router"])]
+
+        (port_id,) = gateway_ports()
+        resources["new"] = resources.pop("old")
+        stack.update(site="moving")
+        self.assertEqual([port_id], gateway_ports())
+        del resources["new"]
+        resources["router"]["properties"]["external_gateway_info"] = {
+            "network": "public"
+        }
+        stack.update(site="moving")
+        self.assertEqual([port_id], gateway_ports())
+        stack.delete()

@@ -91,7 +91,7 @@ class ExtraRoutesTest(base.HeatTestCase):
         }
         stack = self.heat.create(template)
         error = self.assertRaises(StackFailed, self.heat.create, template)
-        self.assertIn("already exists", str(error))
+        self.assertIn("PhysicalResourceExists", str(error))
         self.assertEqual(
             {("2001:db8:0:f::/64", "2001:db8:a::11")}, self.routes(router.id)
         )

@@ -18,9 +18,11 @@ _PING_SECONDS = 2
 
 class ServerRpc:
     def server_answers(self):
+        return all(map(self.answers, _AGENT_TOPICS))
+
+    def answers(self, topic, exchange="neutron"):
         try:
-            for topic in _AGENT_TOPICS:
-                self._call(topic, "oslo_rpc_server_ping", timeout=_PING_SECONDS)
+            self._call(topic, "oslo_rpc_server_ping", _PING_SECONDS, exchange)
         except oslo_messaging.MessagingTimeout:
             return False
         return True
@@ -60,8 +62,8 @@ class ServerRpc:
             time=now,
         )
 
-    def _call(self, topic, method, timeout=60, **arguments):
-        target = oslo_messaging.Target(exchange="neutron", topic=topic, version="1.0")
+    def _call(self, topic, method, timeout=60, exchange="neutron", **arguments):
+        target = oslo_messaging.Target(exchange=exchange, topic=topic, version="1.0")
         client = oslo_messaging.get_rpc_client(self._transport, target, timeout=timeout)
         return client.call(_CONTEXT, method, **arguments)
 

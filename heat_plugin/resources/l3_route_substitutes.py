@@ -10,8 +10,11 @@ from typing import Any
 from heat.common import exception
 from heat.engine import support
 from heat.engine.resources.openstack.neutron import extraroute, router
+from heat.objects import resource as stored_resources
 
 _DEFERRED = "deferred-floating-ips"
+_GATEWAY = "external_gateway_info"
+_INTERFACES = "interfaces"
 _SUSPEND = "suspend_floating_ips"
 
 
@@ -87,18 +90,30 @@ class Router(router.Router):
     def handle_update(self, definition: Any, template_diff: Any, changes: Any) -> None:
         if self.EXTERNAL_GATEWAY in changes and _can_suspend(self):
             changes[_SUSPEND] = True
+        if self.VALUE_SPECS in changes:
+            # Neutron takes the list only for a new router.
+            specs = dict(changes.pop(self.VALUE_SPECS) or {})
+            self._change_interfaces(specs.pop(_INTERFACES, ()))
+            changes.update({self.VALUE_SPECS: specs} if specs else {})
         super().handle_update(definition, template_diff, changes)
 
     def handle_delete(self) -> Any:
         if self.resource_id is None:
             return None
-        # Those that it was created with.
-        for each in (self.properties[self.VALUE_SPECS] or {}).get("interfaces", ()):
-            with self.client_plugin().ignore_not_found:
-                self.client().remove_interface_router(
-                    self.resource_id, {**each, _SUSPEND: True}
-                )
+        self._change_interfaces(())
         return super().handle_delete()
+
+    def _change_interfaces(self, wanted: Any) -> None:
+        before = (self.properties[self.VALUE_SPECS] or {}).get(_INTERFACES, ())
+        for each in before:
+            if each not in wanted:
+                with self.client_plugin().ignore_not_found:
+                    self.client().remove_interface_router(
+                        self.resource_id, {**each, _SUSPEND: True}
+                    )
+        for each in wanted:
+            if each not in before:
+                self.client().add_interface_router(self.resource_id, each)
 
 
 class RouterInterface(router.RouterInterface):
@@ -123,11 +138,25 @@ class RouterGateway(router.RouterGateway):
         if not self.resource_id or not _can_suspend(self):
             super().handle_delete()
             return
-        changes = {"external_gateway_info": {}, _SUSPEND: True}
+        router_id, _, network_id = self.resource_id.partition(":")
         with self.client_plugin().ignore_not_found:
-            self.client().update_router(
-                self.resource_id.partition(":")[0], {"router": changes}
-            )
+            shown = self.client().show_router(router_id)["router"]
+            is_there = (shown[_GATEWAY] or {}).get("network_id") == network_id
+            if is_there and not self._has_another_owner(router_id):
+                changes = {_GATEWAY: {}, _SUSPEND: True}
+                self.client().update_router(router_id, {"router": changes})
+
+    def _has_another_owner(self, router_id: str) -> bool:
+        """As after a rename, or a move into the router's own properties."""
+
+        def others(physical_id: str) -> list[Any]:
+            find = stored_resources.Resource.get_all_by_physical_resource_id
+            found = find(self.context, physical_id)
+            return [r for r in found if r.id != self.id and r.action != self.DELETE]
+
+        return bool(others(self.resource_id)) or any(
+            (each.properties_data or {}).get(_GATEWAY) for each in others(router_id)
+        )
 
 
 def resource_mapping() -> dict[str, type]:

@@ -20,6 +20,9 @@ BIND_ROUTER = Method(_SCHEDULER, "bind_router", "plugin context router_id agent_
 CREATE_ROUTER = Method(_ROUTERS, "create_router", "context router")
 UPDATE_ROUTER = Method(_ROUTERS, "update_router", "context id router")
 DELETE_ROUTER = Method(_ROUTERS, "delete_router", "context id")
+ADD_INTERFACE = Method(
+    _ROUTERS, "add_router_interface", "context router_id interface_info"
+)
 REMOVE_INTERFACE = Method(
     _ROUTERS, "remove_router_interface", "context router_id interface_info"
 )
@@ -35,6 +38,9 @@ ASSOCIATE = Method(_ROUTERS, "_update_fip_assoc", "context request floating_ip")
 FIND_ASSOCIATION = Method(_ROUTERS, "_get_assoc_data", "context request floating_ip")
 FIND_FIXED_IP = Method(
     _ROUTERS, "_internal_fip_assoc_data", "context request project_id"
+)
+REFUSE_FIXED_IP_CHANGE = Method(
+    _ROUTERS, "prevent_internal_ip_change_for_fip", "context port_id new_fixed_ips"
 )
 NOTIFY_OF_FLOATING_IP = Method(
     _ROUTERS, "_notify_floating_ip_change", "context floating_ip"

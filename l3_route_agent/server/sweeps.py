@@ -1,6 +1,7 @@
 """Work that the floating IP plugins do outside requests: periodic, or after one."""
 
 import functools
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ from l3_route_agent.server import compat
 LOG = log.getLogger(__name__)
 
 INTERVAL = 10
+_LONGEST_REST = 300
 
 
 def router_plugin() -> Any:
@@ -43,12 +45,37 @@ def rows(context: Any, query: Any) -> list[Any]:
         return list(session.execute(query))
 
 
+class _Retries:
+    """What keeps failing is swept ever less often. Requests are not held back."""
+
+    def __init__(self) -> None:
+        # By id: when it last failed, and how long it rests from then.
+        self._failed: dict[str, tuple[float, float]] = {}
+
+    def is_due(self, item_id: str) -> bool:
+        return sum(self._failed.get(item_id, (0, 0))) <= time.monotonic()
+
+    def postpone(self, item_id: str) -> None:
+        now = time.monotonic()
+        recent = {
+            each: (at, rest)
+            for each, (at, rest) in self._failed.items()
+            if now - at < 2 * _LONGEST_REST
+        }
+        _, rest = recent.get(item_id, (0, INTERVAL / 4))
+        self._failed = recent | {item_id: (now, min(2 * rest, _LONGEST_REST))}
+
+
+retries = _Retries()
+
+
 def each_alone(work: Callable[[str], object], ids: Iterable[str], what: str) -> None:
     for each in ids:
         try:
             work(each)
         except Exception:
             LOG.exception("Could not %s %s. A sweep will try again", what, each)
+            retries.postpone(each)
 
 
 def periodic(*sweeps: Callable[[Any], None]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
-from neutron import quota
+from neutron import policy, quota
 from neutron.db import models_v2
 from neutron.quota import resource_registry
 from neutron_lib import context as neutron_context
@@ -71,6 +71,9 @@ def allocate(context: Any, port: Any) -> None:
         IS_AUTOMATIC: True,
     }
     member = as_project(context, project)
+    policy.init()
+    if not policy.check(member, "create_floatingip", request):
+        raise Unavailable("The project's members may not create floating IPs.", access)
     try:
         with _quota_reserved(context, project):
             created = sweeps.router_plugin().create_floatingip(
@@ -89,15 +92,19 @@ def allocate(context: Any, port: Any) -> None:
         reason = f"The project may not use external network {pool}."
         raise Unavailable(reason, access) from None
     except _REFUSALS as error:
+        sweeps.retries.postpone(port.port_id)
         raise Unavailable(str(error)) from None
     LOG.info("Port %s got %s", port.port_id, created["floating_ip_address"])
     _publish(member, "create", created)
 
 
-def release(context: Any, floating_ip_id: str) -> None:
-    plugin = sweeps.router_plugin()
+def release(context: Any, port: Any) -> None:
+    plugin, floating_ip_id = sweeps.router_plugin(), port.floatingip_id
     try:
         floating_ip = plugin.get_floatingip(context, floating_ip_id)
+        if port.last_known_router_id and not floating_ip["router_id"]:
+            # It has made way for a user's, which may be on another router.
+            plugin.notify_router_updated(context, port.last_known_router_id)
         plugin.delete_floatingip(context, floating_ip_id)
     except l3_exceptions.FloatingIPNotFound:
         LOG.debug("Another worker has released floating IP %s", floating_ip_id)

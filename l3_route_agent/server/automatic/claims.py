@@ -21,6 +21,7 @@ floating_ips = l3.FloatingIP.__table__
 _settings = models.AutoFloatingNetwork.__table__
 _attributes = standard_attr.StandardAttribute.__table__
 _forwards = port_forwarding.PortForwarding.__table__
+_fixed_ips = models_v2.IPAllocation.__table__
 _others = floating_ips.alias("other_floating_ips")
 
 IS_VM = ports.c.device_owner.startswith(constants.DEVICE_OWNER_COMPUTE_PREFIX)
@@ -30,6 +31,10 @@ _HAS_OWN_ADDRESS = sa.or_(
         _others.c.id.is_distinct_from(claims.c.floatingip_id),
     ),
     sa.exists().where(_forwards.c.internal_neutron_port_id == ports.c.id),
+)
+_HAS_TARGET = sa.exists().where(
+    _fixed_ips.c.port_id == floating_ips.c.fixed_port_id,
+    _fixed_ips.c.ip_address == floating_ips.c.fixed_ip_address,
 )
 _IS_ITS_CLAIM = claims.c.port_id == ports.c.id
 
@@ -44,7 +49,9 @@ def _select(source: Any, port_id: Any) -> sa.Select[Any]:
         *(ports.c.project_id, ports.c.network_id, ports.c.device_id),
         *(claims.c.stage, claims.c.enabled, claims.c.floatingip_id, claims.c.reason),
         *(floating_ips.c.floating_ip_address, floating_ips.c.fixed_port_id),
+        floating_ips.c.last_known_router_id,
         _attributes.c.description,
+        _HAS_TARGET.label("has_target"),
         _settings.c.floating_network_id,
         IS_VM.label("is_vm"),
         _HAS_OWN_ADDRESS.label("has_own_address"),
@@ -76,7 +83,9 @@ def facts(row: Any) -> rules.Facts:
     if row.stage is not None:
         claim = Claim(Stage(row.stage), row.enabled, row.floatingip_id)
     if row.floating_ip_address is not None:
-        address = rules.Address(row.fixed_port_id, row.description)
+        address = rules.Address(
+            row.fixed_port_id, row.description, bool(row.has_target)
+        )
     return rules.Facts(
         row.port_id,
         bool(row.is_vm),

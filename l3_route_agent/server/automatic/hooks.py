@@ -11,6 +11,7 @@ from neutron.objects import router as router_objects
 from neutron.services.portforwarding import constants as forward_constants
 from neutron_lib import constants, exceptions
 from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.db import api as db_api
 from oslo_db import exception as db_exceptions
 
 from l3_route_agent.server import compat, sweeps
@@ -26,12 +27,13 @@ class BeingReleased(exceptions.Conflict):
 
 def install() -> None:
     compat.ASSOCIATE.wrap(_associate)
+    compat.DISASSOCIATE.wrap(_disassociate)
+    compat.REFUSE_FIXED_IP_CHANGE.wrap(_refuse_fixed_ip_change)
     compat.REFUSE_PORT_WITH_FLOATING_IP.wrap(_refuse_port_with_floating_ip)
     forward = forward_constants.PORT_FORWARDING
     for callback, resource, event in (
         (_port_changed, resources.PORT, events.AFTER_CREATE),
         (_port_changed, resources.PORT, events.AFTER_UPDATE),
-        (_deleting_port, resources.PORT, events.PRECOMMIT_DELETE),
         (_port_changed, resources.PORT, events.AFTER_DELETE),
         (_creating_floating_ip, resources.FLOATING_IP, events.PRECOMMIT_CREATE),
         (_floating_ip_changed, resources.FLOATING_IP, events.AFTER_CREATE),
@@ -54,9 +56,17 @@ def _port_changed(_resource: str, event: str, _trigger: Any, payload: Any) -> No
         reconciler.after_request(payload.context, after["id"])
 
 
-def _deleting_port(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:
-    """Neutron is about to disassociate the address, as a user who keeps it would."""
-    session, port_id = payload.context.session, payload.resource_id
+def _disassociate(
+    stock: Callable[..., Any], context: Any, port_id: str, *more: Any, **named: Any
+) -> Any:
+    """A port is being deleted. One with no active binding has no event for that."""
+    with db_api.CONTEXT_WRITER.using(context) as session:
+        _mark_for_release(session, port_id)
+        return stock(context, port_id, *more, **named)
+
+
+def _mark_for_release(session: Any, port_id: str) -> None:
+    """Or it would look like an address that its user has disassociated, and keeps."""
     if (row := claims.read(session, port_id)) is None:
         return
     latest = claims.lock(session, _table.port_id == port_id)
@@ -134,6 +144,7 @@ def _make_way(context: Any, port_id: str, floating_network_id: str) -> None:
     if is_in_the_way and claims.change(
         context.session, port_id, is_still_ours, stage=Stage.RELEASING
     ):
+        ours.last_known_router_id = ours.router_id
         ours.fixed_port_id = ours.fixed_ip_address = ours.router_id = None
         ours.update()
 
@@ -142,13 +153,25 @@ def _refuse_port_with_floating_ip(
     stock: Callable[..., Any], context: Any, forward: dict[str, Any]
 ) -> None:
     """Ours is released once the forward exists."""
+    if _has_users_floating_ip(context, forward["internal_port_id"]):
+        stock(context, forward)
+
+
+def _refuse_fixed_ip_change(
+    stock: Callable[..., Any], context: Any, port_id: str, new_fixed_ips: Any
+) -> None:
+    """Ours is released once its fixed address is gone, as when Heat replaces a port."""
+    if _has_users_floating_ip(context, port_id):
+        stock(context, port_id, new_fixed_ips)
+
+
+def _has_users_floating_ip(context: Any, port_id: str) -> bool:
     floating = claims.floating_ips.c
     query = sa.select(floating.id).where(
-        floating.fixed_port_id == forward["internal_port_id"],
+        floating.fixed_port_id == port_id,
         ~sa.exists().where(_table.floatingip_id == floating.id),
     )
-    if sweeps.rows(context, query):
-        stock(context, forward)
+    return bool(sweeps.rows(context, query))
 
 
 def _floating_ip_changed(

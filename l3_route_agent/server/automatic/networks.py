@@ -33,6 +33,10 @@ def install() -> None:
     registry.subscribe(_updating, resources.NETWORK, events.PRECOMMIT_UPDATE)
 
 
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    return [(_GROUP, [_DEFAULT])]
+
+
 def _default() -> str | None:
     default: str | None = cfg.CONF[_GROUP][_DEFAULT.dest]
     return default

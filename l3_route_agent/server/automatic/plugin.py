@@ -25,7 +25,9 @@ from l3_route_agent.server.automatic import (
 
 PRIVATE_NAMES = (
     compat.ASSOCIATE,
+    compat.DISASSOCIATE,
     compat.NOTIFY_OF_FLOATING_IP,
+    compat.REFUSE_FIXED_IP_CHANGE,
     compat.REFUSE_PORT_WITH_FLOATING_IP,
 )
 # The filters that the database can apply.

@@ -29,6 +29,7 @@ def after_request(context: Any, port_id: str) -> None:
 def sweep(context: Any) -> None:
     queries = claims.CLAIMED, claims.UNCLAIMED
     found = [row for query in queries for row in sweeps.rows(context, query)]
+    found = [row for row in found if sweeps.retries.is_due(row.port_id)]
     # Releases first, since they make room.
     _reconcile_all(context, sorted(found, key=lambda row: row.floatingip_id is None))
 
@@ -53,7 +54,7 @@ def _reconcile(context: Any, shortages: Shortages, port_id: str) -> None:
     while True:
         action, row = claims.advance(context, port_id)
         if action is Action.RELEASE:
-            addresses.release(context, row.floatingip_id)
+            addresses.release(context, row)
         elif action is None or not _allocate(context, row, shortages):
             return
 

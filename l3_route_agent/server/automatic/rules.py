@@ -35,6 +35,8 @@ class Address:
 
     port_id: str | None
     description: str
+    # Its port still has the fixed address that it leads to.
+    has_target: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +62,15 @@ def next_step(facts: Facts) -> Claim | Action | None:
     is_wanted = claim.enabled and not facts.has_own_address
     if claim.stage is Stage.WAITING:
         if not is_offered:
-            return Action.FORGET
+            # A VM that was taken off the outside network stays so while attached.
+            return Action.FORGET if claim.enabled or not facts.is_vm else None
         return Action.ALLOCATE if is_wanted else None
     if address is None or address.port_id is None:
         # Its user has taken the VM off the outside network, which must not be undone.
         return Claim(enabled=False)
     if (address.port_id, address.description) != (facts.port_id, DESCRIPTION):
         return Claim(enabled=claim.enabled)
-    if facts.is_vm and is_wanted:
+    if facts.is_vm and is_wanted and address.has_target:
         return None
     return dataclasses.replace(claim, stage=Stage.RELEASING)
 

@@ -15,6 +15,7 @@ from l3_route_agent.server.deferred import (
 )
 
 PRIVATE_NAMES = (
+    compat.ADD_INTERFACE,
     compat.ASSOCIATE,
     compat.CONFIRM_INTERFACE_UNUSED,
     compat.CREATE_ROUTER,
@@ -37,7 +38,7 @@ class DeferredFloatingIpsPlugin(base.ServicePluginBase):
         _install()
         self.add_worker(
             sweeps.periodic(
-                routers.remove_abandoned, waiting.review, sweeps.remind_agents
+                routers.remove_abandoned, waiting.sweep, sweeps.remind_agents
             )
         )
 

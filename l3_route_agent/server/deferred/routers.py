@@ -4,6 +4,7 @@ Neutron cannot make ports within a transaction. So the router is administrativel
 which hides it from agents, and is listed as unfinished until it has them all.
 """
 
+import contextvars
 import datetime
 import functools
 import json
@@ -40,8 +41,17 @@ class TookTooLong(exceptions.ServiceUnavailable):
     message = "Adding the router's interfaces took too long, so it was not created."
 
 
+class Unfinished(exceptions.Conflict):
+    message = "Router %(id)s is still being created. Wait, or delete it."
+
+
+_is_creating = contextvars.ContextVar("is_creating", default=False)
+
+
 def install() -> None:
     compat.CREATE_ROUTER.wrap(_create)
+    compat.ADD_INTERFACE.wrap(_refuse_if_unfinished)
+    compat.UPDATE_ROUTER.wrap(_refuse_update_if_unfinished)
     registry.subscribe(_creating, resources.ROUTER, events.PRECOMMIT_CREATE)
 
 
@@ -72,6 +82,7 @@ def _create(stock: Callable[..., Any], context: Any, router: Any) -> Any:
         _GIVEN_PORTS: {port["id"]: port["device_owner"] for port in ports},
     }
     plugin = sweeps.router_plugin()
+    token = _is_creating.set(True)
     try:
         stock(context, {"router": request | hidden})
         for interface in interfaces:
@@ -80,9 +91,29 @@ def _create(stock: Callable[..., Any], context: Any, router: Any) -> Any:
     except Exception:
         _remove_all(sweeps.admin_for(context), [router_id])
         raise
+    finally:
+        _is_creating.reset(token)
     plugin.notify_router_updated(context, router_id)
     waiting.review_router(context, router_id)
     return plugin.get_router(context, router_id)
+
+
+def _refuse_if_unfinished(
+    stock: Callable[..., Any], context: Any, router_id: str, *more: Any, **named: Any
+) -> Any:
+    """A sweep may remove it, so nobody must come to rely on it."""
+    query = sa.select(_unfinished.router_id).filter_by(router_id=router_id)
+    if not _is_creating.get() and sweeps.rows(context, query):
+        raise Unfinished(id=router_id)
+    return stock(context, router_id, *more, **named)
+
+
+def _refuse_update_if_unfinished(
+    stock: Callable[..., Any], context: Any, id: str, router: Any
+) -> Any:
+    if router["router"].get("admin_state_up"):
+        return _refuse_if_unfinished(stock, context, id, router)
+    return stock(context, id, router)
 
 
 def _creating(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:

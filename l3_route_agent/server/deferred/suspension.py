@@ -18,7 +18,7 @@ from neutron_lib.api import converters
 from neutron_lib.db import api as db_api
 from oslo_log import log
 
-from l3_route_agent.server import compat, policies
+from l3_route_agent.server import compat, paths, policies
 from l3_route_agent.server.deferred import waiting
 from l3_route_agent.server.deferred.api_definition import SUSPEND
 from l3_route_agent.server.deferred.waiting import fixed_ips, floating_ips
@@ -31,6 +31,7 @@ class _Consent:
     """``caller`` is the context whose rights decide. Neutron's checks are elevated."""
 
     caller: Any
+    is_deleting_router: bool = False
     suspended: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -52,8 +53,10 @@ def install() -> None:
 
 
 @contextlib.contextmanager
-def _consenting(context: Any, consents: bool) -> Iterator[None]:
-    consent = _Consent(context)
+def _consenting(
+    context: Any, consents: bool, is_deleting_router: bool = False
+) -> Iterator[None]:
+    consent = _Consent(context, is_deleting_router)
     token = _consent.set(consent if consents else None)
     try:
         yield
@@ -81,7 +84,7 @@ def _update_router(
 
 def _delete_router(stock: Callable[..., Any], context: Any, id: str) -> Any:
     """Neutron first sees that no interface is left, so no traffic is cut off."""
-    with _consenting(context.elevated(), True):
+    with _consenting(context.elevated(), True, is_deleting_router=True):
         return stock(context, id)
 
 
@@ -113,6 +116,10 @@ def _gateway_is_used(stock: Callable[..., Any], context: Any, router_id: str) ->
 def _suspend(context: Any, consent: _Consent, router_id: str, *conditions: Any) -> None:
     query = sa.select(floating_ips.c.id).select_from(waiting.ASSOCIATIONS)
     query = query.where(floating_ips.c.router_id == router_id, *conditions)
+    if not consent.is_deleting_router:
+        # One whose user named a router with no path of its own would never start again.
+        ends = fixed_ips.c.subnet_id, floating_ips.c.floating_network_id
+        query = query.where(paths.exists(*ends, paths.router_id == router_id))
     ids = list(context.session.scalars(query))
     for each in router_objects.FloatingIP.get_objects(context.elevated(), id=ids):
         target = {"project_id": each.project_id, "tenant_id": each.project_id}

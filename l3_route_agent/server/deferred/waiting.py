@@ -53,7 +53,15 @@ def install() -> None:
         registry.subscribe(callback, resource, event)
 
 
-def review(context: Any, condition: sa.ColumnElement[bool] = WAITS) -> None:
+def sweep(context: Any) -> None:
+    review(context, WAITS, sweeps.retries.is_due)
+
+
+def review(
+    context: Any,
+    condition: sa.ColumnElement[bool],
+    is_due: Callable[[str], bool] = bool,
+) -> None:
     """Of those floating IPs, starts each that has a path, and stops each without."""
     if not sweeps.has_committed(context):
         return
@@ -69,7 +77,7 @@ def review(context: Any, condition: sa.ColumnElement[bool] = WAITS) -> None:
     found = sweeps.rows(admin, query.where(condition, is_misplaced))
     sweeps.each_alone(
         functools.partial(_choose_router, admin),
-        (row.id for row in found),
+        (row.id for row in found if is_due(row.id)),
         "choose a router for floating IP",
     )
 
@@ -138,7 +146,11 @@ def _disassociate(stock: Callable[..., Any], *arguments: Any, **named: Any) -> s
 
 def _associated(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:
     request = (payload.request_body or {}).get("floatingip", {})
-    if payload.latest_state["port_id"] and not request.get("router_id"):
+    before, after = payload.states[0], payload.latest_state
+    if _REVIEW in request and before["router_id"] == after["router_id"]:
+        # Neutron sees a gateway a moment before and after we do. Its event follows.
+        return
+    if after["port_id"] and not request.get("router_id"):
         # After a review too, since its path may have come or gone as it wrote.
         review(payload.context, floating_ips.c.id == payload.resource_id)
 
