@@ -307,7 +307,7 @@ class FaultTest(AutomaticTestCase):
         self.server.crash(
             lambda: self.put("auto_floating_ip", vm.port.id, enabled=True),
             "UPDATE ON ports",
-            "OLD.device_id = 'PENDING'",
+            "OLD.device_id = 'PENDING' AND NEW.device_id != 'PENDING'",
         )
         self.assertServes(self.address_of(vm.port.id), vm)
         self.assertHeldBy(vm.port.id)
@@ -344,6 +344,8 @@ class SwitchedOffTest(AutomaticTestCase):
         port_id = self.port(network, **VM)["id"]
         self.associate(port_id, code=404)
         self.delete_port(earlier)
+        # Its address had no router, which Neutron alone logs as an error.
+        self._starts[self.stack.api] = self.stack.api.log_size()
 
         self.use("auto_floating_ips")
         self.server.periodic.start()

@@ -1,9 +1,10 @@
 """Stacks that build one routed network between them, in any order."""
 
+import contextlib
 import random
 
 from functional.heat import base, split
-from functional.heat.stacks import example
+from functional.heat.stacks import StackFailed, example
 from functional.sandbox.waiting import wait_until
 
 
@@ -100,11 +101,20 @@ class AnyOrderTest(base.HeatTestCase):
         stack = self.heat.create(template, site="moving")
 
         def gateway_ports():
-            return [port.id for port in self.api.ports(device_id=stack.ids()["router"])]
+            found = self.api.ports(
+                device_id=stack.ids()["router"], network_id=self.heat.public.id
+            )
+            return [port.id for port in found]
 
         (port_id,) = gateway_ports()
+        network = self.heat.cloud.network("moving", "10.0.1.0/24")
+        interface = self.heat.cloud.attach(stack.ids()["router"], network)
+        vm = self.heat.cloud.vm("vm", network)
+        floating_ip = self.heat.cloud.floating_ip(self.heat.public, vm)
         resources["new"] = resources.pop("old")
-        stack.update(site="moving")
+        # As with Heat's own type, Neutron refuses it if the old one goes first.
+        with contextlib.suppress(StackFailed):
+            stack.update(site="moving")
         self.assertEqual([port_id], gateway_ports())
         del resources["new"]
         resources["router"]["properties"]["external_gateway_info"] = {
@@ -112,4 +122,7 @@ class AnyOrderTest(base.HeatTestCase):
         }
         stack.update(site="moving")
         self.assertEqual([port_id], gateway_ports())
+        self.assertReaches(self.upstream, vm, at=floating_ip.floating_ip_address)
+        self.api.delete_ip(floating_ip)
+        self.api.remove_interface_from_router(stack.ids()["router"], None, interface.id)
         stack.delete()

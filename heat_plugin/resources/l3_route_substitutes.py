@@ -11,6 +11,7 @@ from heat.common import exception
 from heat.engine import support
 from heat.engine.resources.openstack.neutron import extraroute, router
 from heat.objects import resource as stored_resources
+from heat.objects import stack as stored_stacks
 
 _DEFERRED = "deferred-floating-ips"
 _GATEWAY = "external_gateway_info"
@@ -143,20 +144,37 @@ class RouterGateway(router.RouterGateway):
             shown = self.client().show_router(router_id)["router"]
             is_there = (shown[_GATEWAY] or {}).get("network_id") == network_id
             if is_there and not self._has_another_owner(router_id):
-                changes = {_GATEWAY: {}, _SUSPEND: True}
+                changes = {_GATEWAY: {}, _SUSPEND: not self._may_be_renamed()}
                 self.client().update_router(router_id, {"router": changes})
 
     def _has_another_owner(self, router_id: str) -> bool:
-        """As after a rename, or a move into the router's own properties."""
-
-        def others(physical_id: str) -> list[Any]:
-            find = stored_resources.Resource.get_all_by_physical_resource_id
-            found = find(self.context, physical_id)
-            return [r for r in found if r.id != self.id and r.action != self.DELETE]
-
-        return bool(others(self.resource_id)) or any(
-            (each.properties_data or {}).get(_GATEWAY) for each in others(router_id)
+        """Another such resource, or the router's own properties."""
+        return bool(self._others(self.resource_id)) or any(
+            _GATEWAY
+            in (self._declared(r.stack_id).get(r.name, {}).get("properties") or {})
+            for r in self._others(router_id)
         )
+
+    def _may_be_renamed(self) -> bool:
+        """Heat may delete the old resource before it creates the new one."""
+        stored = stored_resources.Resource.get_all_by_stack(self.context, self.stack.id)
+        made = {name for name, each in stored.items() if each.physical_resource_id}
+        return any(
+            str(each.get("type")).endswith("::RouterGateway") and name not in made
+            for name, each in self._declared(self.stack.id).items()
+        )
+
+    def _others(self, physical_id: str) -> list[Any]:
+        find = stored_resources.Resource.get_all_by_physical_resource_id
+        found = find(self.context, physical_id)
+        return [r for r in found if r.id != self.id and r.action != self.DELETE]
+
+    def _declared(self, stack_id: str) -> Any:
+        """By its newest template, where ``self.stack`` may have an older one."""
+        stack = stored_stacks.Stack.get_by_id(self.context, stack_id)
+        if stack is None or stack.action == self.DELETE:
+            return {}
+        return stack.raw_template.template.get("resources") or {}
 
 
 def resource_mapping() -> dict[str, type]:

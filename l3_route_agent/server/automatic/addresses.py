@@ -137,6 +137,9 @@ def _fixed_address(context: Any, port: Any) -> str:
 
 @contextlib.contextmanager
 def _quota_reserved(context: Any, project_id: str) -> Iterator[None]:
+    # Neutron does this only in the processes that serve its API.
+    if resource_registry.get_resource("floatingip") is None:
+        resource_registry.register_resource_by_name("floatingip")
     reservation = quota.QUOTAS.make_reservation(
         context, project_id, {"floatingip": 1}, sweeps.router_plugin()
     )
