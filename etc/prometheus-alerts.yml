@@ -1,15 +1,54 @@
-# Example alert rules. Tune the durations to your cloud.
+# Alert rules. Tune the durations to your cloud, and page only for `critical`.
 groups:
   - name: l3-route-agent
     rules:
-      - alert: RouterAgentNotReady
+      - alert: RouterAgentStopped
         # Put the name of your scrape job here.
-        expr: l3_route_agent_ready == 0 or up{job="l3-route-agent"} == 0
+        expr: up{job="l3-route-agent"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The L3 agent on {{ $labels.instance }} is stopped, or frozen
+      - alert: RouterAgentNotReady
+        expr: l3_route_agent_ready == 0
         for: 10m
         labels:
           severity: critical
         annotations:
-          summary: The L3 agent on {{ $labels.instance }} is down, or has not synced
+          summary: The L3 agent on {{ $labels.instance }} has not synced
+      - alert: RouterDegraded
+        # One alert for a node and a cause, since 500 routers may share an upstream.
+        expr: count by (instance, cause) (l3_route_agent_router_degraded{owner="operator"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has routers with {{ $labels.cause }}: {{ $value }}"
+          description: Run `l3-route-agent health` there.
+      - alert: RouterDegradedByTenant
+        # For a report or a ticket. It should page nobody.
+        expr: l3_route_agent_router_degraded{owner="tenant"} > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: Router {{ $labels.router_id }} has {{ $labels.cause }}
+      - alert: RouterNodeInTrouble
+        # The broker, the server, the kernel's tables or the state folder.
+        expr: l3_route_agent_node_condition == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $labels.condition }}"
+          description: Run `l3-route-agent health` there.
+      - alert: RouterPauseForgotten
+        expr: l3_route_agent_router_paused_seconds > 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: Repair of router {{ $labels.router_id }} has been paused for over an hour
       - alert: RouterOutOfSync
         expr: l3_route_agent_routers{state!="in_sync"} > 0
         for: 5m
@@ -47,10 +86,17 @@ groups:
         annotations:
           summary: The {{ $labels.phase }} phase is slow on {{ $labels.instance }}
       - alert: RouterConntrackNearlyFull
-        # Put 80% of your net.netfilter.nf_conntrack_max here.
-        expr: l3_route_agent_router_conntrack_entries > 200000
+        expr: >-
+          l3_route_agent_router_conntrack_entries
+          > on (instance) group_left 0.8 * l3_route_agent_conntrack_entries_limit
         for: 5m
         labels:
-          severity: critical
+          severity: warning
         annotations:
           summary: Router {{ $labels.router_id }} is running out of conntrack entries
+      - alert: RouterNatLogDropping
+        expr: increase(l3_route_agent_nat_log_dropped_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The NAT log on {{ $labels.instance }} is missing connections

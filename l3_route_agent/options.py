@@ -9,12 +9,14 @@ from pathlib import Path
 from oslo_config import cfg, types
 
 from l3_route_agent.model import ip
+from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.parts import Kind
 from l3_route_agent.model.router import Settings
 from l3_route_agent.model.uplink import GatewayError, Pair, parse_pairs
 
 GROUP = "l3_route_agent"
 _DAY = 86400
+_MOST_CONNECTIONS = 10_000_000
 # A round of probes is a tenth of it, and no switch answers in much less.
 _SHORTEST_DETECTION = 0.1
 
@@ -58,7 +60,7 @@ OPTIONS = [
         max=_DAY,
         help="The most seconds from a nexthop's last answer until it leaves its ECMP "
         "groups. Each nexthop is probed twice in this time. It is at least 0.1, or "
-        "0 to turn probes off.",
+        "0 to turn probes off, those of upstreams and VMs too.",
     ),
     cfg.FloatOpt(
         "nexthop_rejoin_after",
@@ -98,6 +100,21 @@ OPTIONS = [
         help="On external networks, keep out ARP requests and neighbour solicitations "
         "for addresses that no router on this node has. Only for a node with no VM, "
         "DHCP server or other port on those networks: it would not be found.",
+    ),
+    cfg.IntOpt(
+        "max_connections_per_router",
+        default=0,
+        min=0,
+        max=_MOST_CONNECTIONS,
+        help="The most connections that one router may have tracked. Past it, new ones "
+        "are dropped and running ones go on. 0 sets no cap.",
+    ),
+    cfg.IntOpt(
+        "nat_log_megabytes",
+        default=0,
+        min=0,
+        help="The size of the NAT log, which tells who used a public address and port "
+        "at some time. The oldest tenth goes when it is full. 0 keeps no log.",
     ),
     cfg.PortOpt(
         "metrics_port",
@@ -184,7 +201,15 @@ def read_settings(
         count_floating_ips=bool(ours.metrics_port and ours.metrics_per_floating_ip),
         host=conf.host,
         agent_mode=conf.agent_mode,
+        most_connections=ours.max_connections_per_router,
+        logs_nat=bool(ours.nat_log_megabytes),
     )
+
+
+def read_choice(conf: cfg.ConfigOpts, in_doubt: bool = False) -> Choice:
+    ours = conf[GROUP]
+    kinds = {Kind(each.lower()) for each in ours.router_kinds}
+    return Choice(kinds, set(ours.include_routers), set(ours.exclude_routers), in_doubt)
 
 
 def read_pairs(conf: cfg.ConfigOpts) -> list[Pair]:

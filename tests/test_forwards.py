@@ -178,7 +178,7 @@ class IntakeTest(testtools.TestCase):
         self.assertEqual([self.first["id"]], list(self.known()))
 
     def test_a_protocol_that_the_kernel_does_not_track_fails_alone(self):
-        self.patch(intake, "_untracked_protocols", lambda: ["dccp"])
+        self.patch(intake.conntrack, "untracked_protocols", lambda: ["dccp"])
         self.pull.return_value = [self.first, self.second | {"protocol": "dccp"}]
         self.forwards.refresh(self.payload)
         router = desiring(

@@ -6,7 +6,7 @@ from unittest import mock
 import testtools
 
 from l3_route_agent.agent.neutron import qos
-from l3_route_agent.model import limits
+from l3_route_agent.model import additions, limits
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.payload import PayloadError
 from l3_route_agent.model.router import Settings
@@ -99,14 +99,14 @@ class IntakeTest(testtools.TestCase):
         self.pull = mock.Mock(return_value=[{"id": "floating"}, {"id": "gateway"}])
 
     def test_each_extension_limits_only_its_own_addresses(self):
-        for name, address in zip(qos.EXTENSIONS, (FLOATING, GATEWAY_IP), strict=True):
+        for name, address in zip(additions.QOS, (FLOATING, GATEWAY_IP), strict=True):
             policies = qos.Policies(self.pull, [name])
             policies.refresh(self.payload)
             entries = policies.facts(self.payload)[limits.PAYLOAD_KEY]
             self.assertEqual([address], [each["address"] for each in entries])
 
     def test_a_policy_that_was_never_heard_of_lifts_no_limit(self):
-        policies = qos.Policies(self.pull, qos.EXTENSIONS)
+        policies = qos.Policies(self.pull, additions.QOS)
         policies.refresh(self.payload)
         heard = policies.facts(self.payload)
         self.pull.side_effect = TimeoutError

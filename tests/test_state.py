@@ -4,7 +4,8 @@ import stat
 import fixtures
 import testtools
 
-from l3_route_agent.state import RECORD_KEYS, RecordError, State
+from l3_route_agent.state import RecordError, State
+from l3_route_agent.state.files import RECORD_KEYS
 
 BLANK = dict.fromkeys(RECORD_KEYS)
 

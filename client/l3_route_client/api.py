@@ -39,9 +39,12 @@ class Api:
             )
         return str(ids[0])
 
-    def require(self, plugin: str) -> None:
+    def has(self, plugin: str) -> bool:
         alias = plugin.replace("_", "-")
-        if all(each.alias != alias for each in self.network.extensions()):
+        return any(each.alias == alias for each in self.network.extensions())
+
+    def require(self, plugin: str) -> None:
+        if not self.has(plugin):
             raise exceptions.CommandError(
                 f"This cloud's Neutron server does not run the {plugin} plugin."
             )

@@ -25,7 +25,7 @@ LISTED_AT_LENGTH = LISTED | {
 _FREE_TEXT = ("description", "device_id", "name", "status_reason")
 
 
-class _FreeText(columns.FormattableColumn):
+class FreeText(columns.FormattableColumn):
     """Someone else may have written it, so it must not steer the terminal."""
 
     def human_readable(self) -> str:
@@ -38,7 +38,7 @@ class _FreeText(columns.FormattableColumn):
 def cell(item: Item, name: str) -> Any:
     value = item[name]
     is_free_text = name in _FREE_TEXT and value is not None
-    return _FreeText(value) if is_free_text else value
+    return FreeText(value) if is_free_text else value
 
 
 def details(item: Item) -> tuple[list[str], list[Any]]:

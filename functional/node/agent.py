@@ -84,6 +84,7 @@ class Server:
         self.route_statuses = {}
         # What distributed routers are told of their subnets.
         self.ports = []
+        self.vm_ports = []
         self.fetches = 0
         self.failure = None
 
@@ -99,7 +100,16 @@ class Server:
     def get_ports(self, filters):
         if self.failure:
             raise self.failure
-        return []
+        addresses = filters.get("fixed_ips", {}).get("ip_address")
+        return [
+            port
+            for port in self.vm_ports
+            if all(
+                port[key] in filters[key]
+                for key in filters.keys() & port.keys() - {"fixed_ips"}
+            )
+            and (not addresses or port["fixed_ips"][0]["ip_address"] in addresses)
+        ]
 
     def get_ports_by_subnet(self, context, subnet_id):
         if self.failure:
@@ -244,6 +254,7 @@ class Agent(stock_agent.L3NATAgent):
             for name in names & present:
                 tag = uuid.UUID(port["network_id"]).int
                 command += ["--", "set", "Port", name, f"tag={tag}"]
+                command += [f"other_config:tag={tag}"]
                 command += ["--", "clear", "Port", name, "vlan_mode", "trunks"]
         if command:
             self.ovs.vsctl(*command)

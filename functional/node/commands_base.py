@@ -2,7 +2,7 @@
 
 from functional.node import base
 from functional.node.base import B
-from functional.sandbox import config
+from functional.sandbox import command, config
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.state import State
 from tests import payloads
@@ -36,3 +36,28 @@ class CommandsTestCase(base.NodeTest):
             result.stderr,
         )
         self.assertIn(cause, result.stderr)
+
+    def name_vm(self, network, name, number=10, project_id="project"):
+        """Gives the server a port for the VM at that address."""
+        port = {
+            "id": payloads.new_id(),
+            "name": name,
+            "project_id": project_id,
+            "network_id": payloads.network_id(network),
+            "status": "ACTIVE",
+            "created_at": "2020-01-01T00:00:00Z",
+            "fixed_ips": [{"ip_address": f"10.{network}.0.{number}"}],
+        }
+        self.server.vm_ports.append(port)
+        return port
+
+    def reconfigure(self, **options):
+        self.configure("l3_route_agent", **options)
+        self.restart()
+        run = self.agent.services.state.run
+        self.wait_for_record(lambda record: record["run"] == run)
+
+    def trace(self, *words):
+        """The exit status, and the steps as text."""
+        status, rows = command.table("trace", *words)
+        return status, "\n".join(f"{row['Step']}: {row['Result']}" for row in rows)

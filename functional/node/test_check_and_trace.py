@@ -3,9 +3,9 @@
 import re
 
 from functional.node import base
-from functional.node.base import FLOATING_IP, GATEWAY_IP, B
+from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
 from functional.node.commands_base import STATE, CommandsTestCase
-from functional.sandbox import command
+from functional.sandbox import command, probes
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import namespace_lock
@@ -17,23 +17,29 @@ OURS = "inet l3_route_agent"
 class BreakageTest(CommandsTestCase):
     """`check` names each fault, and so does `trace` if it drops packets."""
 
-    def trace(self, source, destination):
-        status, rows = command.table("trace", self.router_id, source, destination)
-        return status, "\n".join(f"{row['Step']}: {row['Result']}" for row in rows)
+    def setUp(self):
+        super().setUp()
+        self.exposed, self.outside = self.vm(A), self.upstream()
 
     def test_a_working_path_is_told_step_by_step(self):
+        self.name_vm(A, "web")
         status, text = self.trace("10.2.0.10", FLOATING_IP)
         self.assertEqual(0, status)
         self.assertRegex(
             text,
+            r"router: edge \(\w{8}\)\n"
             "ingress: qr-.*\n"
             f"DNAT: {FLOATING_IP} becomes 10.1.0.10\n"
             "route: 10.1.0.0/24 .*\n"
-            "nexthop: 10.1.0.10, on-link\n"
+            r"nexthop: 10.1.0.10 \(port web, ACTIVE\), on-link\n"
             "scope: allowed.*\n"
             f"SNAT: 10.2.0.10 becomes {GATEWAY_IP}\n"
             "egress: qr-.*\n"
-            "not looked at: other extensions' iptables rules",
+            f"neighbour: 10.1.0.10 answers at {self.exposed.mac}\n"
+            "reply route: 10.2.0.0/24 .*\n"
+            f"reply neighbour: 10.2.0.10 answers at {self.appliance.mac}\n"
+            "not looked at: .*\n"
+            "verdict: passes$",
         )
 
     def test_a_dead_nexthop(self):
@@ -42,8 +48,60 @@ class BreakageTest(CommandsTestCase):
             lambda record: record["routes"][0]["state"] == "nexthop down"
         )
         status, text = self.trace("10.1.0.10", "172.16.0.1")
-        self.assertEqual(2, status)
-        self.assertRegex(text, "nexthop: 10.2.0.10, .*answers no probe")
+        self.assertEqual(1, status)
+        self.assertIn("verdict: dropped: 10.2.0.10 does not answer ARP", text)
+
+    def test_the_router_is_chosen_by_the_addresses_unless_they_fit_several(self):
+        twin = payloads.router(payloads.port(3, "10.1.0.1/24"), name="twin")
+        self.wait_for_record(bool, self.build(twin)["id"])
+        for path in (
+            ("192.0.2.1", FLOATING_IP),
+            ("10.1.0.10", "10.2.0.10"),
+            ("2001:db8:1::10", "2001:db8:2::10"),
+            ("edge", "--port", "22", "10.1.0.10", "192.0.2.1"),
+        ):
+            status, text = self.trace(*path)
+            self.assertEqual(0, status, text)
+        for path, cause in (
+            (("10.1.0.10", "192.0.2.1"), "several routers; name one of"),
+            (("192.0.2.1", "192.0.2.2"), "no router on this node"),
+        ):
+            self.assertOneLineError(command.attempt("trace", *path), 2, cause)
+
+    def test_a_tenants_default_route_does_not_move_the_outside_inside(self):
+        self.outside.add_address("192.0.2.1", device="lo")
+        self.router["routes"] = [payloads.route("0.0.0.0/0", "10.2.0.10")]
+        self.agent.update(self.router)
+        self.wait_for_record(lambda r: r["routes"][0]["destination"] == "0.0.0.0/0")
+        self.assertIsNone(
+            probes.source_seen(
+                self.outside, self.exposed, FLOATING_IP, source="192.0.2.1"
+            )
+        )
+        status, text = self.trace("192.0.2.1", FLOATING_IP)
+        self.assertNotEqual(0, status)
+        self.assertIn("ingress: qg-", text)
+        self.assertIn("0.0.0.0/0 sends the reply inside", text)
+
+    def test_the_rules_of_others_are_named(self):
+        path = "198.18.0.1", FLOATING_IP, "--port=22"
+        STATE.paused.add(self.router_id)
+        self.addCleanup(self.agent.update, self.router)
+        for rule, status, words in (
+            ("-p tcp --dport 23", 0, "passes"),
+            ("-m limit --limit 1/s", 2, "may drop it: -t filter -A FORWARD -m limit"),
+            ("-d 10.1.0.10 -p tcp --dport 22", 1, "dropped: by the iptables rule"),
+            ("-s 10.1.0.10", 1, "the reply: by the iptables rule"),
+        ):
+            self.namespace.run("iptables", "-I", "FORWARD", *rule.split(), "-j", "DROP")
+            found, text = self.trace(*path)
+            self.assertEqual(
+                (status, True), (found, words in text.splitlines()[-1]), text
+            )
+            self.namespace.run("iptables", "-D", "FORWARD", "1")
+        chain = "chain c { type filter hook forward priority 0; tcp dport 22 drop; }"
+        self.namespace.run("nft", "-f", "-", stdin=f"table inet theirs {{\n{chain}\n}}")
+        self.assertIn("uncertain: the nftables table inet theirs", self.trace(*path)[1])
 
     def test_what_it_cannot_tell_is_said(self):
         # Only a look-up: no packet is sent.

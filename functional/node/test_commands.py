@@ -174,7 +174,8 @@ class ReadingTest(CommandsTestCase):
         self.assertEqual(
             {row["Check"] for row in rows}
             - {"Neutron", "resilient groups", "listed routers"}
-            - {"nft for keepalived", "SELinux", "OVS run folder", "start script"},
+            - {"nft for keepalived", "SELinux", "OVS run folder", "start script"}
+            - {"running agent", "pauses"},
             faults,
         )
         self.assertEqual((1, ""), (result.returncode, result.stderr))

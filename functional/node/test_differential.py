@@ -12,6 +12,7 @@ import os
 from functional.node import agent, base
 from functional.sandbox import config, probes
 from functional.sandbox.waiting import wait_until
+from l3_route_agent.cli.directory import Directory
 from l3_route_agent.cli.records import parts_of
 from l3_route_agent.cli.trace import tracer_for
 from l3_route_agent.model import ip
@@ -103,7 +104,9 @@ class DifferentialTest(base.NodeTest):
         wait_until(lambda: state.records.stamp(router["id"]), "the router's record")
         record = state.records.read(router["id"])
         (desired,) = parts_of(record).namespaces
-        tracer = tracer_for(desired, record, self.agent.services.bridge.rows())
+        tracer = tracer_for(
+            desired, self.agent.services.bridge.rows(), Directory(state, self.fail)
+        )
         hosts = {host.address(): host for host in self.hosts.values()}
         routed = {
             ipaddress.ip_network(subnet["cidr"])

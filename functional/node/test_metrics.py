@@ -1,36 +1,15 @@
 import re
-import urllib.request
-
-import yaml
-from prometheus_client import parser
 
 from functional.node import base
 from functional.node.base import FLOATING_IP, A, B
+from functional.node.commands_base import STATE
 from functional.sandbox import config
+from functional.sandbox.metrics import PORT, PREFIX, scrape, value
 from functional.sandbox.probes import TcpSession
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import namespace_lock
 from tests import payloads
-
-PORT = 9999
-PREFIX = "l3_route_agent_"
-
-
-def scrape():
-    with urllib.request.urlopen(
-        f"http://127.0.0.1:{PORT}/metrics", timeout=20
-    ) as reply:
-        families = parser.text_string_to_metric_families(reply.read().decode())
-    return [sample for family in families for sample in family.samples]
-
-
-def value(name, **labels):
-    return sum(
-        sample.value
-        for sample in scrape()
-        if sample.name == PREFIX + name and labels.items() <= sample.labels.items()
-    )
 
 
 class MetricsTest(base.NodeTest):
@@ -64,12 +43,20 @@ class MetricsTest(base.NodeTest):
         wait_until(lambda: value("routers", state="failing") == 1, "the refusal")
         self.assertNotIn("forged", str(scrape()))
 
-        alerts = yaml.safe_load(
-            (config.CHECKOUT / "etc/prometheus-alerts.yml").read_text()
+        STATE.paused.add(self.router["id"])
+        files = "prometheus-alerts.yml", "grafana-dashboard.json"
+        text = "".join((config.CHECKOUT / "etc" / each).read_text() for each in files)
+        used = set(re.findall(PREFIX + r"\w+", text))
+        self.assertGreater(len(used), 15)
+
+        def unserved():
+            return used - {sample.name for sample in scrape()}
+
+        wait_until(lambda: not unserved(), lambda: f"{unserved()} to be served")
+        per_router = [each for each in scrape() if "router_id" in each.labels]
+        self.assertEqual(
+            {"project"}, {each.labels["project_id"] for each in per_router}
         )
-        used = set(re.findall(PREFIX + r"\w+", str(alerts)))
-        self.assertEqual(7, len(used))
-        self.assertLessEqual(used, {sample.name for sample in scrape()})
 
         self.agent.remove(self.router["id"])
         self.assertNotIn(self.router["id"], str(scrape()))

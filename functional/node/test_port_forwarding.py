@@ -156,10 +156,10 @@ class OperatorTest(ForwardingTest):
         status, steps = command.table(*words, "--proto=udp")
         dnat = f"{FORWARDED} becomes 10.1.0.11 port 7001, by a port forward"
         self.assertEqual(0, status)
-        self.assertIn({"Step": "DNAT", "Result": dnat}, steps)
+        self.assertIn({"Step": "DNAT", "Result": dnat, "Verdict": "passes"}, steps)
         status, steps = command.table(*words, "--proto=sctp")
         self.assertEqual(1, status)
-        self.assertIn("no forward for that port", steps[-2]["Result"])
+        self.assertIn("no forward for that port", steps[-1]["Result"])
 
     def test_a_bad_forward_fails_alone_with_its_reason(self):
         bad = objects.forward(

@@ -54,6 +54,9 @@ class PrivilegeTest(base.NodeTest):
             self.assertRaises(ValueError, call, namespace, *arguments)
         wire = (namespace, "qr-00000000-00", 4)
         self.assertRaises(ValueError, entrypoints.send_probes, {wire: []}, None)
+        place = {wire[:2]: ([], False, False)}
+        self.assertRaises(ValueError, entrypoints.send_health_probes, place, {}, False)
+        self.assertRaises(ValueError, entrypoints.read_usage, {namespace: False})
 
     def test_the_list_of_calls_is_complete(self):
         exported = {
@@ -66,6 +69,9 @@ class PrivilegeTest(base.NodeTest):
             entrypoints.changed_namespaces,
             entrypoints.send_probes,
             entrypoints.collect_answers,
+            entrypoints.send_health_probes,
+            entrypoints.collect_heard,
+            entrypoints.read_usage,
             entrypoints.read_devices,
             entrypoints.read_local_vlans,
             entrypoints.ready_uplink,

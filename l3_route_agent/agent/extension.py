@@ -1,5 +1,6 @@
 """The extension that neutron-l3-agent loads as ``l3_route_agent``."""
 
+import dataclasses
 import functools
 import gc
 from collections.abc import Callable, Collection
@@ -23,6 +24,7 @@ from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter, rebuild
 from l3_route_agent.agent.neutron.staleness import Hosted
 from l3_route_agent.agent.services import Services
+from l3_route_agent.agent.status.requests import Requests
 from l3_route_agent.agent.uplink.bridges import GatewayKeeper
 from l3_route_agent.dataplane import client, entrypoints, selinux
 from l3_route_agent.dataplane.programs import ProgramError
@@ -79,21 +81,21 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             LOG.warning(
                 "This kernel lacks resilient nexthop groups: ECMP failover moves flows"
             )
-        ours = conf[options.GROUP]
-        kinds = {Kind(each.lower()) for each in ours.router_kinds}
+        choice = options.read_choice(conf, in_doubt=bool(slips))
+        kinds = set(choice.kinds)
         if kinds & _HA_KINDS and (lack := _lacks_for_ha(kernel_has_groups)):
             LOG.warning("HA routers stay on the stock classes: %s", lack)
             kinds -= _HA_KINDS
-        self._choice = Choice(
-            kinds, set(ours.include_routers), set(ours.exclude_routers), bool(slips)
-        )
-        self._updates = intake.install(self._agent)
+        self._choice = dataclasses.replace(choice, kinds=kinds)
+        requests = Requests()
+        self._updates = intake.install(self._agent, requests)
         self.services = Services(
             conf,
             self._agent,
             kernel_has_groups,
             self._our_routers,
             self._updates.may_have,
+            requests,
         )
         self.services.readiness.on_ready = self._log_choice
         self._register_classes(conf)
@@ -109,6 +111,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             router.extensions_done()
         elif self.services:
             self.services.readiness.finished(data["id"])
+            self.services.requests.take(data["id"])
 
     update_router = add_router
 
@@ -135,6 +138,8 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         return [each for each in routers if isinstance(each, ReconciledRouter)]
 
     def _add_to_heartbeat(self, state: dict[str, Any]) -> None:
+        if self.services:
+            self.services.contact.overhear(self._agent.state_rpc)
         notifications.report_versions(state, cfg.CONF.agent.extensions)
         ours = [
             r.router_id for r in self._our_routers() if r.accepted.get("distributed")

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
+from oslo_context import context as oslo_context
 from oslo_log import log
 
 from l3_route_agent import options
+from l3_route_agent.agent.health.monitor import HealthMonitor
 from l3_route_agent.agent.neutron import fetches, rpc
 from l3_route_agent.agent.neutron.cleanup import Cleanup
+from l3_route_agent.agent.neutron.contact import Contact
 from l3_route_agent.agent.neutron.notifications import Pushes
 from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.resync import OutageRecovery
@@ -25,13 +28,20 @@ from l3_route_agent.agent.reconcile.announcer import Announcer
 from l3_route_agent.agent.reconcile.drift import DriftWatcher
 from l3_route_agent.agent.reconcile.loop import NamespaceLoop
 from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
-from l3_route_agent.agent.status.metrics import Metrics
+from l3_route_agent.agent.status.history import History
+from l3_route_agent.agent.status.holders import Holders
+from l3_route_agent.agent.status.metrics import Metrics, Summary
+from l3_route_agent.agent.status.nat_log import NatLog
+from l3_route_agent.agent.status.node import NodeStatus
 from l3_route_agent.agent.status.readiness import Readiness
-from l3_route_agent.agent.status.record import Recorder
+from l3_route_agent.agent.status.record import Recorder, Sources
+from l3_route_agent.agent.status.requests import Requests
 from l3_route_agent.agent.status.router import RouterStatus
 from l3_route_agent.agent.status.routes import RouteStatuses
 from l3_route_agent.agent.status.sender import Sender
 from l3_route_agent.agent.timers import Timers
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.faults import Fault
 from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.resources import Report
 from l3_route_agent.ovs.database import Endpoint
@@ -49,7 +59,9 @@ class Services:
         kernel_has_groups: bool,
         our_routers: Callable[[], list[Hosted]],
         is_on_its_way: Callable[[str], bool],
+        requests: Requests,
     ) -> None:
+        self.requests = requests
         self._agent = agent
         self._is_on_its_way = is_on_its_way
         self._server = rpc.Server(agent)
@@ -94,12 +106,9 @@ class Services:
             self.refetcher,
             self.readiness,
             self.staleness,
+            requests,
         )
-        self.metrics = Metrics(
-            self.prober.health, self.readiness, ours.metrics_per_floating_ip
-        )
-        if ours.metrics_port:
-            self.metrics.serve(ours.metrics_host, ours.metrics_port)
+        self._watch_health(ours)
         self.pushes = Pushes(
             conf.agent.extensions,
             self.notice_port,
@@ -111,12 +120,60 @@ class Services:
         self.repairs = 0
         self.router_context = self._connect(kernel_has_groups)
 
+    def _watch_health(self, ours: Any) -> None:
+        summaries: dict[str, Summary] = {}
+        self.contact = Contact()
+        self.monitor = HealthMonitor(self.bridge, may_probe=self.prober.is_on)
+        self.node = NodeStatus(
+            self.state,
+            self.monitor.timers,
+            ours.max_connections_per_router,
+            lambda: {
+                namespace: summary.on_news
+                for router_id, summary in summaries.copy().items()
+                for namespace in summary.own(router_id)
+            },
+            self.contact.conditions,
+        )
+        self.state.topics.update(conditions=self.node.conditions, ports=self._get_ports)
+        self.metrics = Metrics(
+            self.prober.health,
+            self.readiness,
+            ours.metrics_per_floating_ip,
+            summaries,
+            self.node,
+            self.state.paused,
+        )
+        if ours.metrics_port:
+            self.metrics.serve(ours.metrics_host, ours.metrics_port)
+        self._holders: Holders | None = None
+        self._nat_log: NatLog | None = None
+        if ours.nat_log_megabytes:
+            self._holders = Holders(self._server.get_ports)
+            self._nat_log = NatLog(
+                self.state.nat_log,
+                ours.nat_log_megabytes,
+                self.metrics,
+                self._holders,
+                lambda: self.readiness.syncs,
+            )
+
+    def _get_ports(self, filters: dict[str, Any]) -> list[dict[str, Any]]:
+        """For a command, which would rather know at once that the server is away."""
+        for reason in self.contact.conditions().values():
+            raise ConnectionError(reason)
+        return self._server.get_ports(filters)
+
+    def _faults(self, part: Desired) -> list[Fault]:
+        return self.monitor.faults(part) + self.node.faults(part.namespace)
+
     def _connect(self, kernel_has_groups: bool) -> RouterContext:
         new_loop = functools.partial(
             NamespaceLoop,
             bridge=self.bridge,
             watcher=self.watcher,
             announcer=self.announcer,
+            monitor=self.monitor,
             sweeps=self.sweeps,
             metrics=self.metrics,
             count_repair=self._count_repair,
@@ -157,8 +214,8 @@ class Services:
                 self.recorder,
                 self.state,
                 self.metrics.summaries,
-                health,
-                self.resolver.resolution,
+                Sources(health, self.resolver.resolution, self._faults),
+                History(router_id, self.state, self.requests),
             ),
             self.metrics,
             self.readiness,
@@ -175,6 +232,8 @@ class Services:
 
     def stop(self) -> None:
         self.news_workers.shutdown(cancel_futures=True)
+        if self._nat_log:
+            self._nat_log.stop()
         for worker in (
             self.pushes,
             self.metrics,
@@ -184,6 +243,7 @@ class Services:
             self.sweeps,
             self.resolver,
             self.watcher,
+            self.monitor,
             self._cleanup,
             self.recovery,
             self._fetches,
@@ -201,6 +261,8 @@ class Services:
     def notice_port(self, port: Fields) -> None:
         self.staleness.notice_port(port)
         self.resolver.notice_port(port)
+        if self._holders:
+            self._holders.notice_port(port)
 
     def _notice_forward(self, forward: Fields, event: str) -> None:
         router_id = forward["router_id"]
@@ -208,6 +270,8 @@ class Services:
         is_on_its_way = self._is_on_its_way(router_id)
         router = self._agent.router_info.get(router_id)
         if isinstance(router, ReconciledRouter):
+            if request := oslo_context.get_current():
+                self.requests.hear_push(router_id, request.request_id)
             router.hear_of_forward(forward, event)
         elif is_on_its_way and not router:
             self.refetcher.now([router_id])

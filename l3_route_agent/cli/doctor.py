@@ -12,7 +12,7 @@ from oslo_privsep import daemon
 from oslo_utils import netutils
 
 from l3_route_agent import options
-from l3_route_agent.cli import base, gateway, kernel, processes
+from l3_route_agent.cli import base, gateway, health, kernel, processes
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import (
     client,
@@ -25,9 +25,10 @@ from l3_route_agent.dataplane import (
 )
 from l3_route_agent.dataplane.context import privileged
 from l3_route_agent.diagnosis import start_script
-from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
+from l3_route_agent.model.faults import Condition
 from l3_route_agent.model.router import Settings
+from l3_route_agent.state import State
 
 _RELEASES = range(26, 30)
 _OVS_DRIVERS = ("openvswitch", "neutron.agent.linux.interface.OVSInterfaceDriver")
@@ -64,7 +65,7 @@ def _neutron(conf: Any) -> str:
 
 def _extension(conf: Any) -> str:
     if "l3_route_agent" not in conf.agent.extensions:
-        raise CommandError("[agent] extensions does not list l3_route_agent")
+        raise _Doubt("[agent] extensions does not list l3_route_agent")
     return ", ".join(conf.agent.extensions)
 
 
@@ -76,12 +77,10 @@ def _options(conf: Any) -> str:
 
 
 def _listed_routers(conf: Any) -> str:
-    ours = conf[options.GROUP]
-    included, excluded = set(ours.include_routers), set(ours.exclude_routers)
-    choice = Choice(set(), included, excluded, in_doubt=False)
+    choice = options.read_choice(conf)
     if unmatched := choice.unmatched(base.hosted_routers()):
         raise CommandError(f"no router on this node has the id {', '.join(unmatched)}")
-    count = len(included | excluded)
+    count = len({*choice.included, *choice.excluded})
     return f"all {count} are on this node" if count else "none is listed"
 
 
@@ -97,7 +96,7 @@ def _driver(conf: Any) -> str:
 
 
 def _nftables(conf: Any) -> str:
-    nftables.expected_rules(rule_options(Settings()))
+    nftables.expected_rules(rule_options(options.read_settings(conf, True, True)))
     return f"{programs.run('nft', '--version').strip()} loads our rules"
 
 
@@ -202,12 +201,37 @@ def _privsep(conf: Any) -> str:
     return f"it starts through {conf.agent.root_helper!r}, as root"
 
 
+def _agent(conf: Any) -> str:
+    state = State(conf.state_path)
+    found = state.consult_agent()
+    is_stopped = found.pop(Condition.AGENT_STOPPED, None)
+    # One of an earlier release does not answer, and is about to be restarted.
+    is_silent = found.pop(Condition.AGENT_UNRESPONSIVE, None)
+    if found:
+        remedies = " ".join(health.REMEDIES[each] for each in found)
+        raise _OtherCause("; ".join(found.values()), remedies)
+    if is_silent:
+        raise _Doubt(is_silent)
+    if is_stopped and state.records.ids():
+        raise _Doubt(is_stopped)
+    return "none runs with the extension yet" if is_stopped else "it reports no trouble"
+
+
+def _pauses(conf: Any) -> str:
+    state = State(conf.state_path)
+    pauses = {each: health.pause_of(state, each) for each in sorted(state.paused.ids())}
+    if found := [f"{each}: {pause[0]}" for each, pause in pauses.items() if pause]:
+        raise _Doubt("; ".join(found))
+    return "no router is paused"
+
+
 _CHECKS = (
     _Check("Neutron", _neutron, "Install this package beside Neutron 26 to 29."),
     _Check(
         "extension",
         _extension,
-        "Add it in l3_agent.ini, or give the agent's files with --config-file.",
+        "See `preview`, and then add it in l3_agent.ini. Or give the agent's files "
+        "with --config-file.",
     ),
     _Check("options", _options, "Correct that, and restart the agent."),
     _Check(
@@ -254,6 +278,8 @@ _CHECKS = (
         "Set kolla-ansible's neutron_agents_wrappers to true, and deploy again.",
         "warning",
     ),
+    _Check("running agent", _agent, "See `health`."),
+    _Check("pauses", _pauses, "`resume` each, once you are done with it."),
 )
 
 
@@ -265,6 +291,8 @@ def _remedy(check: _Check, error: Exception) -> str:
 
 class Doctor(base.Lister):
     """Check whether this node can run the extension. Exits with 1 if not."""
+
+    below = ("Remedy",)
 
     def table(self, parsed_args: argparse.Namespace) -> Table:
         base.require_root("doctor tries our rules in a spare namespace")

@@ -181,6 +181,8 @@ class Teardown(_Change):
 class Show(base.Lister):
     """Show each gateway bridge, and what it lacks. Exits with 1 if one lacks any."""
 
+    below = "Reason", "Host Addresses"
+
     def table(self, parsed_args: argparse.Namespace) -> Table:
         rows = survey(self.app.configuration)
         self.exit_status = int(any(row.reason for row in rows))

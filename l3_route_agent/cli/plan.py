@@ -23,6 +23,8 @@ class Plan(base.Lister):
     Exits with 1 if a payload would be refused.
     """
 
+    brief = "Router", "Kind", "Object"
+
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = super().get_parser(prog_name)
         parser.add_argument(

@@ -7,15 +7,19 @@ from typing import Any
 
 from cliff import columns, show
 
-from l3_route_agent.cli import base, records
+from l3_route_agent.cli import base, health, records
 from l3_route_agent.cli.base import Table
-from l3_route_agent.model import forwards, ip, route_api
+from l3_route_agent.diagnosis.updates import at_most
+from l3_route_agent.model import faults, forwards, ip, route_api
+from l3_route_agent.model.faults import Condition
 from l3_route_agent.model.limits import limit_of
 from l3_route_agent.model.parts import kind_of
-from l3_route_agent.model.payload import floating_ip_subject
+from l3_route_agent.model.payload import by_key, floating_ip_subject, project_of
 from l3_route_agent.model.router import BandwidthRule, Forward, Port, Router
 from l3_route_agent.model.status import Sync
 from l3_route_agent.state import RecordError, State
+
+_REASONS_IN_LIST = 3
 
 
 def _sync(state: State, router_id: str, record: records.Record) -> str:
@@ -25,8 +29,28 @@ def _sync(state: State, router_id: str, record: records.Record) -> str:
     return str(record["sync"] if reached else Sync.WAITING)
 
 
+def _health(
+    command: base.Command, state: State, router_id: str, record: records.Record
+) -> dict[str, Any]:
+    verdict = health.health_of(state, record, command.agent_is_away)
+    found = [] if verdict == faults.UNKNOWN else records.faults_of(record)
+    reasons = [f"{each.owner}: {each.reason}" for each in found]
+    causes = [each.cause.value for each in found]
+    if pause := health.pause_of(state, router_id):
+        reasons.append(f"{faults.OPERATOR}: {pause[0]}")
+        causes.append(health.PAUSED)
+    return {
+        "Health": verdict,
+        "Reasons": base.printable(reasons),
+        "Causes": list(dict.fromkeys(causes)),
+    }
+
+
 class List(base.Lister):
     """List the routers on this node."""
+
+    brief = "ID", "Name", "Role", "State", "Health", "Reason"
+    below = "Last Error", "Reason"
 
     def table(self, parsed_args: argparse.Namespace) -> Table:
         state = self.state()
@@ -44,12 +68,18 @@ class List(base.Lister):
             "Updated",
             "Seconds",
             "Last Error",
+            "Health",
+            "Reason",
+            "Causes",
+            "Project",
+            "Node",
         )
         rows = []
         for router_id in sorted({*base.hosted_routers(), *recorded}):
             row: dict[str, Any] = {"State": "not ours"}
             if router_id in recorded:
                 row = self._row(state, router_id)
+            row["Node"] = list(map(str, self.conditions))
             rows.append([router_id, *map(row.get, header[1:])])
         return header, rows
 
@@ -57,9 +87,19 @@ class List(base.Lister):
         try:
             record = state.records.read(router_id)
         except RecordError as error:
-            return {"State": "unknown", "Last Error": str(error)}
-        payload = record["payload"] or {}
-        return {
+            unknown = dict.fromkeys(("State", "Health"), faults.UNKNOWN)
+            return unknown | dict.fromkeys(("Last Error", "Reason"), str(error))
+        payload, found = (
+            record["payload"] or {},
+            _health(self, state, router_id, record),
+        )
+        reasons = found["Reasons"]
+        if record["sync"] == Sync.FAILING:
+            reasons = [record["last_error"], *reasons]
+        return found | {
+            "Reason": "; ".join(at_most(_REASONS_IN_LIST, reasons, len(reasons)))
+            or None,
+            "Project": project_of(payload),
             "Name": base.name_of(record),
             "Kind": kind_of(payload).value if payload else None,
             "Role": record["role"],
@@ -76,21 +116,28 @@ class List(base.Lister):
 
 
 class _Lines(columns.FormattableColumn):
-    """Objects: whole in JSON and YAML, and one to a line in a table."""
+    """Objects: whole in JSON and YAML, and one to a line in a table, without ids."""
 
     def human_readable(self) -> str:
         return "\n".join(
-            base.printable("  ".join(_words(value) for value in item.values() if value))
-            for item in self.machine_readable()
+            base.printable(_words(each)) for each in self.machine_readable()
         )
 
 
 def _words(value: Any) -> str:
+    if isinstance(value, dict):
+        shown = [each for key, each in value.items() if each and not key.endswith("id")]
+        return "  ".join(map(_words, shown))
     return " ".join(value) if isinstance(value, list) else str(value)
 
 
 class Show(base.RouterCommand, show.ShowOne):
     """Show a router's ports, gateway, SNAT, floating IPs, forwards and limits."""
+
+    def produce_output(self, parsed_args: argparse.Namespace, *table: Any) -> Any:
+        if parsed_args.formatter == "table":
+            self.formatter = base.Formatter()
+        return super().produce_output(parsed_args, *table)
 
     def take_action(
         self, parsed_args: argparse.Namespace
@@ -113,6 +160,7 @@ class Show(base.RouterCommand, show.ShowOne):
             )
             if port
         ]
+        found = _health(self, state, router_id, record)
         fields = {
             "id": router_id,
             "name": base.printable(base.name_of(record)),
@@ -131,6 +179,11 @@ class Show(base.RouterCommand, show.ShowOne):
             "problems": _Lines(
                 [{"object": s, "cause": c} for s, c in record["problems"]]
             ),
+            "project_id": base.printable(project_of(record["payload"])),
+            "health": found["Health"],
+            "reasons": _Lines(found["Reasons"]),
+            "causes": found["Causes"],
+            "node": list(map(str, self.conditions)),
         }
         return list(fields), list(fields.values())
 
@@ -151,10 +204,11 @@ def _port(port: Port, record: records.Record) -> dict[str, Any]:
 def _floating_ips(router: Router, record: records.Record) -> Iterator[dict[str, Any]]:
     usable = {each.id: each for each in router.floating_ips}
     causes = dict(record["problems"])
+    described = by_key(record["payload"].get("_floatingips") or ())
     is_shared = record["role"] == "standby" or record["payload"].get("distributed")
     elsewhere = "on another node" if is_shared else "unknown"
     for floating_ip_id in router.reported_statuses:
-        found = usable.get(floating_ip_id)
+        found, raw = usable.get(floating_ip_id), described.get(floating_ip_id, {})
         address = router.floating_addresses.get(floating_ip_id)
         status = record["floating_ips"].get(floating_ip_id, elsewhere)
         reason = (
@@ -170,18 +224,17 @@ def _floating_ips(router: Router, record: records.Record) -> Iterator[dict[str, 
             "fixed_address": found and ip.show(found.fixed_address),
             "status": status,
             "reason": causes.get(floating_ip_subject(floating_ip_id), reason),
+            "port_id": raw.get("port_id"),
+            "port": (raw.get("port_details") or {}).get("name") or None,
         }
 
 
 def _forward(forward: Forward) -> dict[str, Any]:
-    def show(address: bytes, ports: range) -> str:
-        return ip.show(address) + f":{forwards.show_ports(ports)}" * bool(ports[0])
-
     return {
         "id": forward.id,
         "protocol": forwards.PROTOCOL_NAMES[forward.protocol],
-        "external": show(forward.address, forward.ports),
-        "internal": show(forward.fixed_address, forward.fixed_ports),
+        "external": forwards.show_end(forward.address, forward.ports),
+        "internal": forwards.show_end(forward.fixed_address, forward.fixed_ports),
     }
 
 
@@ -196,6 +249,9 @@ def _limit(rule: BandwidthRule) -> dict[str, Any]:
 
 class Routes(base.RouterCommand, base.Lister):
     """List a router's extra routes, with their states and what their nexthops are."""
+
+    brief = "Destination", "Nexthop", "Distance", "State", "Share", "Reason", "Behind"
+    below = "Reason", "Behind"
 
     def table(self, parsed_args: argparse.Namespace) -> Table:
         state, router_id = self.locate(parsed_args.router)
@@ -245,8 +301,16 @@ class Ready(base.Command):
 
     def _obstacle(self) -> str | None:
         state = State(self.app.configuration.state_path)
-        if not state.agent_runs():
+        found = state.consult_agent()
+        if Condition.AGENT_STOPPED in found:
             return "no agent with the extension is running; `doctor` may say why"
+        for each in (
+            Condition.AGENT_UNRESPONSIVE,
+            Condition.BROKER_LOST,
+            Condition.SERVER_SILENT,
+        ):
+            if each in found:
+                return found[each]
         waiting = state.read_progress()["waiting"]
         if waiting is None:
             return "the server has not listed this node's routers yet"

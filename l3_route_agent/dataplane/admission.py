@@ -14,6 +14,7 @@ _NEVER_WAIT = frozenset(
     (
         *("send_probes", "collect_answers", "write_groups"),
         *("changed_namespaces", "announce"),
+        *("send_health_probes", "collect_heard", "read_usage", "collect_translations"),
         *("bridge_incarnation", "read_local_vlans", "replace_flows", "renew_flows"),
     )
 )

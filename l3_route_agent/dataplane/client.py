@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from oslo_config import cfg
 
-from l3_route_agent.dataplane import context, entrypoints
+from l3_route_agent.dataplane import context, entrypoints, tables
 from l3_route_agent.model.kernel import (
     Address,
     Group,
@@ -57,6 +57,12 @@ def survey(namespace: str, what: Survey) -> Observed | None:
 
 def addresses(namespace: str) -> list[Address]:
     return list(map(Address._make, entrypoints.read_addresses(namespace)))
+
+
+def usage(is_capped: dict[str, bool]) -> tables.Usage:
+    plain = tables.Usage(*entrypoints.read_usage(is_capped))
+    neighbours = {v: tables.NeighbourTable(*t) for v, t in plain.neighbours.items()}
+    return plain._replace(neighbours=neighbours)
 
 
 def _typed(routes: Sequence[Route]) -> list[Route]:

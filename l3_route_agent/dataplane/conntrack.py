@@ -1,20 +1,24 @@
-"""Drops stale connections in the current namespace."""
+"""Reads the connections of the current namespace, and drops stale ones."""
 
 import errno
 import functools
 import socket
 import struct
+from collections.abc import Iterator
+from pathlib import Path
 
 from l3_route_agent.dataplane import iptables, links, lookups, netlink, routing, sysctls
 from l3_route_agent.dataplane.netlink import Message, Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import Elements
+from l3_route_agent.model.translations import End, Tracked
 from l3_route_agent.plan.conntrack import Connection, Judge, Sweep
 
 _SUBSYSTEM = 1 << 8
 _GET, _DELETE = _SUBSYSTEM | 1, _SUBSYSTEM | 2
 _IPV4 = struct.pack("=BBH", socket.AF_INET, 0, 0)
 _ORIGINAL, _REPLY, _STATUS, _MARK, _ID, _ZONE = 1, 2, 3, 8, 12, 18
+_TIMES, _ICMP_ID, _ICMPV6_ID = 20, 4, 7
 _EXPECTED, _SEEN_REPLY = 0x1, 0x2
 # A tuple begins with its nested addresses, each behind an attribute header.
 _SOURCE, _DESTINATION = slice(8, 12), slice(16, 20)
@@ -26,6 +30,38 @@ _COUNT = "netfilter/nf_conntrack_count"
 
 def count() -> int:
     return sysctls.read([_COUNT]).get(_COUNT, 0)
+
+
+@functools.cache
+def untracked_protocols() -> list[str]:
+    """NAT cannot tell their connections apart."""
+    folder = Path("/proc/sys/net/netfilter")
+    optional = ("dccp", "sctp")
+    return [p for p in optional if not any(folder.glob(f"nf_conntrack_{p}_*"))]
+
+
+def read_all(netfilter: Netlink) -> Iterator[Tracked]:
+    return map(decode, netfilter.stream(_GET, bytes(len(_IPV4))))
+
+
+def decode(body: bytes) -> Tracked:
+    found = netlink.attributes(body, len(_IPV4))
+    protocol, source, destination = _ends(found[_ORIGINAL])
+    _, new_destination, new_source = _ends(found[_REPLY])
+    times = netlink.attributes(found.get(_TIMES, b""))
+    began, ended = (int.from_bytes(times.get(each, b"")) // 10**9 for each in (1, 2))
+    return Tracked(
+        protocol, source, destination, new_source, new_destination, began, ended
+    )
+
+
+def _ends(data: bytes) -> tuple[int, End, End]:
+    found = netlink.attributes(data)
+    addresses, layer = netlink.attributes(found[1]), netlink.attributes(found[2])
+    source, destination = addresses.values()
+    icmp_id = layer.get(_ICMP_ID) or layer.get(_ICMPV6_ID, b"")
+    first, second = (int.from_bytes(layer.get(each, icmp_id)) for each in (2, 3))
+    return layer[1][0], End(source, first), End(destination, second)
 
 
 def sweep(where: Sweep, elements: Elements) -> None:

@@ -1,4 +1,4 @@
-"""Our privsep context."""
+"""Our privsep contexts."""
 
 import threading
 from collections.abc import Callable
@@ -47,5 +47,12 @@ privileged = _Context(
         capabilities.CAP_NET_ADMIN,
         capabilities.CAP_NET_RAW,  # to send announcements and probes
     ],
+)
+# Started only for the NAT log.
+nat_logging = _Context(
+    "l3_route_agent.dataplane.nat_events",
+    cfg_section=CONFIG_SECTION,
+    pypath=__name__ + ".nat_logging",
+    capabilities=[capabilities.CAP_SYS_ADMIN, capabilities.CAP_NET_ADMIN],
 )
 cfg.CONF.set_default("thread_pool_size", admission.THREADS, group=CONFIG_SECTION)

@@ -18,6 +18,7 @@ from l3_route_agent.dataplane import (
     learned,
     limits,
     links,
+    listening,
     namespaces,
     nexthops,
     nftables,
@@ -27,6 +28,7 @@ from l3_route_agent.dataplane import (
     probes,
     routing,
     sysctls,
+    tables,
     uplinks,
 )
 from l3_route_agent.dataplane.context import privileged
@@ -42,6 +44,7 @@ from l3_route_agent.model.kernel import (
 )
 from l3_route_agent.model.policy import VethPair
 from l3_route_agent.model.uplink import Device
+from l3_route_agent.model.watches import Heard, Listening, Place, Probe
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.flows import FlowPlan
 from l3_route_agent.plan.limits import LimitChange
@@ -52,6 +55,7 @@ from l3_route_agent.plan.routes import RouteChange
 
 _monitor = functools.cache(events.Monitor)
 _probes = probes.Exchange()
+_listener = functools.cache(listening.Listener)
 
 
 @privileged.entrypoint
@@ -249,6 +253,24 @@ def send_probes(wanted: probes.Probes, keep: Sequence[probes.Wire] | None) -> No
 @privileged.entrypoint
 def collect_answers() -> probes.Answers:
     return _probes.collect()
+
+
+@privileged.entrypoint
+def send_health_probes(
+    changes: dict[Place, Listening | None], wanted: dict[Place, list[Probe]], anew: bool
+) -> None:
+    _listener().send(changes, wanted, anew)
+
+
+@privileged.entrypoint
+def collect_heard() -> tuple[str, dict[Place, Heard], list[Place]]:
+    """The daemon's run, what was heard, and the ports that could not ask or hear."""
+    return _listener().run, *_listener().collect()
+
+
+@privileged.entrypoint
+def read_usage(is_capped: dict[str, bool]) -> tuple[Any, ...]:
+    return tables.read(is_capped)
 
 
 @privileged.entrypoint

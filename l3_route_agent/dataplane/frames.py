@@ -31,6 +31,12 @@ def router_solicitation(mac: bytes, source: bytes) -> bytes:
     return _icmpv6(b"", mac, source, _ALL_ROUTERS, _ROUTER_SOLICITATION, body)
 
 
+def check_probe(source: bytes, target: bytes, target_mac: bytes) -> None:
+    are_addresses = len(source) == len(target) and len(target) in (4, 16)
+    if not are_addresses or len(target_mac) not in (0, 6):
+        raise ValueError("a probe takes two IP addresses and a MAC")
+
+
 def probe(mac: bytes, source: bytes, target: bytes, target_mac: bytes) -> bytes:
     """Asks who has the target: everybody, if its MAC is empty."""
     if len(target) == 4:
@@ -42,6 +48,20 @@ def probe(mac: bytes, source: bytes, target: bytes, target_mac: bytes) -> bytes:
     return _icmpv6(target_mac, mac, source, destination, _SOLICITATION, body)
 
 
+def duplicate_probe(mac: bytes, target: bytes, target_mac: bytes) -> bytes:
+    """Asks who else has an address of ours. With no source, it teaches nobody."""
+    if len(target) == 4:
+        return probe(mac, bytes(4), target, target_mac)
+    destination = _SOLICITED_NODES + target[13:]
+    return _icmpv6(b"", mac, bytes(16), destination, _SOLICITATION, bytes(4) + target)
+
+
+def read_arp(frame: bytes) -> tuple[bytes, bytes, bytes | None]:
+    """The sender's address and MAC, and what it asks everybody for, if anything."""
+    asks = frame[:6] == _BROADCAST and frame[21] == _ARP_REQUEST
+    return frame[28:32], frame[22:28], frame[38:42] if asks else None
+
+
 def read_arp_reply(frame: bytes) -> tuple[bytes, bytes] | None:
     """The address that answers, and its MAC."""
     return (frame[28:32], frame[22:28]) if len(frame) >= 42 else None
@@ -49,8 +69,11 @@ def read_arp_reply(frame: bytes) -> tuple[bytes, bytes] | None:
 
 def read_advertisement(message: bytes) -> tuple[bytes, bytes] | None:
     """Likewise. An answer to a unicast solicitation may leave the MAC out."""
-    if len(message) < 24 or not message[4] & _SOLICITED:
-        return None
+    is_answer = len(message) >= 24 and message[4] & _SOLICITED
+    return read_any_advertisement(message) if is_answer else None
+
+
+def read_any_advertisement(message: bytes) -> tuple[bytes, bytes]:
     has_mac = len(message) >= 32 and message[24:26] == _TARGET_MAC_OPTION
     return message[8:24], message[26:32] if has_mac else b""
 

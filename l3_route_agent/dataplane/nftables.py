@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,9 +22,12 @@ from l3_route_agent.plan.nat import TableChange
 _SUBSYSTEM = 10 << 8
 _GET_TABLE, _GET_CHAIN, _GET_RULE = _SUBSYSTEM | 1, _SUBSYSTEM | 4, _SUBSYSTEM | 7
 _GET_ELEMENTS, _GET_GENERATION = _SUBSYSTEM | 13, _SUBSYSTEM | 16
+_GET_OBJECT, _OBJECT_NAME, _OBJECT_TYPE, _OBJECT_DATA = _SUBSYSTEM | 19, 2, 3, 4
+_COUNTER_TYPE = (1).to_bytes(4)
 _INET = struct.pack("=BBH", 1, 0, 0)
 _ANY_FAMILY = bytes(len(_INET))
 _FAMILIES = {1: "inet", 3: "arp"}
+_IPTABLES_TABLES = "raw", "mangle", "nat", "filter", "security"
 _TABLE_NAME = ruleset.TABLE.encode() + b"\0"
 # In every kind of object, attribute 1 names the table.
 _TABLE = 1
@@ -101,6 +105,22 @@ def delete_tables(connection: Netlink) -> bool:
     return bool(families)
 
 
+def others_that_drop() -> list[str]:
+    """The tables, neither ours nor iptables', with a rule or a policy that drops."""
+    listed = (
+        line.split()[1:3] for line in programs.run("nft", "list", "tables").splitlines()
+    )
+    return [
+        f"{family} {name}"
+        for family, name in listed
+        if name != ruleset.TABLE
+        and not (family in ("ip", "ip6") and name in _IPTABLES_TABLES)
+        and re.search(
+            r"\b(drop|reject)\b", programs.run("nft", "list", "table", family, name)
+        )
+    ]
+
+
 @functools.lru_cache(maxsize=8)
 def expected_rules(options: RuleOptions) -> Rules:
     """Our rules as this nft and this kernel store them, tried in a spare namespace."""
@@ -170,6 +190,18 @@ def read_counters(connection: Netlink, name: str) -> dict[bytes, tuple[int, int]
                 int.from_bytes(octets),
             )
     return counters
+
+
+def read_refused() -> int:
+    """How many packets the cap on connections has dropped since the table was made."""
+    query = _IN_OUR_TABLE + netlink.attribute(_OBJECT_TYPE, _COUNTER_TYPE)
+    query += netlink.attribute(_OBJECT_NAME, ruleset.REFUSED.encode() + b"\0")
+    try:
+        with Netlink(netlink.NETFILTER) as connection:
+            found = netlink.attributes(connection.get(_GET_OBJECT, query), len(_INET))
+    except FileNotFoundError:
+        return 0
+    return int.from_bytes(netlink.attributes(found[_OBJECT_DATA])[_COUNTER_PACKETS])
 
 
 def _read_set(connection: Netlink, name: str) -> dict[Any, Any]:

@@ -3,7 +3,7 @@
 import errno
 import socket
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyroute2.netlink import rtnl
 
@@ -83,13 +83,20 @@ def read_rules(connection: Netlink) -> list[Rule]:
 
 
 def read_neighbours(connection: Netlink, names: Mapping[int, str]) -> Neighbours:
-    neighbours = {}
+    entries = read_entries(connection, names, _PERMANENT)
+    return {(device, address): mac for device, address, mac, _ in entries}
+
+
+def read_entries(
+    connection: Netlink, names: Mapping[int, str], states: int = 0xFF
+) -> Iterator[tuple[str, bytes, bytes, bool]]:
+    """Each neighbour's device, address and MAC, and whether it is permanent."""
     for body in connection.dump(rtnl.RTM_GETNEIGH, bytes(NEIGHBOUR_HEADER.size)):
         family, index, state, _, _ = NEIGHBOUR_HEADER.unpack_from(body)
-        if state & _PERMANENT and index in names and family in _SIZES:
+        if state & states and index in names and family in _SIZES:
             found = attributes(body, NEIGHBOUR_HEADER.size)
-            neighbours[names[index], found[_NDA_DST]] = found.get(_NDA_LLADDR, b"")
-    return neighbours
+            mac = found.get(_NDA_LLADDR, b"")
+            yield names[index], found[_NDA_DST], mac, bool(state & _PERMANENT)
 
 
 def change_rules(changes: Sequence[RuleChange]) -> dict[int, str]:

@@ -23,8 +23,8 @@ Probes = Mapping[Wire, Sequence[tuple[bytes, bytes, bytes]]]
 Answers = dict[Wire, dict[bytes, bytes]]
 
 # These are drift repair's to report.
-_LOST_PORT = (errno.ENETDOWN, errno.ENXIO, errno.ENODEV, errno.EADDRNOTAVAIL)
-_ETH_P_ARP = 0x0806
+LOST_PORT = (errno.ENETDOWN, errno.ENXIO, errno.ENODEV, errno.EADDRNOTAVAIL)
+ETH_P_ARP = 0x0806
 _ICMP6_FILTER = 1
 _BUFFER_BYTES = 1024 * 1024
 # Fewer than the buffer holds: at this many, answers may have been dropped.
@@ -49,23 +49,15 @@ class _Sockets:
         self._read: Callable[[bytes], tuple[bytes, bytes] | None]
         with namespaces.entered(namespace), contextlib.ExitStack() as opened:
             self._routes = opened.enter_context(netlink.Netlink())
-            self._sender = opened.enter_context(_raw(socket.AF_PACKET, 0))
+            self._sender = opened.enter_context(raw_socket(socket.AF_PACKET))
             if version == 4:
                 self._listener, self._read = self._sender, frames.read_arp_reply
                 netlink.attach_filter(self._sender, _ONLY_ARP_REPLIES)
-                self._sender.bind((device, _ETH_P_ARP))
+                self._sender.bind((device, ETH_P_ARP))
             else:
-                # A packet socket would have to look at every forwarded packet.
-                listener = _raw(socket.AF_INET6, socket.IPPROTO_ICMPV6)
-                self._listener = opened.enter_context(listener)
+                self._listener = opened.enter_context(raw_socket(socket.AF_INET6))
                 self._read = frames.read_advertisement
-                blocked = [0xFFFF_FFFF] * 8
-                blocked[frames.ADVERTISEMENT // 32] ^= 1 << frames.ADVERTISEMENT % 32
-                kinds = struct.pack("8I", *blocked)
-                listener.setsockopt(socket.IPPROTO_ICMPV6, _ICMP6_FILTER, kinds)
-                listener.setsockopt(
-                    socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode()
-                )
+                hear_advertisements(self._listener, device)
                 self._sender.bind((device, 0))
             self._listener.setsockopt(
                 socket.SOL_SOCKET, netlink.SO_RCVBUFFORCE, _BUFFER_BYTES
@@ -88,13 +80,8 @@ class _Sockets:
 
     def send(self, probes: Sequence[tuple[bytes, bytes, bytes]]) -> None:
         mac = self._sender.getsockname()[4]
-        for source, target, target_mac in probes:
-            if (
-                len(source) != len(target)
-                or len(target) not in (4, 16)
-                or len(target_mac) not in (0, 6)
-            ):
-                raise ValueError("a probe takes two IP addresses and a MAC")
+        for each in probes:
+            frames.check_probe(*each)
         for source in {source for source, _, _ in probes}:
             # The agent hears of a failover late, and a frame would steal the MAC back.
             if not lookups.is_local(self._routes, source):
@@ -103,8 +90,18 @@ class _Sockets:
             self._sender.send(frames.probe(mac, source, target, target_mac))
 
 
-def _raw(family: int, protocol: int) -> socket.socket:
+def raw_socket(family: int) -> socket.socket:
+    protocol = socket.IPPROTO_ICMPV6 if family == socket.AF_INET6 else 0
     return socket.socket(family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol)
+
+
+def hear_advertisements(listener: socket.socket, device: str) -> None:
+    """By an ICMPv6 socket: a packet socket would look at every forwarded packet."""
+    blocked = [0xFFFF_FFFF] * 8
+    blocked[frames.ADVERTISEMENT // 32] ^= 1 << frames.ADVERTISEMENT % 32
+    kinds = struct.pack("8I", *blocked)
+    listener.setsockopt(socket.IPPROTO_ICMPV6, _ICMP6_FILTER, kinds)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -163,7 +160,7 @@ class Exchange:
             self._close(wire)
         except OSError as error:
             self._close(wire)
-            if error.errno not in _LOST_PORT:
+            if error.errno not in LOST_PORT:
                 _warn_once(wire, str(error))
 
     def _close(self, wire: Wire) -> None:

@@ -14,6 +14,8 @@ from l3_route_agent.plan.nat import TableChange
 
 TABLE = "l3_route_agent"
 _OURS = f"inet {TABLE}"
+REFUSED = "refused_connections"
+_CONNECTIONS_PER_LIST = 50
 
 
 def deletion(family: str) -> str:
@@ -73,6 +75,23 @@ chain quiet_standby {{
     type filter hook output priority 0;
     oifname != "ha-*" arp saddr ip {socket.inet_ntoa(network)}/{length:d} drop
 }}
+}}"""
+
+
+def _cap(most: int) -> str:
+    """`ct count` walks its list for each new connection, so there are many short ones.
+
+    Connections are dealt out to them in turn, by their first packets alone.
+    """
+    lists = -(-most // _CONNECTIONS_PER_LIST)
+    count = f"numgen inc mod {lists:d} ct count over {most // lists:d}"
+    return f"""
+counter {REFUSED} {{}}
+set connections {{ typeof numgen inc mod 2; size {2 * lists:d}; flags dynamic; }}
+chain cap_connections {{
+    type filter hook prerouting priority -190;
+    ct status & confirmed == 0 iifname != "ha-*" iifname != "lo" \\
+        add @connections {{ {count} }} counter name {REFUSED} drop
 }}"""
 
 
@@ -183,6 +202,7 @@ chain translate_leaving {{
         snat ip to meta nfproto map @hairpin_source {flags}
 }}
 {_COUNTING_CHAINS if options.count_floating_ips else ""}
+{_cap(options.most_connections) if options.most_connections else ""}
 {_QUIET_CHAINS if options.vrrp_subnet else ""}"""
 
 

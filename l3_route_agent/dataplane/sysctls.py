@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 _PORT = r"(qr|qg|sg|fg)-[0-9a-f-]{11}"
 _ALLOWED = re.compile(
-    r"netfilter/nf_conntrack_(tcp_be_liberal|tcp_loose|count)"
+    r"netfilter/nf_conntrack_(tcp_be_liberal|tcp_loose|count|events|timestamp)"
     r"|ipv4/(ip_forward|ip_nonlocal_bind|nexthop_compat_mode)"
     r"|ipv[46]/fib_multipath_hash_policy"
     r"|ipv4/conf/all/(arp_ignore|arp_announce|promote_secondaries)"

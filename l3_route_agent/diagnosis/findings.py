@@ -11,11 +11,34 @@ from l3_route_agent.plan.preview import preview
 from l3_route_agent.plan.weights import GroupTable
 
 _MISSING, _STRAY = "is missing", "should not be there"
+_REPLACED = "is replaced by the "
+_IPTABLES_OFF = "does not hand packets to our table"
+_REMOVING = (
+    *(steps.Unplug, steps.RemoveAddresses, steps.Routes),
+    *(steps.Rules, steps.Neighbours, steps.Limits),
+)
 
 
 class Finding(NamedTuple):
     subject: str
     fault: str
+
+    def as_change(self) -> tuple[str, str, str]:
+        """What the agent would do about it: an action, its object, and any detail."""
+        subject, fault = self
+        if fault == _STRAY:
+            return "remove", subject, ""
+        if fault.startswith(_MISSING):
+            return "add", subject, "by keepalived" * fault.endswith("keepalived")
+        if fault.startswith(_REPLACED):
+            return "change", fault.removeprefix(_REPLACED), f"becomes the {subject}"
+        if fault == _IPTABLES_OFF:
+            return (
+                "change",
+                subject,
+                "stock's NAT and scope rules give way to our table",
+            )
+        return "change", subject, f"it {fault}"
 
 
 def findings(
@@ -39,6 +62,21 @@ def findings(
     return list(dict.fromkeys(Finding(str(s), str(fault)) for s, fault in found))
 
 
+def removals(
+    step: steps.Step,
+    desired: Desired,
+    observed: Observed,
+    rows: Mapping[str, BridgePort],
+) -> Iterator[str]:
+    """The objects that a step takes away, or puts others in the place of."""
+    found = _word(step, desired, observed, rows) if isinstance(step, _REMOVING) else ()
+    for subject, fault in found:
+        if fault == _STRAY:
+            yield str(subject)
+        elif fault.startswith(_REPLACED):
+            yield fault.removeprefix(_REPLACED)
+
+
 def _word(
     step: steps.Step,
     desired: Desired,
@@ -57,7 +95,7 @@ def _word(
         case steps.Table():
             yield from _table(step, observed)
         case steps.RestoreIptables():
-            yield "iptables", "does not hand packets to our table"
+            yield "iptables", _IPTABLES_OFF
         case steps.VerifyIptables(_, verified) if verified:
             yield "iptables", "has other rules than the agent last found right"
         case steps.AddAddresses(addresses):
@@ -69,7 +107,7 @@ def _word(
             in_place = {(route.table, *route[:3]): route for route in every}
             for install, route in changes:
                 rival = in_place.get((route.table, *route[:3]))
-                fault = f"is replaced by the {rival}" if rival else _MISSING
+                fault = f"{_REPLACED}{rival}" if rival else _MISSING
                 yield route, fault if install else _STRAY
         case steps.Limits(limits):
             policing = {(h, limit.direction): limit for h, limit in observed.limits}

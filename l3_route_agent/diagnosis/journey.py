@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from l3_route_agent.diagnosis.trace import Step, Trace, Tracer
+from l3_route_agent.diagnosis.steps import Passage, Step, Trace
+from l3_route_agent.diagnosis.trace import Tracer
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.kernel import Leg, Packet
 
@@ -11,23 +12,46 @@ _MOST_CROSSINGS = 6
 
 
 def follow(tracers: Sequence[Tracer], packet: Packet) -> Trace:
-    """The qrouter namespace's tracer comes first."""
+    """The request, and then its reply. The qrouter namespace's tracer comes first."""
     tracer, ingress = _entrance(tracers, packet)
-    if not tracer.desired.distributed and len(tracers) == 1:
-        return tracer.trace(packet)
-    steps: list[Step] = []
-    uncertain = False
+    is_plain = not tracer.desired.distributed and len(tracers) == 1
+    whole, passages = Trace(), list[tuple[Tracer, Passage]]()
     for _ in range(_MOST_CROSSINGS):
         trace = tracer.trace(packet, ingress)
-        steps += Step("namespace", tracer.desired.namespace), *trace.steps
-        uncertain |= trace.uncertain
-        if not (trace.packet and trace.leg and (onward := _onward(tracers, trace.leg))):
+        whole.steps += [Step("namespace", tracer.desired.namespace)] * (not is_plain)
+        whole.steps += trace.steps
+        whole.doubts += trace.doubts
+        whole.dropped = trace.dropped
+        whole.is_unsound |= trace.is_unsound
+        if trace.passage is None:
+            return whole
+        passages.append((tracer, trace.passage))
+        onward = None if is_plain or not trace.leg else _onward(tracers, trace.leg)
+        if not (trace.packet and onward):
             break
         (tracer, ingress), packet = onward, trace.packet
     if trace.leg and _is_snat_redirect(tracer, trace.leg):
-        steps.append(Step("onward", "in the snat namespace; trace on its node"))
-    trace.steps, trace.uncertain = steps, uncertain
-    return trace
+        whole.note("onward", "in the snat namespace; trace on its node")
+    else:
+        _follow_reply(tracers, passages, whole)
+    return whole
+
+
+def _follow_reply(
+    tracers: Sequence[Tracer], passages: list[tuple[Tracer, Passage]], whole: Trace
+) -> None:
+    reply = Trace()
+    with reply.until_dropped():
+        while passages:
+            tracer, passage = passages.pop()
+            leg = tracer.trace_reply(passage, reply)
+            onward = _onward(tracers, leg)
+            # An snat namespace sends it straight to the VM.
+            if not (onward and passages and onward[0] is passages[-1][0]):
+                break
+    whole.steps += (Step(f"reply {name}", result) for name, result in reply.steps)
+    whole.doubts += (f"the reply: {each}" for each in reply.doubts)
+    whole.dropped = reply.dropped and f"the reply: {reply.dropped}"
 
 
 def _entrance(tracers: Sequence[Tracer], packet: Packet) -> tuple[Tracer, str | None]:

@@ -1,10 +1,11 @@
-"""Follows a new connection's first packet through what the kernel holds."""
+"""Follows a connection's first packet, and its reply, through one namespace."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Mapping
 
-from l3_route_agent.model import ip, names, nat, reach
+from l3_route_agent.diagnosis.firewall import Crossing
+from l3_route_agent.diagnosis.links import Links
+from l3_route_agent.diagnosis.steps import Dropped, Kernel, Passage, Trace
+from l3_route_agent.model import faults, ip, names, nat, reach
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import (
     EGRESS,
@@ -24,29 +25,6 @@ from l3_route_agent.plan.ports import port_fault
 
 _METADATA = tuple(map(ip.parse_address, ("169.254.169.254", "fe80::a9fe:a9fe")))
 
-# The kernel's way for a packet that arrives on a device, or that it sends itself.
-LookUp = Callable[[Packet, str | None], Way]
-
-
-class Step(NamedTuple):
-    name: str
-    result: str
-
-
-class _Dropped(Exception):
-    pass
-
-
-@dataclass
-class Trace:
-    steps: list[Step] = field(default_factory=list)
-    # The packet as it leaves, and by which leg; None if it does not.
-    packet: Packet | None = None
-    leg: Leg | None = None
-    dropped: bool = False
-    # The verdict rests on something that may not hold.
-    uncertain: bool = False
-
 
 class Tracer:
     def __init__(
@@ -54,15 +32,13 @@ class Tracer:
         desired: Desired,
         observed: Observed,
         rows: Mapping[str, BridgePort],
-        look_up: LookUp,
-        nexthop_notes: Mapping[bytes, tuple[bool, str]],
+        kernel: Kernel,
     ) -> None:
-        """``nexthop_notes`` says of each nexthop whether it is dead, and what it is."""
         self.desired = owners.in_role(desired, observed)
         self._observed = observed
         self._rows = rows
-        self._look_up = look_up
-        self._nexthop_notes = nexthop_notes
+        self._kernel = kernel
+        self._links = Links(self.desired, kernel)
         self._ports = {port.device: port for port in desired.router.ports}
         self._wired = ports.wired_devices(observed, rows)
         floating = desired.router.floating_addresses.values()
@@ -73,58 +49,82 @@ class Tracer:
 
     def trace(self, packet: Packet, ingress: str | None = None) -> Trace:
         trace = Trace()
-        try:
+        with trace.until_dropped():
             self._follow(packet, ingress, trace)
-        except _Dropped as drop:
-            trace.steps.append(Step("dropped", str(drop)))
-            trace.dropped = True
         return trace
 
-    def _follow(self, packet: Packet, ingress: str | None, trace: Trace) -> None:
-        def note(name: str, result: str) -> None:
-            trace.steps.append(Step(name, result))
+    def trace_reply(self, passage: Passage, trace: Trace) -> Leg:
+        """conntrack undoes the request's NAT. Returns the leg by which it leaves."""
+        ingress = passage.egress or None
+        arriving, leaving = _turned(passage.leaving), _turned(passage.arriving)
+        routed = arriving._replace(destination=passage.arriving.source)
+        if ingress:
+            self._links.check_unclaimed(ingress, arriving.destination)
+            self._filter("PREROUTING", Crossing(arriving, ingress, "", True), trace)
+        way = self._kernel.look_up(routed, ingress)
+        if way.refusal:
+            raise Dropped(self._why_unrouted(routed, way.refusal))
+        if way.leg is None:
+            raise Dropped(f"the router itself has {ip.show(routed.destination)}")
+        egress = way.leg.device
+        trace.note("route", f"{way.prefix} on {egress}")
+        if ingress:
+            self._filter("FORWARD", Crossing(routed, ingress, egress, True), trace)
+        self._check_return(passage, way, trace)
+        self._working_port(egress)
+        self._links.check_next(self._legs(way), leaving.destination, trace)
+        return way.leg
 
+    def _follow(self, packet: Packet, ingress: str | None, trace: Trace) -> None:
+        note = trace.note
         if self.desired.standby:
-            raise _Dropped("this node is the router's standby; trace on the active one")
-        ingress = ingress or self._ingress(packet.source)
+            raise Dropped("this node is the router's standby; trace on the active one")
+        ingress = ingress or self._ingress(packet)
         note("ingress", self._working_port(ingress))
         self._check_reception(packet, ingress)
+        self._links.check_unclaimed(ingress, packet.destination)
         if fault := self._netfilter_fault():
-            note("netfilter", fault)
-            trace.uncertain = bool(
-                self._observed.elements and not self._observed.rules_intact
-            )
+            observed = self._observed
+            trace.is_unsound = bool(observed.elements and not observed.rules_intact)
+            (trace.doubt if trace.is_unsound else note)("netfilter", fault)
+        for table in self._kernel.other_tables():
+            trace.doubt("firewall", f"the nftables table {table} may drop it")
+        self._filter("PREROUTING", Crossing(packet, ingress, "", False), trace)
         is_http = (packet.protocol, packet.port) == (6, 80)
         if (
             is_http
             and packet.destination in _METADATA
             and ingress.startswith(names.INTERNAL_PREFIX)
         ):
-            note("metadata", "redirected to the metadata proxy if that is enabled")
-            trace.uncertain = True
+            trace.doubt(
+                "metadata", "redirected to the metadata proxy if that is enabled"
+            )
             return
         translated = self._dnat(packet, ingress)
         was_floating = translated != packet
         note("DNAT", self._word_dnat(packet, translated))
 
-        way = self._look_up(translated, ingress)
+        way = self._kernel.look_up(translated, ingress)
         if way.refusal:
-            raise _Dropped(self._why_unrouted(translated, way.refusal))
+            raise Dropped(self._why_unrouted(translated, way.refusal))
         if way.leg is None:
             if self._is_forwarded(packet):
                 if packet.port:
-                    raise _Dropped("the floating IP has no forward for that port")
+                    raise Dropped("the floating IP has no forward for that port")
             elif packet.destination in self._floating:
-                raise _Dropped(
+                raise Dropped(
                     "the floating IP has no NAT, so the router takes the packet"
                 )
+            self._filter("INPUT", Crossing(translated, ingress, "", False), trace)
             note("delivered", "to the router itself")
+            trace.passage = Passage(ingress, packet, translated, "", translated)
             return
-        egress = way.leg.device
+        egress, legs = way.leg.device, self._legs(way)
         note("route", f"{way.prefix} on {egress}")
         self._check_forwarding(translated)
         self._check_exit(translated.destination, egress, was_floating)
-        note("nexthop", self._nexthops(way, translated, trace))
+        note("nexthop", self._links.word(legs, translated.destination))
+        self._filter("FORWARD", Crossing(translated, ingress, egress, False), trace)
         note("scope", self._scope(packet, ingress, egress))
         leaving = translated._replace(
             source=self._snat(packet, ingress, egress, was_floating)
@@ -133,37 +133,66 @@ class Tracer:
         for limit in self._limits(packet, ingress, leaving, egress):
             note("limit", f"{limit.direction}: {limit.terms}")
         note("egress", self._working_port(egress))
+        self._links.check_next(legs, translated.destination, trace)
         trace.packet, trace.leg = leaving, way.leg
+        trace.passage = Passage(ingress, packet, translated, egress, leaving)
 
-    def _ingress(self, source: bytes) -> str:
-        """Where Neutron puts the source; else, where the kernel would answer it."""
-        router = self.desired.router
+    def _ingress(self, packet: Packet) -> str:
+        """Where Neutron puts the source; else, where a route leads to it."""
+        router, source = self.desired.router, packet.source
         for port in (*router.interfaces, *filter(None, [router.gateway])):
             if any(ip.contains(ip.prefix_of(*f), source) for f in port.fixed_ips):
                 if port.device not in self._ports:
-                    raise _Dropped(
-                        f"the router's port {port.id} is disabled in Neutron"
-                    )
+                    raise Dropped(f"the port {port.device} is disabled in Neutron")
                 return port.device
-        back = self._look_up(Packet(b"", source), None).leg
-        if back and back.device in self._ports:
+        prefix, back, _ = self._kernel.look_up(Packet(b"", source), None)
+        # A tenant's default route does not move the outside world behind its nexthop.
+        is_guess = (
+            prefix and not prefix.length and reach.is_ours(router, packet.destination)
+        )
+        if back and back.device in self._ports and not (is_guess and router.gateway):
             return back.device
         if router.gateway:
             return router.gateway.device
-        raise _Dropped(f"no port of the router leads to the source, {ip.show(source)}")
+        raise Dropped(f"no port of the router leads to the source, {ip.show(source)}")
+
+    def _filter(self, chain: str, crossing: Crossing, trace: Trace) -> None:
+        firewall = self._kernel.firewall(ip.version(crossing.packet.source))
+        for rule, is_certain in firewall.suspects(chain, crossing):
+            if is_certain:
+                raise Dropped(f"by the iptables rule {rule}")
+            trace.doubt("firewall", f"this iptables rule may drop it: {rule}")
+
+    def _check_return(self, passage: Passage, way: Way, trace: Trace) -> None:
+        assert way.leg
+        came_from_outside = names.is_way_out(passage.ingress)
+        goes_outside = names.is_way_out(way.leg.device)
+        if came_from_outside and not goes_outside:
+            trace.doubt(
+                "detour",
+                f"the request came by {passage.ingress}, but the route for "
+                f"{way.prefix} sends the reply inside",
+            )
+        is_hidden = passage.egress in self._sets[Set.HIDDEN_PORTS]
+        is_bare = passage.routed.destination == passage.arriving.destination
+        is_leak = goes_outside and not came_from_outside and is_bare
+        if is_leak and is_hidden and ip.version(passage.arriving.source) == 4:
+            raise Dropped("it would leave with an address that SNAT should hide")
 
     def _working_port(self, device: str) -> str:
         if device not in self.desired.devices:
             return f"{device}, which is not a Neutron port of this router"
         if fault := port_fault(device, self._observed, self._rows):
-            raise _Dropped(f"the port {device} {fault}")
+            raise Dropped(f"the port {device} {fault}")
         if names.is_pair_end(device):
             return device
         if not self._ports[device].enabled:
-            raise _Dropped(f"the port {device} is disabled in Neutron")
+            raise Dropped(f"the port {device} is disabled in Neutron")
         if device not in self._wired:
-            raise _Dropped(f"the port {device} is not wired: see the L2 agent")
-        return f"{device}, port {self._ports[device].id}"
+            raise Dropped(f"the port {device} is not wired: see the L2 agent")
+        if fault := faults.vlan_fault(faults.row_of(device, self._rows)):
+            raise Dropped(f"the port {device} {fault}")
+        return device
 
     def _check_reception(self, packet: Packet, ingress: str) -> None:
         """A sender must be able to find the router."""
@@ -174,9 +203,9 @@ class Tracer:
             on_its_subnet = ip.contains(ip.prefix_of(*fixed), packet.source)
             inside = ingress.startswith(names.INTERNAL_PREFIX)
             if inside and on_its_subnet and address not in self._observed.addresses:
-                raise _Dropped(f"the {address}, the sender's gateway, is missing")
+                raise Dropped(f"the {address}, the sender's gateway, is missing")
         if self._observed.links[ingress].mac != port.mac:
-            raise _Dropped(
+            raise Dropped(
                 f"the port {ingress} does not have its MAC, {port.mac.hex(':')}"
             )
 
@@ -200,9 +229,7 @@ class Tracer:
             and ingress.startswith(names.GATEWAY_PREFIX)
             and Address(ingress, destination, 32) not in self._observed.addresses
         ):
-            raise _Dropped(
-                f"the floating IP is not on {ingress}, so nobody answers ARP"
-            )
+            raise Dropped(f"the floating IP is not on {ingress}, so nobody answers ARP")
         fixed, port = nat.forward_target(
             self._sets, destination, packet.protocol, packet.port
         ) or (
@@ -247,7 +274,7 @@ class Tracer:
         """Unlike an IPv4 look-up, an IPv6 one succeeds with forwarding off."""
         switch = self._observed.sysctls.get("ipv6/conf/all/forwarding")
         if ip.version(packet.destination) == 6 and switch == 0:
-            raise _Dropped(self._why_unrouted(packet, ""))
+            raise Dropped(self._why_unrouted(packet, ""))
 
     def _check_exit(self, destination: bytes, egress: str, was_floating: bool) -> None:
         guarded = self.desired.elements and self._observed.armed
@@ -256,31 +283,21 @@ class Tracer:
         if destination in self._sets[Set.ROUTED_OUTSIDE]:
             return
         if was_floating:
-            raise _Dropped(
+            raise Dropped(
                 f"no interface or extra route leads to {ip.show(destination)}"
             )
         if destination == reach.METADATA:
-            raise _Dropped("only an extra route may send metadata requests outside")
+            raise Dropped("only an extra route may send metadata requests outside")
 
-    def _nexthops(self, way: Way, packet: Packet, trace: Trace) -> str:
+    def _legs(self, way: Way) -> list[Leg]:
         """All legs in use: the kernel may hash a real packet with OVS's own hash."""
         assert way.leg
         observed, legs = self._observed, [way.leg]
         route = next((r for r in observed.routes if r[:2] == way.prefix), None)
         if route and route.group in observed.groups:
             members = observed.groups[route.group].weights
-            legs = sorted(filter(None, map(observed.nexthops.get, members))) or legs
-        elif route and len(route.legs) > 1:
-            legs = list(route.legs)
-        described = []
-        for leg in legs:
-            address = leg.nexthop or packet.destination
-            dead, what = self._nexthop_notes.get(address, (False, ""))
-            # It may forward all the same.
-            trace.uncertain |= dead
-            notes = what, "" if leg.nexthop else "on-link", "answers no probe" * dead
-            described.append(", ".join(filter(None, (ip.show(address), *notes))))
-        return described[0] if len(legs) == 1 else "one of: " + "; or ".join(described)
+            return sorted(filter(None, map(observed.nexthops.get, members))) or legs
+        return list(route.legs) if route and len(route.legs) > 1 else legs
 
     def _mark(self, packet: Packet, ingress: str) -> int:
         own = self._sets[Set.PORT_SCOPE].get((ip.version(packet.source), ingress), 0)
@@ -300,7 +317,7 @@ class Tracer:
         if self._is_forwarded(packet):
             return "allowed: a port forward may lead into any scope"
         if (version, egress) in sets[Set.GUARDED_EXITS]:
-            raise _Dropped(f"{ingress} and {egress} are in different address scopes")
+            raise Dropped(f"{ingress} and {egress} are in different address scopes")
         return f"allowed: any scope may leave by {egress}"
 
     def _snat(
@@ -326,3 +343,8 @@ class Tracer:
 
 def _translation(before: bytes, after: bytes) -> str:
     return "none" if before == after else f"{ip.show(before)} becomes {ip.show(after)}"
+
+
+def _turned(packet: Packet) -> Packet:
+    source, destination, protocol, source_port, port = packet
+    return Packet(destination, source, protocol, port, source_port)

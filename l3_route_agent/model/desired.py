@@ -25,6 +25,11 @@ _SYSCTLS = {
     "ipv4/conf/all/arp_announce": 2,
     "ipv4/conf/all/promote_secondaries": 1,
 }
+# By default, a connection that begins while nobody listens never tells of its end.
+_NAT_LOG_SYSCTLS = {
+    "netfilter/nf_conntrack_events": 1,
+    "netfilter/nf_conntrack_timestamp": 1,
+}
 _ACCEPT_RA_WHILE_FORWARDING = 2
 _NO_LINK_LOCAL = 1
 
@@ -139,7 +144,10 @@ class Desired:
 
 def rule_options(settings: Settings) -> RuleOptions:
     return RuleOptions(
-        settings.random_fully, settings.ingress_mark, settings.count_floating_ips
+        settings.random_fully,
+        settings.ingress_mark,
+        settings.count_floating_ips,
+        most_connections=settings.most_connections,
     )
 
 
@@ -178,7 +186,7 @@ def desire(
 
 
 def _sysctls(router: Router, settings: Settings) -> dict[str, int]:
-    sysctls = dict(_SYSCTLS)
+    sysctls = _SYSCTLS | (_NAT_LOG_SYSCTLS if settings.logs_nat else {})
     if settings.use_ipv6:
         if router.gateway:
             # First: turning forwarding on drops learned defaults, unless this is 2.

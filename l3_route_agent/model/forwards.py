@@ -74,6 +74,10 @@ def split_ports(forward: Forward) -> tuple[range, tuple[range, ...]]:
     return range(start, stop, BLOCK), rest
 
 
+def show_end(address: bytes, ports: range) -> str:
+    return ip.show(address) + f":{show_ports(ports)}" * bool(ports[0])
+
+
 def show_ports(ports: range) -> str:
     return f"{ports[0]}-{ports[-1]}" if len(ports) > 1 else str(ports[0])
 

@@ -66,6 +66,10 @@ class Tracker:
         return b"" if self._searching else self._mac
 
     @property
+    def mac(self) -> bytes:
+        return self._mac
+
+    @property
     def was_heard(self) -> bool:
         return bool(self._mac)
 

@@ -99,6 +99,10 @@ def is_link_local_v6(address: bytes) -> bool:
     return len(address) == 16 and address[0] == 0xFE and address[1] & 0xC0 == 0x80
 
 
+def is_multicast(address: bytes) -> bool:
+    return address[0] >= (224 if len(address) == 4 else 255)
+
+
 def is_made_from_mac(address: bytes) -> bool:
     """Whether it is a link-local address such as the kernel gives each device."""
     return address[:8] + address[11:13] == b"\xfe\x80" + bytes(6) + b"\xff\xfe"

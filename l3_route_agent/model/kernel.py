@@ -182,6 +182,8 @@ class RuleOptions(NamedTuple):
     distributed: bool = False
     # For an HA router, the subnet of its VRRP port.
     vrrp_subnet: tuple[bytes, int] | None = None
+    # 0 for no cap.
+    most_connections: int = 0
 
 
 class Survey(NamedTuple):
@@ -209,6 +211,8 @@ class BridgePort(NamedTuple):
     owner: str
     # It works in OVS, and the L2 agent has taken it off the dead VLAN.
     wired: bool = False
+    # Its VLAN, and the one that the L2 agent has noted for it, if they differ.
+    wrong_tags: tuple[int, int] | None = None
 
 
 class ObservedPolicy(NamedTuple):
@@ -241,3 +245,13 @@ class Observed(NamedTuple):
     # These are empty unless the survey asks for them. Each limit comes with its handle.
     policy: ObservedPolicy = ObservedPolicy([], [], {})
     limits: Sequence[tuple[int, Limit]] = ()
+
+
+class Neighbour(NamedTuple):
+    """A host on one of a router's links."""
+
+    # Empty if nobody knows it.
+    mac: bytes
+    is_permanent: bool
+    # None if it was not asked.
+    answers: bool | None

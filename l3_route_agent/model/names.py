@@ -82,6 +82,11 @@ def is_way_out(device: str) -> bool:
     return device.startswith((GATEWAY_PREFIX, ROUTER_END_PREFIX))
 
 
+def is_inner(device: str) -> bool:
+    """Whether VMs are behind it."""
+    return device.startswith((INTERNAL_PREFIX, SNAT_PORT_PREFIX))
+
+
 def is_pair_end(device_name: str) -> bool:
     """It leads to another namespace, and not to the bridge."""
     return device_name[:4] in _OTHER_END

@@ -28,6 +28,7 @@ class NeutronPort(NamedTuple):
     addresses: frozenset[bytes]
     # What else it may send from: its allowed address pairs.
     pairs: tuple[ip.Prefix, ...]
+    name: str = ""
 
 
 class Resolution(NamedTuple):
@@ -44,6 +45,7 @@ def parse_pair(text: str) -> ip.Prefix:
 def parse_port(raw: Mapping[str, Any]) -> NeutronPort:
     return NeutronPort(
         id=raw["id"],
+        name=raw.get("name") or "",
         device_id=raw.get("device_id") or "",
         device_owner=raw.get("device_owner") or "",
         status=raw.get("status") or "",

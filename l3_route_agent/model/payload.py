@@ -112,6 +112,11 @@ def _router(raw: Mapping[str, Any]) -> Router:
     )
 
 
+def project_of(raw: Mapping[str, Any] | None) -> str:
+    """Of a router or a port. Empty for one that is the cloud's own."""
+    return str((raw or {}).get("project_id") or "")
+
+
 def by_key(raws: Sequence[Any], key: str = "id") -> dict[str, dict[str, Any]]:
     """Those that have it as text, whatever else is wrong with them."""
     return {

@@ -35,6 +35,22 @@ def routed_outside(router: Router) -> set[bytes]:
     return found if lengths.get(METADATA) is None else found | {METADATA}
 
 
+def is_public(router: Router, address: bytes) -> bool:
+    """Whether it is one of the router's addresses on the external network."""
+    own = router.gateway.fixed_ips if router.gateway else ()
+    floating = router.floating_addresses.values()
+    return address in floating or any(each.address == address for each in own)
+
+
+def is_inside(router: Router, address: bytes) -> bool:
+    own = (fixed for port in router.interfaces for fixed in port.fixed_ips)
+    return any(ip.contains(ip.prefix_of(*each), address) for each in own)
+
+
+def is_ours(router: Router, address: bytes) -> bool:
+    return is_public(router, address) or is_inside(router, address)
+
+
 class WaysIn:
     """To VMs: by an interface, or by an extra route, as behind a second router."""
 

@@ -25,6 +25,8 @@ class Settings:
     count_floating_ips: bool = False
     host: str = ""
     agent_mode: str = "legacy"
+    most_connections: int = 0
+    logs_nat: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {

@@ -18,6 +18,10 @@ class NetworkSubnet(NamedTuple):
     segment_id: str | None
 
 
+def parse_subnet(fields: Mapping[str, Any]) -> NetworkSubnet:
+    return NetworkSubnet(ip.parse_prefix(fields["cidr"]), fields.get("segment_id"))
+
+
 def off_link(router: Router) -> dict[str, bytes]:
     """Floating IPs, by id."""
     gateway = router.gateway

@@ -20,7 +20,7 @@ _BUSY_SECONDS = 1
 _COLUMNS = {
     "Open_vSwitch": ["next_cfg", "cur_cfg"],
     "Bridge": ["name", "ports"],
-    "Port": ["name", "interfaces", "tag", "vlan_mode", "trunks"],
+    "Port": ["name", "interfaces", "tag", "vlan_mode", "trunks", "other_config"],
     "Interface": ["name", "type", "external_ids", "ofport", "error"],
 }
 
@@ -41,7 +41,8 @@ class IntegrationBridge:
     ) -> None:
         """With ``only``, it reads just those namespaces' ports, and starts faster."""
         self._name = name
-        columns = _COLUMNS | ({"Port": ["name", "interfaces", "tag"]} if only else {})
+        read_only = {"Port": ["name", "interfaces", "tag", "other_config"]}
+        columns = _COLUMNS | (read_only if only else {})
         conditions = {"Interface": _rows_of(only)} if only else {}
         self._database = Database(endpoint, columns, conditions, self._note_change)
         # Reading a row is slow, so only those with these names are read again.
@@ -133,10 +134,13 @@ def _describe(port: Any) -> BridgePort | None:
         return None
     interface = members[0]
     labels = interface.external_ids
+    (tag,), noted = port.tag or [0], port.other_config.get("tag", "")
+    is_misplaced = noted.isdecimal() and int(noted) != tag
     return BridgePort(
         name=port.name,
         port_id=labels.get("iface-id", ""),
         mac=labels.get("attached-mac", "").lower(),
         owner=labels.get(ROUTER_KEY, ""),
         wired=port.tag != [_DEAD_VLAN] and interface.ofport != [-1],
+        wrong_tags=(tag, int(noted)) if is_misplaced else None,
     )

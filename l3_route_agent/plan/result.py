@@ -41,6 +41,9 @@ class PassResult:
 
     # The agent adds the rest.
     new_problems: tuple[Problem, ...] = ()
+    repairs: tuple[str, ...] = ()
+    # What its first pass found and took away.
+    removals: tuple[str, ...] = ()
     may_report: bool = False
     # These change between passes: each group's legs, and what `check` needs.
     members: Callable[[], Mapping[int, frozenset[Leg]]] = dict

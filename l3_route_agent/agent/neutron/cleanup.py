@@ -48,7 +48,8 @@ class Cleanup:
         self._timers.call_later(_ROUND_SECONDS, self._clean)
         self._planned = set()
         # Each in a call of its own, so that one which fails stops no other.
-        for step in (self._state.occupy, self._find_files, self._find_rows):
+        expire = functools.partial(self._state.remove_old_histories, self._is_hosted)
+        for step in (self._state.occupy, self._find_files, self._find_rows, expire):
             self._timers.call_later(0, step)
 
     def _find_files(self) -> None:

@@ -7,10 +7,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from neutron_lib import constants
 from oslo_log import log
 
-from l3_route_agent.model import ip
+from l3_route_agent.model import additions, ip
 from l3_route_agent.model.payload import parse_mac
 
 LOG = log.getLogger(__name__)
@@ -50,7 +49,8 @@ class Neighbours:
             if self._listed_in.get(subnet_id) == sync:
                 continue
             listed: _Entries = {}
-            _apply(listed, dict(_checked(_pairs(self._list_ports(subnet_id), subnet))))
+            pairs = additions.neighbour_pairs(self._list_ports(subnet_id), subnet)
+            _apply(listed, dict(_checked(pairs)))
             with self._lock:
                 _apply(listed, self._news.get(subnet_id, {}))
                 self._known[subnet_id], self._listed_in[subnet_id] = listed, sync
@@ -86,25 +86,6 @@ def _apply(entries: _Entries, changes: Mapping[str, str | None]) -> None:
             entries[address] = mac
         else:
             entries.pop(address, None)
-
-
-def _pairs(
-    ports: Sequence[Mapping[str, Any]], subnet: Mapping[str, Any]
-) -> Iterator[tuple[str, str]]:
-    """Allowed address pairs come last, and win over a virtual IP's own port."""
-    others = [
-        p for p in ports if p["device_owner"] not in constants.ROUTER_INTERFACE_OWNERS
-    ]
-    for port in others:
-        for fixed in port["fixed_ips"]:
-            if fixed["subnet_id"] == subnet["id"]:
-                yield fixed["ip_address"], port["mac_address"]
-    is_v6 = ":" in subnet["cidr"]
-    for port in others:
-        for pair in port.get("allowed_address_pairs") or ():
-            address, _, length = str(pair["ip_address"]).partition("/")
-            if (":" in address) == is_v6 and length in ("", "128" if is_v6 else "32"):
-                yield address, pair["mac_address"]
 
 
 def _checked(pairs: Any) -> Iterator[tuple[str, str | None]]:

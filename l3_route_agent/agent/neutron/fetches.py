@@ -8,6 +8,7 @@ from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.resync import OutageRecovery
 from l3_route_agent.agent.neutron.staleness import Staleness
 from l3_route_agent.agent.status.readiness import Readiness
+from l3_route_agent.agent.status.requests import Requests
 
 
 def overhear(
@@ -16,6 +17,7 @@ def overhear(
     refetcher: Refetcher,
     readiness: Readiness,
     staleness: Staleness,
+    requests: Requests,
 ) -> None:
     list_routers, fetch = server_api.get_router_ids, server_api.get_routers
 
@@ -28,6 +30,7 @@ def overhear(
 
     def get_routers(context: Any, router_ids: Sequence[str] | None = None) -> Any:
         asked = router_ids or ()
+        requests.fetching(asked)
         try:
             routers = fetch(context, router_ids)
         except Exception:
@@ -37,6 +40,8 @@ def overhear(
             raise
         refetcher.fetched(asked)
         readiness.fetched(asked, routers)
+        for gone in set(asked).difference(each["id"] for each in routers):
+            requests.take(gone)
         return routers
 
     compat.LIST_ROUTERS.set(server_api, get_router_ids)

@@ -1,22 +1,20 @@
 """One router's port forwards, of which a payload names only the floating IPs."""
 
 import collections
-import functools
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from neutron.api.rpc.callbacks import events, resources
 
 from l3_route_agent.agent.neutron.rpc import Pull
 from l3_route_agent.agent.timers import Debouncer, Timers
-from l3_route_agent.model.fields import OBSTACLE_KEY
-from l3_route_agent.model.forwards import FIELDS, PAYLOAD_KEY
+from l3_route_agent.dataplane import conntrack
+from l3_route_agent.model import additions
+from l3_route_agent.model.forwards import PAYLOAD_KEY
 from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.payload import PayloadError
 
-EXTENSION = "port_forwarding"
 # The server tells of a deleted port's forwards before it commits, and pushes may
 # overtake each other. So for this long, nothing brings a deleted one back.
 _DELETED_SECONDS = 30
@@ -41,7 +39,7 @@ class Forwards:
         self._news.append((forward, event))
 
     def refresh(self, payload: Mapping[str, Any]) -> None:
-        ids = _floating_ip_ids(payload)
+        ids = additions.forwarded_ids(payload)
         found = self._pull(resources.PORTFORWARDING, floatingip_id=ids) if ids else ()
         recent = time.monotonic() - _DELETED_SECONDS
         self._deleted_at = {i: at for i, at in self._deleted_at.items() if at > recent}
@@ -60,7 +58,7 @@ class Forwards:
             raise PayloadError("the server has not listed its port forwards", payload)
         self._take_news(self._known)
         # Those of a later payload, which was refused, would lack their limits.
-        ids, known = set(_floating_ip_ids(payload)), self._known.values()
+        ids, known = set(additions.forwarded_ids(payload)), self._known.values()
         return {PAYLOAD_KEY: [each for each in known if each["floatingip_id"] in ids]}
 
     def _take_news(self, known: dict[str, Fields]) -> None:
@@ -86,20 +84,5 @@ class Forwards:
                 self._refetch()
 
 
-def _floating_ip_ids(payload: Mapping[str, Any]) -> list[str]:
-    return sorted(payload.get("fip_managed_by_port_forwardings") or ())
-
-
 def _essentials(forward: Fields) -> Fields:
-    essentials = {name: forward.get(name) for name in FIELDS}
-    if (protocol := essentials["protocol"]) in _untracked_protocols():
-        essentials[OBSTACLE_KEY] = f"this kernel cannot track {protocol} connections"
-    return essentials
-
-
-@functools.cache
-def _untracked_protocols() -> list[str]:
-    """NAT cannot tell their connections apart."""
-    folder = Path("/proc/sys/net/netfilter")
-    optional = ("dccp", "sctp")
-    return [p for p in optional if not any(folder.glob(f"nf_conntrack_{p}_*"))]
+    return additions.forward_entry(forward, conntrack.untracked_protocols())

@@ -14,6 +14,7 @@ from oslo_log import log
 
 from l3_route_agent.agent.neutron import compat
 from l3_route_agent.agent.neutron.update_queue import UpdateQueue
+from l3_route_agent.agent.status.requests import Requests
 from l3_route_agent.model import names
 
 LOG = log.getLogger(__name__)
@@ -40,12 +41,17 @@ def add_to_heartbeat(agent: Any, add: Callable[[dict[str, Any]], None]) -> None:
     compat.REPORT_STATE.set(agent, report_state)
 
 
-def install(agent: Any) -> UpdateQueue:
+def install(agent: Any, requests: Requests) -> UpdateQueue:
     queue = UpdateQueue(
         lambda router_ids: agent.plugin_rpc.get_routers(agent.context, router_ids),
         agent.router_info,
     )
-    vars(agent).update(_our_queue=queue, _wants_sync=agent.fullsync, _syncs_asked=0)
+    vars(agent).update(
+        _our_queue=queue,
+        _our_requests=requests,
+        _wants_sync=agent.fullsync,
+        _syncs_asked=0,
+    )
     own = type(agent)
     agent.__class__ = types.new_class(own.__name__, (_WithOurQueue, own))
     return queue
@@ -55,6 +61,7 @@ class _WithOurQueue(_Agent):
     """It goes before the agent's own class among a class's bases."""
 
     _our_queue: UpdateQueue
+    _our_requests: Requests
     _wants_sync: bool
     _syncs_asked: int
 
@@ -73,6 +80,13 @@ class _WithOurQueue(_Agent):
     def fullsync(self, wanted: bool) -> None:
         self._syncs_asked += wanted
         self._wants_sync = wanted
+
+    def routers_updated(self, context: Any, routers: Any) -> None:
+        # The agent's own context is in our own calls.
+        if context is not self.context:
+            ids = (each for each in routers or () if isinstance(each, str))
+            self._our_requests.hear(ids, context.request_id)
+        super().routers_updated(context, routers)
 
     @compat.FULL_SYNC.override
     def sync_all_routers(self, context: Any, ns_manager: Any) -> None:

@@ -8,7 +8,7 @@ from neutron.api.rpc.callbacks import resources
 from neutron.api.rpc.handlers import resources_rpc
 from neutron_lib import constants, rpc
 
-from l3_route_agent.agent.neutron import forwards, qos
+from l3_route_agent.model import additions
 from l3_route_agent.model.objects import Fields, fields_of
 
 # It gets an object's fields, and whether it was created, updated or deleted.
@@ -17,8 +17,8 @@ Listener = Callable[[Fields, str], None]
 
 def _kinds(extensions: Collection[str]) -> list[str]:
     kinds = [resources.PORT, resources.SUBNET]
-    kinds += [resources.PORTFORWARDING] * (forwards.EXTENSION in extensions)
-    return kinds + [resources.QOS_POLICY] * any(e in extensions for e in qos.EXTENSIONS)
+    kinds += [resources.PORTFORWARDING] * (additions.FORWARDING in extensions)
+    return kinds + [resources.QOS_POLICY] * any(e in extensions for e in additions.QOS)
 
 
 def report_versions(agent_state: dict[str, Any], extensions: Collection[str]) -> None:

@@ -22,6 +22,8 @@ LOG = log.getLogger(__name__)
 _SECONDS_BEFORE_SYNC = (5, 65)
 # Nor again and again, if it keeps failing.
 _SECONDS_BETWEEN_SYNCS = (60, 120)
+# Those of oslo.messaging's on which a queue has been declared.
+CONNECTIONS = weakref.WeakSet[Any]()
 
 
 class OutageRecovery:
@@ -82,6 +84,7 @@ def _recoveries() -> weakref.WeakSet[OutageRecovery]:
             for each in list(recoveries):
                 each.notice_reconnection()
         declared.add(consumer)
+        CONNECTIONS.add(connection)
 
     compat.DECLARE_QUEUE.set(consumers, declare_and_tell)
     return recoveries

@@ -9,10 +9,10 @@ from neutron.api.rpc.callbacks import resources
 from neutron_lib import constants, context, rpc
 from neutron_lib.agent import topics
 
-from l3_route_agent.model import ip, route_api
+from l3_route_agent.model import route_api
 from l3_route_agent.model.objects import Fields, fields_of
 from l3_route_agent.model.resources import Report
-from l3_route_agent.model.segments import NetworkSubnet
+from l3_route_agent.model.segments import NetworkSubnet, parse_subnet
 
 # The server updates them one by one, while other routers' reports wait.
 FLOATING_IPS_PER_CALL = 100
@@ -69,10 +69,8 @@ def pull(kind: str, timeout: int | None = None, **filters: Any) -> list[Fields]:
 
 
 def get_subnets(network_id: str) -> list[NetworkSubnet]:
-    return [
-        NetworkSubnet(ip.parse_prefix(fields["cidr"]), fields.get("segment_id"))
-        for fields in pull(resources.SUBNET, _TIMEOUT_SECONDS, network_id=network_id)
-    ]
+    found = pull(resources.SUBNET, _TIMEOUT_SECONDS, network_id=network_id)
+    return list(map(parse_subnet, found))
 
 
 def send_route_statuses(

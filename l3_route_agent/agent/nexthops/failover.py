@@ -13,6 +13,7 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.router import Port
+from l3_route_agent.model.watches import source_for
 from l3_route_agent.plan.groups import HealthOf
 
 LOG = log.getLogger(__name__)
@@ -85,7 +86,7 @@ class Failover:
             leg: source
             for leg in legs
             if not (self.standby or leg.device in desired.unprobed)
-            and (source := _probe_source(ports[leg.device], leg))
+            and (source := source_for(ports[leg.device], leg.nexthop))
         }
         self._unprobeable = legs - sources.keys()
         peers: dict[Leg, set[Leg]] = {}
@@ -130,10 +131,3 @@ class Failover:
 
 def _key(port: Port, leg: Leg) -> Key:
     return port.network_id or "", leg.nexthop
-
-
-def _probe_source(port: Port, leg: Leg) -> bytes | None:
-    """The port's address on the nexthop's subnet, or else any of that family."""
-    own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(leg.nexthop)]
-    near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), leg.nexthop)]
-    return (near or own)[0].address if own else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from oslo_log import log
 
+from l3_route_agent.agent.health.monitor import HealthMonitor
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.nexthops.failover import Failover
 from l3_route_agent.agent.nexthops.steering import Steering
@@ -86,6 +87,7 @@ class NamespaceLoop:
         bridge: IntegrationBridge,
         watcher: DriftWatcher,
         announcer: Announcer,
+        monitor: HealthMonitor,
         sweeps: Timers,
         metrics: Metrics,
         count_repair: Callable[[], int],
@@ -95,6 +97,7 @@ class NamespaceLoop:
         self._bridge = bridge
         self._watcher = watcher
         self._announcer = announcer
+        self._monitor = monitor
         self._sweeps = sweeps
         self._metrics = metrics
         self._count_repair = count_repair
@@ -155,6 +158,7 @@ class NamespaceLoop:
         with namespace_lock(self.ns_name):
             self.ended = True
             self._nexthops.abandon()
+            self._monitor.forget(self.ns_name)
             self._watcher.watch(self)
             self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
 
@@ -257,6 +261,7 @@ class NamespaceLoop:
             result = owner.attend(desired, result, confirmed)
         except NamespaceMissing:
             self.namespace_lost = True
+            self._monitor.forget(self.ns_name)
             self._owner.hear(desired, PassResult(setback=Setback.NO_NAMESPACE))
             if watching_for_drift:
                 self._log.lost("its namespace", self._count_repair())
@@ -279,7 +284,9 @@ class NamespaceLoop:
             self._retry(ask_server=False)
             return False
         if watching_for_drift and not work.role_changed:
-            self._log_drift(result, work)
+            result = self._log_drift(result, work)
+        self._log.removed(work.removals)
+        self._monitor.follow(desired, result, owner.on_news)
         self._plan_next(result, bool(work.repairs), confirmed)
         # Our own writes raise no event. A repair may not hold, and a later write may
         # have removed what an earlier one was refused for.
@@ -305,20 +312,21 @@ class NamespaceLoop:
             result,
             sync=Sync.WAITING if is_waiting else result.sync,
             new_problems=tuple(new),
+            removals=tuple(work.removals),
             # A fenced router may be working elsewhere, and is not ours to speak of.
             may_report=confirmed or not result.lost,
             members=self.reconciler.steering.members,
             saved_memory=self.save_memory,
         )
 
-    def _log_drift(self, result: PassResult, work: Work) -> None:
+    def _log_drift(self, result: PassResult, work: Work) -> PassResult:
+        repairs = tuple(dict.fromkeys(map(str, work.repairs)))
         if result.lost:
             ports = "port " + ", ".join(sorted(result.lost))
             self._log.lost(ports, self._count_repair())
-        elif work.repairs:
-            self._log.repaired(
-                list(dict.fromkeys(map(str, work.repairs))), self._count_repair()
-            )
+        elif repairs:
+            self._log.repaired(repairs, self._count_repair())
+        return dataclasses.replace(result, repairs=repairs)
 
     def _plan_next(self, result: PassResult, repaired: bool, confirmed: bool) -> None:
         self._repairs_in_a_row = self._repairs_in_a_row + 1 if repaired else 0

@@ -10,6 +10,7 @@ from l3_route_agent.agent.nexthops.failover import Failover
 from l3_route_agent.agent.reconcile.apply import Applier
 from l3_route_agent.dataplane import client
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
+from l3_route_agent.diagnosis.findings import removals
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Observed, ObservedPolicy, Route
 from l3_route_agent.model.route_reports import Setback
@@ -29,6 +30,8 @@ class Work:
 
     # Unless it was an update. Each prints as a short phrase.
     repairs: list[object] = field(default_factory=list)
+    # Of a namespace's first pass, unless we have made that.
+    removals: list[str] = field(default_factory=list)
     role_changed: bool = False
     had_refusal: bool = False
     seconds: dict[str, float] = field(
@@ -59,6 +62,7 @@ class Reconciler:
     ) -> tuple[PassResult, Work]:
         """Raises NamespaceMissing if it is gone, and not ours to make."""
         work, progress = Work(), Progress()
+        is_first = self.memory.hash_policy is None
         while progress.role_changes <= _MOST_ROLE_CHANGES:
             groups = self.steering.table
             with work.phase("read"):
@@ -81,7 +85,11 @@ class Reconciler:
                     desired, observed, self.memory, conditions, progress
                 )
             self.memory = plan.memory
-            if refusal := self._apply(plan.steps, desired, conditions, work):
+            refusal = self._apply(plan.steps, desired, conditions, work)
+            if is_first and observed and not plan.memory.created_namespace:
+                for step in _taken(plan.steps, refusal):
+                    work.removals += removals(step, desired, observed, conditions.rows)
+            if refusal:
                 work.had_refusal = True
                 progress = plan.after_refusal(*refusal)
             elif isinstance(plan.then, Ending):
@@ -164,3 +172,16 @@ class Reconciler:
                 policy=ObservedPolicy([], [], more.policy.neighbours)
             )
         return observed
+
+
+def _taken(
+    planned: Sequence[steps.Step], refusal: tuple[steps.Step, steps.Refused] | None
+) -> Iterator[steps.Step]:
+    for step in planned:
+        if refusal and step is refusal[0]:
+            if isinstance(step, steps.Batch):
+                yield type(step)(
+                    [each for each in step.changes if each not in refusal[1]]
+                )
+            return
+        yield step

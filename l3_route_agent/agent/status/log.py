@@ -15,6 +15,7 @@ LOG = log.getLogger(__name__)
 T = TypeVar("T")
 
 _NAMED_CHANGES = 5
+_REMOVALS_PER_LINE = 20
 _LINES_PER_MINUTE = 50
 
 
@@ -67,6 +68,14 @@ class NamespaceLog:
         if len(changes) > _NAMED_CHANGES:
             summary += f"; and {len(changes) - _NAMED_CHANGES:,} more"
         LOG.warning("%s: repaired drift #%d: %s", self.subject, count, summary)
+
+    def removed(self, objects: Sequence[str]) -> None:
+        """All of them, so that an operator can put one back."""
+        for start in range(0, len(objects), _REMOVALS_PER_LINE):
+            some = "; ".join(objects[start : start + _REMOVALS_PER_LINE])
+            LOG.warning(
+                "%s: removed what Neutron does not ask for: %s", self.subject, some
+            )
 
     def lost(self, what: str, count: int) -> None:
         LOG.warning(

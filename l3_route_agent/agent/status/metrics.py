@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIServer
@@ -10,15 +11,18 @@ import prometheus_client
 from oslo_log import log
 from prometheus_client import core, registry
 
+from l3_route_agent.agent.status.node import NodeStatus
 from l3_route_agent.agent.status.readiness import Readiness
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.counters import Counters
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model import ip, names
+from l3_route_agent.model.faults import Condition, Fault
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.routes import State
 from l3_route_agent.model.status import Sync
+from l3_route_agent.state.files import Markers
 
 LOG = log.getLogger(__name__)
 
@@ -32,6 +36,16 @@ class Summary(NamedTuple):
     routes: Mapping[State, int]
     namespaces: Sequence[str]
     role: str | None
+    project_id: str
+    # How many there are of each cause and owner.
+    faults: Mapping[Fault, int]
+    # Those behind its interfaces.
+    networks: frozenset[str]
+    on_news: Callable[[], None]
+
+    def own(self, router_id: str) -> list[str]:
+        """Its namespaces, but for one that it shares."""
+        return [n for n in names.own_namespaces(router_id) if n in self.namespaces]
 
 
 class Metrics(registry.Collector):
@@ -40,11 +54,16 @@ class Metrics(registry.Collector):
         health: Callable[[str], Mapping[Leg, Health]],
         readiness: Readiness,
         per_floating_ip: bool,
+        summaries: dict[str, Summary],
+        node: NodeStatus,
+        paused: Markers,
     ) -> None:
+        self._node = node
+        self._paused = paused
         self._readiness = readiness
         self._health = health
         self._per_floating_ip = per_floating_ip
-        self.summaries: dict[str, Summary] = {}
+        self.summaries = summaries
         self._registry = prometheus_client.CollectorRegistry()
         self.phase_seconds = prometheus_client.Histogram(
             f"{_PREFIX}_reconcile_duration_seconds",
@@ -64,6 +83,16 @@ class Metrics(registry.Collector):
         self.repairs = prometheus_client.Counter(
             f"{_PREFIX}_drift_repairs",
             "Times that drift was found.",
+            registry=self._registry,
+        )
+        self.nat_logged = prometheus_client.Counter(
+            f"{_PREFIX}_nat_log_connections",
+            "Connections that the NAT log has taken.",
+            registry=self._registry,
+        )
+        self.nat_dropped = prometheus_client.Counter(
+            f"{_PREFIX}_nat_log_dropped",
+            "Connections that the NAT log has missed.",
             registry=self._registry,
         )
         self._registry.register(self)
@@ -124,10 +153,17 @@ class Metrics(registry.Collector):
         yield core.GaugeMetricFamily(
             f"{_PREFIX}_ready", "1 once the first full sync is in the kernel.", ready
         )
-        counters = self._read_counters(summaries)
-        yield from _router_traffic(counters)
-        if self._per_floating_ip:
-            yield from _floating_ip_traffic(counters)
+        yield from _node_health(self._node)
+        per_router = [
+            *_router_health(summaries, self._paused, self._node),
+            *_router_traffic(counters := self._read_counters(summaries)),
+            *(_floating_ip_traffic(counters) if self._per_floating_ip else ()),
+        ]
+        for family in per_router:
+            for sample in family.samples:
+                project_id = summaries[sample.labels["router_id"]].project_id
+                sample.labels["project_id"] = project_id
+            yield family
 
     def _read_counters(self, summaries: Mapping[str, Summary]) -> dict[str, Counters]:
         """The states must still go out when the kernel cannot be read."""
@@ -135,8 +171,7 @@ class Metrics(registry.Collector):
         wanted = [
             (router_id, namespace)
             for router_id, summary in summaries.items()
-            for namespace in names.own_namespaces(router_id)
-            if namespace in summary.namespaces
+            for namespace in summary.own(router_id)
         ]
         for router_id, namespace in wanted:
             try:
@@ -154,19 +189,65 @@ class Metrics(registry.Collector):
 
 
 def _tally(name: str, what: str, label: str, counts: Mapping[Any, int]) -> core.Metric:
-    family = core.GaugeMetricFamily(
-        f"{_PREFIX}_{name}", f"{what}, by {label}.", labels=[label]
-    )
+    family = _gauge(name, f"{what}, by {label}.", label)
     for value, count in counts.items():
         family.add_metric([value.replace(" ", "_")], count)
     return family
 
 
-def _router_traffic(counters: Mapping[str, Counters]) -> Iterator[core.Metric]:
-    connections = core.GaugeMetricFamily(
-        f"{_PREFIX}_router_conntrack_entries",
-        "Tracked connections.",
+def _gauge(name: str, text: str, *labels: str) -> core.GaugeMetricFamily:
+    return core.GaugeMetricFamily(f"{_PREFIX}_{name}", text, labels=labels)
+
+
+def _node_health(node: NodeStatus) -> Iterator[core.Metric]:
+    found, usage = node.conditions(), node.usage
+    conditions = _gauge("node_condition", "1 while the node has it.", "condition")
+    for each in Condition:
+        # Only a scrape that fails can tell of these.
+        if each not in (Condition.AGENT_STOPPED, Condition.AGENT_UNRESPONSIVE):
+            conditions.add_metric([each], each in found)
+    limit = _gauge("conntrack_entries_limit", "What each namespace may track.")
+    if usage.conntrack_limit:
+        limit.add_metric([], usage.conntrack_limit)
+    entries = _gauge("neighbour_entries", "In all namespaces together.", "family")
+    limits = _gauge("neighbour_entries_limit", "The kernel's gc_thresh3.", "family")
+    for version, table in usage.neighbours.items():
+        entries.add_metric([f"ipv{version}"], table.entries)
+        limits.add_metric([f"ipv{version}"], table.limit)
+    yield from (conditions, limit, entries, limits)
+
+
+def _router_health(
+    summaries: Mapping[str, Summary], paused: Markers, node: NodeStatus
+) -> Iterator[core.Metric]:
+    labels = "router_id", "cause", "owner"
+    degraded = _gauge(
+        "router_degraded", "Faults that keep traffic from flowing.", *labels
+    )
+    notices = _gauge("router_notices", "Faults behind a router that works.", *labels)
+    pauses = _gauge(
+        "router_paused_seconds", "For how long repair is paused.", "router_id"
+    )
+    refused = core.CounterMetricFamily(
+        f"{_PREFIX}_router_refused_connections",
+        "First packets that were dropped at the router's cap.",
         labels=["router_id"],
+    )
+    counts = node.usage.refused
+    for router_id, summary in summaries.items():
+        for fault, count in summary.faults.items():
+            family = degraded if fault.degrades else notices
+            family.add_metric([router_id, fault.cause, fault.owner], count)
+        if since := paused.added_at(router_id):
+            pauses.add_metric([router_id], time.time() - since)
+        if capped := counts.keys() & summary.namespaces:
+            refused.add_metric([router_id], sum(counts[each] for each in capped))
+    yield from (degraded, notices, pauses, refused)
+
+
+def _router_traffic(counters: Mapping[str, Counters]) -> Iterator[core.Metric]:
+    connections = _gauge(
+        "router_conntrack_entries", "Tracked connections.", "router_id"
     )
     for router_id, found in counters.items():
         connections.add_metric([router_id], found.connections)

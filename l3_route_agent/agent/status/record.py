@@ -2,26 +2,33 @@
 
 import collections
 import dataclasses
-import datetime
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from oslo_log import log
+
+from l3_route_agent.agent.status.history import History, Spells, now
 from l3_route_agent.agent.status.metrics import Summary
 from l3_route_agent.agent.timers import Debouncer, Timers
-from l3_route_agent.model import ip
+from l3_route_agent.model import faults, ip
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.faults import Fault
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.nexthops import NeutronPort, Resolution
 from l3_route_agent.model.parts import Parts
+from l3_route_agent.model.payload import project_of
 from l3_route_agent.model.route_states import RouteState, route_states
 from l3_route_agent.model.router import Port
 from l3_route_agent.model.status import Sync, worst_statuses
 from l3_route_agent.plan.result import PassResult
 from l3_route_agent.state import RECORD_DELAY_SECONDS, State
 
+LOG = log.getLogger(__name__)
+
+_RETRY_SECONDS = 10
 _ROLES = {None: None, False: "active", True: "standby"}
 _NO_NEXTHOP: dict[str, Any] = {
     **dict.fromkeys(("router_port", "device", "behind", "nexthop_port")),
@@ -54,8 +61,12 @@ class Facts:
         return [(part, self.results[part.namespace]) for part in parts]
 
 
-def now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+class Sources(NamedTuple):
+    """What is known of a router apart from its passes."""
+
+    health: Callable[[str], Mapping[Leg, Health]]
+    resolution: Callable[[tuple[str, bytes]], Resolution]
+    faults: Callable[[Desired], Iterable[Fault]]
 
 
 class Recorder:
@@ -65,19 +76,22 @@ class Recorder:
         timers: Timers,
         state: State,
         summaries: dict[str, Summary],
-        health: Callable[[str], Mapping[Leg, Health]],
-        resolution: Callable[[tuple[str, bytes]], Resolution],
+        sources: Sources,
+        history: History,
     ) -> None:
         """``summaries`` is what the metrics read, by router."""
         self._state = state
         self._summaries = summaries
-        self._health = health
-        self._resolution = resolution
+        self._sources = sources
         self._router_id = router_id
+        self._timers = timers
+        self.history = history
         self._lock = threading.Lock()
         self._facts: Facts | None = None
         self._recorded: object = None
-        self._recording = Debouncer(timers, self._record)
+        self._route_faults: list[Fault] = []
+        self._recording = Debouncer(timers, self._record_or_retry)
+        self._retrying = Debouncer(timers, self.soon)
 
     def soon(self) -> None:
         self._recording.request(RECORD_DELAY_SECONDS)
@@ -91,20 +105,37 @@ class Recorder:
 
     def erase(self) -> None:
         with self._lock:
+            if self._facts:
+                self.history.note("departure", ["it leaves this node"])
+                self._timers.call_later(0, self.history.flush)
             self._facts = self._recorded = None
             self._state.forget(self._router_id)
             self._summaries.pop(self._router_id, None)
 
+    def _record_or_retry(self) -> None:
+        was_failing = bool(self._state.records.unwritten)
+        # Each of them has its turn, since the commands can get the record by memory.
+        for step in (self.history.flush, self._record, self.history.flush):
+            try:
+                step()
+            except OSError as error:
+                if not was_failing:
+                    LOG.error("Cannot record router %s: %s", self._router_id, error)
+                was_failing = True
+                self._retrying.request(_RETRY_SECONDS)
+
     def _record(self) -> None:
         if (facts := self._facts) is None:
             return
-        records, parts = self._state.records, facts.each_part()
+        records, parts, sources = self._state.records, facts.each_part(), self._sources
         live = [
-            (self._health(part.namespace), result.members()) for part, result in parts
+            (sources.health(part.namespace), result.members()) for part, result in parts
         ]
         behind = self._resolve(facts)
         memory = {part.namespace: result.saved_memory() for part, result in parts}
-        known = facts, live, behind, memory
+        found = {fault for part, _ in parts for fault in sources.faults(part)}
+        is_paused = self._router_id in self._state.paused
+        known = facts, live, behind, memory, found, is_paused
         # The stamp is there so that a file which was damaged or deleted is made again.
         if (known, records.stamp(self._router_id)) == self._recorded:
             return
@@ -112,8 +143,13 @@ class Recorder:
         for (part, result), (health, members) in zip(parts, live, strict=True):
             for each in route_states(part.router, result.installed, health, members):
                 states.setdefault((each.destination, each.nexthop, each.id), each)
+        if all(result.installed for _, result in parts):
+            self._route_faults = list(faults.route_faults(states.values()))
+        every = faults.in_order((*found, *self._route_faults))
+        shown = faults.abridged(every)
         record = _describe(facts, states.values(), behind)
-        record["memory"] = memory
+        record |= {"memory": memory, "faults": [each._asdict() for each in shown]}
+        self.history.note_spells(_spells(shown, (h for h, _ in live), is_paused))
         with self._lock:
             if self._facts is not None:
                 self._summaries[self._router_id] = Summary(
@@ -121,12 +157,16 @@ class Recorder:
                     collections.Counter(each.finding.state for each in states.values()),
                     [part.namespace for part, _ in parts],
                     record["role"],
+                    project_of(facts.payload),
+                    collections.Counter(each._replace(reason="") for each in every),
+                    _inner_networks(facts),
+                    self.soon,
                 )
                 records.write(self._router_id, record | {"run": self._state.run})
                 self._recorded = known, records.stamp(self._router_id)
 
     def _resolve(self, facts: Facts) -> dict[Leg, tuple[Port, Resolution]]:
-        resolution, behind = self._resolution, {}
+        resolution, behind = self._sources.resolution, {}
         for part, result in facts.each_part():
             ports = {port.device: port for port in part.router.ports}
             for leg in (
@@ -135,6 +175,26 @@ class Recorder:
                 if port := ports.get(leg.device):
                     behind[leg] = port, resolution((port.network_id or "", leg.nexthop))
         return behind
+
+
+def _inner_networks(facts: Facts) -> frozenset[str]:
+    ports = facts.parts.router.interfaces if facts.parts else ()
+    return frozenset(port.network_id for port in ports if port.network_id)
+
+
+def _spells(
+    shown: Iterable[Fault], health: Iterable[Mapping[Leg, Health]], is_paused: bool
+) -> Spells:
+    spells = {("health", each.reason): f"no longer: {each.reason}" for each in shown}
+    for leg, state in (item for each in health for item in each.items()):
+        if state in (Health.DOWN, Health.RECOVERING):
+            subject = f"nexthop {ip.show(leg.nexthop)}"
+            spells["failover", f"{subject} is down"] = (
+                f"{subject} no longer counts as down"
+            )
+    if is_paused:
+        spells["pause", "repair is paused"] = "repair is on"
+    return spells
 
 
 def _describe(
@@ -205,5 +265,5 @@ def _describe_nexthop(port: Port, found: Resolution) -> dict[str, Any]:
 
 
 def _describe_port(port: NeutronPort) -> dict[str, str]:
-    fields = ("id", "device_id", "device_owner", "status", "host")
+    fields = ("id", "device_id", "device_owner", "status", "host", "name")
     return {name: getattr(port, name) for name in fields}

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 from oslo_log import log
 
 from l3_route_agent.agent.status.floating_ips import FloatingIpStatuses
+from l3_route_agent.agent.status.history import now
 from l3_route_agent.agent.status.metrics import Metrics
 from l3_route_agent.agent.status.readiness import Readiness
-from l3_route_agent.agent.status.record import Recorder, now
+from l3_route_agent.agent.status.record import Recorder
 from l3_route_agent.agent.status.routes import RouteStatuses
 from l3_route_agent.model import placement, status
 from l3_route_agent.model.desired import Desired
@@ -67,6 +68,7 @@ class RouterStatus:
         with self._lock:
             self._refused, self._verdicts = False, {}
             self._follow(payload, parts)
+            self._recorder.history.note_update(parts.router)
             self.results = {
                 name: dataclasses.replace(
                     self.results.get(name, PassResult()), installed=None
@@ -92,6 +94,7 @@ class RouterStatus:
         """For a change that brings no word of the server's on any status."""
         with self._lock:
             self._follow(payload, parts)
+            self._recorder.history.note_update(parts.router)
             self._recorder.note(payload=payload, parts=parts)
 
     def refuse(self, error: PayloadError) -> None:
@@ -107,13 +110,16 @@ class RouterStatus:
         self._metrics.errors.labels("payload").inc()
         with self._lock:
             self._refused = True
+            self._recorder.history.note_refusal(str(error))
             self._recorder.note(refused_update=str(error))
             self._recorder.note_error(f"update refused: {error}")
             self._routes.refuse(error.resources())
 
     def hear(self, desired: Desired, result: PassResult) -> None:
-        name = desired.namespace
+        name, history = desired.namespace, self._recorder.history
         with self._lock:
+            history.note("removal", result.removals)
+            history.note("repair", result.repairs)
             if self._parts.get(name) is not desired:
                 # A newer update is on its way to that namespace.
                 return
@@ -134,6 +140,10 @@ class RouterStatus:
                 self._note_failure(desired, result)
             else:
                 self._note_statuses(name, result)
+                if desired.virtual and before.standby != result.standby:
+                    role = "the standby" if result.standby else "active"
+                    event = "start" if before.standby is None else "failover"
+                    history.note(event, [f"this node is {role}"])
             self.results = self.results | {name: result}
             if result.reset_devices or (before.standby and not result.standby):
                 # Whoever had the router before may have spoken after our payload.

@@ -19,7 +19,7 @@ from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.segments import SegmentCheck
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import Owner
-from l3_route_agent.model import names, placement, segments
+from l3_route_agent.model import additions, names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.forwards import PAYLOAD_KEY as FORWARDS_KEY
 from l3_route_agent.model.objects import Fields
@@ -92,15 +92,12 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         self._may_have_leftover = True
         self._has_pushes = False
         listed = self.agent_conf.agent.extensions
-        is_central = self._settings.agent_mode == placement.SNAT_MODE
         self._forwards = self._policies = None
-        if forwards.EXTENSION in listed and (
-            is_central or not self.router.get("distributed")
-        ):
+        if additions.serves_forwards(self.router, listed, self._settings.agent_mode):
             self._forwards = forwards.Forwards(
                 context.pull, self.refetch, context.refetcher.timers
             )
-        if any(each in listed for each in qos.EXTENSIONS):
+        if any(each in listed for each in additions.QOS):
             self._policies = qos.Policies(context.pull, listed)
 
     def create_router_namespace_object(self, *args: Any) -> Any:

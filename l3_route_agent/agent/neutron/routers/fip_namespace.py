@@ -144,7 +144,13 @@ class FloatingNamespace(Owner):
     def hear(self, desired: Desired, result: PassResult) -> None:
         if self._merged and self._merged[0] is desired:
             self._last = _Shared(
-                dataclasses.replace(result, reset_devices=frozenset(), new_problems=())
+                dataclasses.replace(
+                    result,
+                    reset_devices=frozenset(),
+                    new_problems=(),
+                    repairs=(),
+                    removals=(),
+                )
             )
             fresh = _Shared(result)
             for router, share, _ in self._merged[1].values():

@@ -1,0 +1,1 @@
+"""Whether routers that are programmed can carry traffic."""

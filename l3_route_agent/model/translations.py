@@ -1,0 +1,96 @@
+"""Who had a public address and port, and when: the content of the NAT log."""
+
+import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from l3_route_agent.model import ip
+from l3_route_agent.model.forwards import PROTOCOL_NAMES
+from l3_route_agent.model.payload import project_of
+
+_LINK_LOCAL = b"\xa9\xfe"
+SEPARATOR = ";"
+
+
+class End(NamedTuple):
+    address: bytes
+    # For ICMP, the id.
+    port: int
+
+
+class Tracked(NamedTuple):
+    """A connection, with its ends as the caller and as the callee see them."""
+
+    protocol: int
+    source: End
+    destination: End
+    new_source: End
+    new_destination: End
+    # Seconds since 1970. 0 if the kernel does not know, or it has not ended.
+    began: int
+    ended: int
+
+
+class Translation(NamedTuple):
+    protocol: str
+    public: str
+    fixed: str
+    remote: str
+    direction: str
+    began: int
+    ended: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Translation":
+        protocol, public, fixed, remote, direction, began, ended = text.split()
+        return cls(protocol, public, fixed, remote, direction, int(began), int(ended))
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+    def was_open(self, first: float, last: float) -> bool:
+        """Its times are cut to whole seconds."""
+        return self.began <= last and (not self.ended or first < self.ended + 1)
+
+
+class Holder(NamedTuple):
+    """A port that has had a fixed address from some time on."""
+
+    since: int
+    port_id: str
+    name: str
+    project_id: str
+
+
+def show_end(end: End) -> str:
+    return f"{ip.show(end.address)}:{end.port}"
+
+
+def translations(tracked: Tracked) -> Iterator[Translation]:
+    """Two for a hairpin, and none for the redirection to the metadata proxy."""
+    number, source, destination, new_source, new_destination, began, ended = tracked
+    protocol = PROTOCOL_NAMES.get(number) or str(number)
+    if new_source.address != source.address:
+        ends = map(show_end, (new_source, source, destination))
+        yield Translation(
+            protocol, next(ends), next(ends), next(ends), "out", began, ended
+        )
+    is_public = not destination.address.startswith(_LINK_LOCAL)
+    if is_public and new_destination.address != destination.address:
+        ends = map(show_end, (destination, new_destination, source))
+        yield Translation(
+            protocol, next(ends), next(ends), next(ends), "in", began, ended
+        )
+
+
+def holder_of(port: Mapping[str, Any]) -> Holder:
+    """Since it was created."""
+    created = datetime.datetime.fromisoformat(port["created_at"])
+    since = int(created.replace(tzinfo=datetime.UTC).timestamp())
+    return Holder(since, port["id"], port.get("name") or "", project_of(port))
+
+
+def holder_at(holders: Sequence[Holder], began: int) -> Holder | None:
+    """The latest comes last. None rather than a guess, if no port is known for then."""
+    found = next((each for each in reversed(holders) if each.since <= began), None)
+    return found if found and found.port_id else None

@@ -1,0 +1,94 @@
+"""The NAT log's files, and whom it blames."""
+
+import datetime
+import time
+from pathlib import Path
+
+import fixtures
+import testtools
+
+from functional.sandbox.waiting import wait_until
+from l3_route_agent.agent.status import holders
+from l3_route_agent.model.translations import holder_at
+from l3_route_agent.state.journal import Journal
+
+ADDRESS = "10.1.0.10"
+
+
+class JournalTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.folder = Path(self.useFixture(fixtures.TempDir()).path, "log")
+        self.journal = Journal(self.folder, "name", 4)
+
+    def test_it_keeps_the_latest_within_its_size(self):
+        for number in range(1000):
+            self.journal.append([{"number": number}], 4000)
+        sizes = [each.stat().st_size for each in self.folder.iterdir()]
+        self.assertTrue(len(sizes) == 4 and 3000 < sum(sizes) <= 4000, sizes)
+        numbers = [each["number"] for each in self.journal.read()]
+        self.assertEqual(list(range(numbers[0], 1000)), numbers)
+        self.assertEqual(
+            [numbers[0], 990], [e["number"] for e in self.journal.read(" 990")]
+        )
+
+    def test_a_line_that_a_crash_cut_short_costs_no_other(self):
+        self.journal.append([{"number": 1}], 4000)
+        with (self.folder / "name.jsonl").open("a") as file:
+            file.write('{"version": 1, "nu')
+        self.journal.append([{"number": 2}], 4000)
+        self.assertEqual([1, 2], [each["number"] for each in self.journal.read()])
+        self.assertEqual(1, self.journal.damaged)
+
+
+class HoldersTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.patch(holders, "_GATHER_SECONDS", 0)
+        self.now, self.ports = int(time.time()), {}
+        self.holders = holders.Holders(self.get_ports)
+        self.addCleanup(self.holders.stop)
+
+    def get_ports(self, filters):
+        ((key, values),) = filters.items()
+        return [each for each in list(self.ports.values()) if each[key] in values]
+
+    def add(self, name, age, network="net"):
+        created = datetime.datetime.fromtimestamp(self.now - age, datetime.UTC)
+        self.ports[name] = {
+            "id": name,
+            "network_id": network,
+            "project_id": f"project of {name}",
+            "created_at": f"{created:%FT%TZ}",
+            "fixed_ips": [{"ip_address": ADDRESS}],
+        }
+        return self.ports[name]
+
+    def blamed(self, age):
+        found = holder_at(
+            self.holders.of(["net"], [ADDRESS]).get(ADDRESS, ()), self.now - age
+        )
+        return found and found.port_id
+
+    def test_a_connection_belongs_to_the_port_that_had_its_address_as_it_began(self):
+        self.add("first", 1000)
+        self.add("elsewhere", 900, network="other")
+        self.holders.watch({"net", "other"}, 0)
+        wait_until(lambda: self.blamed(500) == "first", "the listing")
+        del self.ports["first"]
+        self.holders.notice_port(self.add("second", 100))
+        self.holders.notice_port({"id": "first"})
+        wait_until(lambda: self.blamed(-60) == "second", "the new port")
+        self.assertEqual(
+            [None, "first", "second"], list(map(self.blamed, (2000, 500, 50)))
+        )
+
+        del self.ports["second"]
+        self.holders.notice_port({"id": "second"})
+        wait_until(lambda: self.blamed(-60) is None, "the deletion")
+        # One that was created long ago is given the address.
+        self.holders.notice_port(self.add("old", 5000))
+        wait_until(lambda: self.blamed(-60) == "old", "the old port")
+        self.assertEqual(
+            [None, "first", "second"], list(map(self.blamed, (2000, 500, 50)))
+        )
