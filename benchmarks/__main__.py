@@ -37,7 +37,7 @@ _IN_TURNS = {
     "breakdown": (("breakdown",),),
 }
 # These take long to set up, and run all their contenders in one sandbox.
-_WHOLE = ("traffic", "fleet", "rpc", "vrrp", "idling")
+_WHOLE = ("traffic", "fleet", "rpc", "vrrp", "idling", "nat_log")
 _OURS_ALONE = ("failover", "watching", "gateway")
 # Not every kernel has tc's police action.
 _ON_DEBIANS_KERNEL = ("limits",)

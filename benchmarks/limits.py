@@ -14,7 +14,8 @@ def add_limited(bench, count):
     """Each has a policy of its own, with a rule for each direction."""
     router, _ = bench.new_router()
     namespace, floating_ips = base.namespace_of(router), work.floating_ips(count)
-    for number, each in enumerate(floating_ips, 1000):
+    # Stock skips an address whose rate it has set before, even on another router.
+    for number, each in enumerate(floating_ips, 1000 + count):
         policy = objects.limits(ingress=(number, 0), egress=(number, 0))
         bench.agent.server.objects.store(policy)
         each["qos_policy_id"] = policy.id
@@ -25,7 +26,7 @@ def add_limited(bench, count):
     gateway = base.device_of(router["gw_port"], "qg-")
     for side in (), ("ingress",):
         filters = namespace.run("tc", "filter", "show", "dev", gateway, *side)
-        assert filters.count(" police ") == count
+        assert filters.count(" police ") == count, filters.count(" police ")
     return spent
 
 

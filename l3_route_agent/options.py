@@ -106,15 +106,17 @@ OPTIONS = [
         default=0,
         min=0,
         max=_MOST_CONNECTIONS,
-        help="The most connections that one router may have tracked. Past it, new ones "
-        "are dropped and running ones go on. 0 sets no cap.",
+        help="The most open connections that one router may track. Past it, new ones "
+        "are dropped and running ones go on. It also allows only a twentieth as many "
+        "new TCP connections a second, in each direction. 0 sets no cap.",
     ),
     cfg.IntOpt(
         "nat_log_megabytes",
         default=0,
         min=0,
         help="The size of the NAT log, which tells who used a public address and port "
-        "at some time. The oldest tenth goes when it is full. 0 keeps no log.",
+        "at some time. When it is full, the router that has the most loses its oldest. "
+        "0 keeps no log.",
     ),
     cfg.PortOpt(
         "metrics_port",

@@ -36,11 +36,14 @@ class Attribute:
 
 
 class Method(Attribute):
-    """``parameters`` are those that are passed to it, by us or by Neutron."""
+    """``parameters`` are those that are passed to it, by us or by Neutron.
 
-    def __init__(self, owner: str, name: str, parameters: str = "") -> None:
+    They are None for one whose arguments we only pass on.
+    """
+
+    def __init__(self, owner: str, name: str, parameters: str | None = "") -> None:
         super().__init__(owner, name)
-        self._parameters = parameters.split()
+        self._parameters = None if parameters is None else parameters.split()
 
     def __call__(self, target: Any, *arguments: Any) -> Any:
         return self.get(target)(*arguments)
@@ -63,6 +66,8 @@ class Method(Attribute):
     def mismatch(self, owner: type) -> str | None:
         if not hasattr(owner, self.name):
             return "is gone"
+        if self._parameters is None:
+            return None
         try:
             inspect.signature(self.get(owner)).bind("self", *self._parameters)
         except TypeError:

@@ -2,6 +2,7 @@
 
 import datetime
 import time
+import uuid
 from pathlib import Path
 
 import fixtures
@@ -11,6 +12,7 @@ from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.status import holders
 from l3_route_agent.model.translations import holder_at
 from l3_route_agent.state.journal import Journal
+from l3_route_agent.state.nat_log import NatLogFiles
 
 ADDRESS = "10.1.0.10"
 
@@ -40,6 +42,22 @@ class JournalTest(testtools.TestCase):
         self.assertEqual([1, 2], [each["number"] for each in self.journal.read()])
         self.assertEqual(1, self.journal.damaged)
 
+    def test_a_flood_in_one_router_costs_no_other_its_records(self):
+        files, (quiet, busy) = (
+            NatLogFiles(self.folder),
+            (str(uuid.uuid4()) for _ in "ab"),
+        )
+        files.append(quiet, [{"number": 0}], 50_000)
+        for number in range(300):
+            files.append(busy, [{"number": number, "padding": "x" * 400}], 50_000)
+            files.trim(20_000, {quiet, busy})
+        self.assertTrue(
+            19_000 < sum(f.stat().st_size for f in self.folder.iterdir()) <= 20_000
+        )
+        self.assertEqual([0], [each["number"] for each in files.of(quiet).read()])
+        numbers = [each["number"] for each in files.of(busy).read()]
+        self.assertEqual(list(range(numbers[0], 300)), numbers)
+
 
 class HoldersTest(testtools.TestCase):
     def setUp(self):
@@ -65,9 +83,7 @@ class HoldersTest(testtools.TestCase):
         return self.ports[name]
 
     def blamed(self, age):
-        found = holder_at(
-            self.holders.of(["net"], [ADDRESS]).get(ADDRESS, ()), self.now - age
-        )
+        found = holder_at(self.holders.of("net", ADDRESS), self.now - age)
         return found and found.port_id
 
     def test_a_connection_belongs_to_the_port_that_had_its_address_as_it_began(self):

@@ -61,7 +61,7 @@ class Node:
                         self.hear(place).senders[target] = answer
         return {
             (namespace, fault.cause)
-            for namespace, found in self.model.findings().items()
+            for namespace, found in self.model.findings(lambda _: False).items()
             for _, fault in found
         }
 
@@ -70,6 +70,8 @@ class SurroundingsTest(testtools.TestCase):
     def test_500_routers_ask_their_upstream_no_more_than_one_does(self):
         for routers in (1, 500):
             node = Node(routers)
+            self.assertEqual(set(), node.run(400))
+            node.sent.clear()
             self.assertEqual(set(), node.run(100))
             self.assertLessEqual(node.sent[UPSTREAM], 23)
             self.assertLessEqual(node.sent["rival"], 17)
@@ -91,15 +93,15 @@ class SurroundingsTest(testtools.TestCase):
                 self.assertEqual(set(), node.run(20), (routers, start))
 
     def test_ports_that_alone_get_no_answer_are_told_from_the_others(self):
-        node = Node(5)
+        node = Node(50)
         node.run(10)
-        node.cut_off.update(node.outer[1:3])
+        node.cut_off.update(node.outer[10:18])
         wrong = {(place[0], Cause.UPSTREAM_SILENT) for place in node.cut_off}
-        for _ in range(50):
+        for _ in range(600):
             self.assertLessEqual(found := node.run(1), wrong)
         self.assertEqual(wrong, found)
         node.cut_off.clear()
-        self.assertEqual(set(), node.run(30))
+        self.assertEqual(set(), node.run(60))
 
     def test_ovs_answering_for_a_stopped_vm_does_not_hide_it(self):
         node = Node(1)
@@ -113,7 +115,7 @@ class SurroundingsTest(testtools.TestCase):
         for is_heard in (True, False):
             node = Node(200)
             place, address = node.outer[150], node.floating[150]
-            node.run(10)
+            node.run(150)
             node.hosts[address] = RIVAL_MAC
             if is_heard:
                 node.hear(place).senders[address] = RIVAL_MAC
@@ -123,6 +125,13 @@ class SurroundingsTest(testtools.TestCase):
             self.assertEqual({(place[0], Cause.ADDRESS_CLAIMED)}, node.run(50))
             del node.hosts[address]
             self.assertEqual(set(), node.run(IN_TIME))
+
+    def test_a_rival_that_was_there_before_the_agent_is_found(self):
+        node = Node(10)
+        node.hosts[node.floating[-1]] = RIVAL_MAC
+        self.assertEqual(
+            {(node.outer[-1][0], Cause.ADDRESS_CLAIMED)}, node.run(IN_TIME)
+        )
 
     def test_one_stray_frame_and_an_upstream_that_proxies_are_no_rivals(self):
         node = Node(2)

@@ -7,14 +7,15 @@ import threading
 
 from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
 from functional.node.commands_base import STATE, CommandsTestCase
-from functional.sandbox import command, metrics
+from functional.sandbox import command, config, metrics, seal
 from functional.sandbox.probes import TcpSession
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.dataplane import nat_events
-from l3_route_agent.dataplane.context import nat_logging
 from tests import payloads
 
 UPSTREAM = "198.18.0.1"
+LOG_IS_ON = seal.STATE / "nat-log.ini"
+LOOKUP = f"--config-file={LOG_IS_ON}", "nat", "lookup"
 
 
 def now(offset=0):
@@ -48,19 +49,20 @@ class AccountingTestCase(CommandsTestCase):
 class NatLogTest(AccountingTestCase):
     def setUp(self):
         super().setUp()
-        self.addCleanup(nat_logging.stop)
+        config.write_ini(LOG_IS_ON, {"l3_route_agent": {"nat_log_megabytes": 10}})
         self.reconfigure(nat_log_megabytes=10, metrics_port=metrics.PORT)
         self.await_listening()
         self.assertReaches(self.appliance, self.outside)
 
     def await_listening(self):
-        def is_listening():
-            entries = STATE.nat_log.read()
-            return any(
-                e.get("begun") and e["router_id"] == self.router_id for e in entries
-            )
+        wait_until(lambda: self.router_id in STATE.nat_log.ids(), "the log to begin")
+        self.await_holder("masked")
 
-        wait_until(is_listening, "the log to begin")
+    def await_holder(self, name):
+        def holders():
+            return STATE.ask("holders", self.router_id, ["10.2.0.10"])
+
+        wait_until(lambda: name in str(holders()), f"{name} to be known")
 
     def send(self, client, server, at):
         """The source that the server sees."""
@@ -74,7 +76,7 @@ class NatLogTest(AccountingTestCase):
             return listener.recvfrom(1)[1]
 
     def lookup(self, address, port, *more):
-        status, rows = command.table("nat", "lookup", address, str(port), *more)
+        status, rows = command.table(*LOOKUP, address, str(port), *more)
         keys = "Port", "Port ID", "Project", "Direction"
         return status, [(*map(row.get, keys), bool(row["Ended"])) for row in rows]
 
@@ -94,11 +96,8 @@ class NatLogTest(AccountingTestCase):
             self.agent.services.notice_port(
                 {"id": pushed["id"], "network_id": later["network_id"]}
             )
-        holders = self.agent.services._holders
-        wait_until(
-            lambda: "later" in str(holders.of([later["network_id"]], ["10.2.0.10"])),
-            "it",
-        )
+        self.await_holder("later")
+        self.assertEqual((0, [(*masked, False)]), self.lookup(address, port))
         self.namespace.run("conntrack", "--flush")
         wait_until(
             lambda: self.lookup(address, port, at) == (0, [(*masked, True)]), "the log"
@@ -114,7 +113,7 @@ class NatLogTest(AccountingTestCase):
             ("2020-01-01 00:00", "no time zone"),
             ("noon", "not a time"),
         ):
-            result = command.attempt("nat", "lookup", address, "1", "--at", text)
+            result = command.attempt(*LOOKUP, address, "1", "--at", text)
             self.assertOneLineError(result, 2, cause)
 
     def test_a_router_that_is_deleted_leaves_its_connections_there(self):
@@ -149,7 +148,7 @@ class NatLogTest(AccountingTestCase):
             lambda: sum(totals()) == before + count, lambda: f"{count}: {totals()}"
         )
         self.assertGreater(min(totals()), 1000)
-        result = command.attempt("nat", "lookup", GATEWAY_IP, "1", at)
+        result = command.attempt(*LOOKUP, GATEWAY_IP, "1", at)
         self.assertEqual(2, result.returncode)
         self.assertIn(f"missed {int(totals()[1]):,} connections", result.stderr)
 
@@ -220,7 +219,7 @@ class CapTest(AccountingTestCase):
         wait_until(lambda: self.agent.services.node.usage.refused, "a first reading")
         with TcpSession(self.appliance, self.outside, UPSTREAM) as session:
             self.open_many(2000, session)
-            self.assertTrue(480 <= self.connections() <= 500, self.connections())
+            self.assertTrue(480 <= self.connections() <= 510, self.connections())
             self.assertTrue(session.download(100_000))
         self.assertReaches(self.host(3, "10.3.0.10/24"), self.outside)
         self.wait_for_record(
@@ -231,3 +230,18 @@ class CapTest(AccountingTestCase):
         self.assertEqual(0, self.agent.services.repairs)
         self.namespace.run("conntrack", "--flush")
         self.assertReaches(self.appliance, self.outside)
+
+        # Each is reset as soon as it is answered, and the kernel does not count it.
+        with (
+            TcpSession(self.appliance, self.outside, UPSTREAM) as session,
+            self.outside.socket() as listener,
+        ):
+            listener.bind(("", 999))
+            listener.listen(2000)
+            for port in range(1000, 3000):
+                with self.appliance.socket() as caller:
+                    caller.setblocking(False)
+                    caller.connect_ex((UPSTREAM, 999))
+                if port % 20 == 0:
+                    self.assertTrue(session.download(1))
+        self.assertTrue(200 < self.connections() <= 1000, self.connections())

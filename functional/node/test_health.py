@@ -136,6 +136,32 @@ class OutageTest(HealthTestCase):
         self.agent.wire(self.router)
         self.assertWell()
 
+    def test_a_rival_that_answers_by_proxy_as_a_stale_fip_namespace_would(self):
+        rival = self.host(OUTSIDE, "198.18.0.9/24", gateways=())
+        rival.set_sysctls(
+            {
+                "net/ipv4/ip_forward": 1,
+                "net/ipv4/conf/eth0/proxy_arp": 1,
+                "net/ipv4/neigh/eth0/proxy_delay": 0,
+            }
+        )
+        steps = (
+            f"link add in type veth\nlink set in up\nroute add {FLOATING_IP} dev in\n"
+        )
+        rival.run("ip", "-batch", "-", stdin=steps)
+        self.outside.run("arping", "-f", "-w", "5", "-I", "eth0", FLOATING_IP)
+        self.assertNamed("address_claimed", "operator", rival.mac)
+
+    def test_a_port_that_is_down_while_repair_is_paused(self):
+        STATE.paused.add(self.router_id)
+        self.addCleanup(STATE.paused.discard, self.router_id)
+        outer = base.device_of(self.router["gw_port"], "qg-")
+        self.namespace.run("ip", "link", "set", outer, "down")
+        self.await_causes("port_lost")
+        self.assertEqual("degraded", self.listed()["Health"])
+        self.agent.update(self.router)
+        self.await_causes()
+
     def test_routers_share_the_probes_of_their_upstream(self):
         others = [
             self.build(

@@ -157,6 +157,7 @@ class Services:
                 self._holders,
                 lambda: self.readiness.syncs,
             )
+            self.state.topics["holders"] = self._nat_log.holders_of
 
     def _get_ports(self, filters: dict[str, Any]) -> list[dict[str, Any]]:
         """For a command, which would rather know at once that the server is away."""

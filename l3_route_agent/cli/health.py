@@ -23,6 +23,7 @@ REMEDIES: dict[str, str] = {
     Cause.UPSTREAM_SILENT: "Check the upstream router, and the VLAN and uplink to it.",
     Cause.GATEWAY_DISABLED: "Enable the port.",
     Cause.CONNECTION_CAP: "`top --by vm` shows whose they are.",
+    Cause.TABLE_FULL: "`top --by vm` shows whose they are.",
     Cause.NO_LIVE_NEXTHOP: "`routes` shows what is behind each nexthop.",
     Cause.VM_SILENT: "Start the VM, or mend its network.",
     Cause.ROUTE_PENDING: "Attach the nexthop's subnet, or enable its port.",

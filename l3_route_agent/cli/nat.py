@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from l3_route_agent import options
-from l3_route_agent.cli import base, directory
+from l3_route_agent.cli import base
 from l3_route_agent.cli.base import CommandError, Table
 from l3_route_agent.dataplane import conntrack, namespaces, netlink
 from l3_route_agent.model import ip, names, reach, translations
@@ -15,11 +15,13 @@ from l3_route_agent.model.forwards import PROTOCOLS
 from l3_route_agent.model.payload import parse_router, project_of
 from l3_route_agent.model.translations import End, Holder, Translation
 from l3_route_agent.state import State
+from l3_route_agent.state.journal import Journal
+from l3_route_agent.state.questions import NoAnswer
 
 _EXAMPLE = "2026-03-01T14:05:00Z"
 _HEADER = (
     *("Protocol", "Fixed", "Port", "Port ID", "Project", "Remote"),
-    *("Direction", "Began", "Ended", "Router ID"),
+    *("Direction", "Began", "Ended", "Router ID", "Router Project"),
 )
 
 
@@ -27,7 +29,7 @@ class _Found(NamedTuple):
     translation: Translation
     router_id: str
     project_id: str | None
-    holders: Sequence[Holder]
+    holders: Sequence[Any]
 
 
 def _moment(text: str) -> float:
@@ -54,8 +56,15 @@ class Lookup(base.Lister):
     """
 
     failure_status = 2
-    brief = "Protocol", "Fixed", "Port", "Remote", "Project", "Began", "Ended"
-    below = "Port ID", "Project", "Began", "Ended", "Router ID"
+    below = (
+        "Port ID",
+        "Project",
+        "Direction",
+        "Began",
+        "Ended",
+        "Router ID",
+        "Router Project",
+    )
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser = super().get_parser(prog_name)
@@ -86,8 +95,27 @@ class Lookup(base.Lister):
         self._gaps += [
             "Connections that have ended since are not logged"
         ] * self.agent_is_away
+        owners = {
+            router_id: project_of(record["payload"])
+            for router_id, record in self.each_record(state)
+            if reach.is_public(parse_router(record["payload"]), public.address)
+        }
         # In this order, so that one which ends meanwhile is not missed.
-        found = [*self._still_open(state, public), *self._logged(state, public, first)]
+        found = [
+            f for each in owners.items() for f in self._still_open(state, public, *each)
+        ]
+        concerned = set()
+        for router_id in sorted({*state.nat_log.ids(), *owners}):
+            logged, has_had_it, gaps = _read(
+                state.nat_log.of(router_id), router_id, public, first
+            )
+            found += logged
+            if has_had_it or router_id in owners:
+                concerned.add(router_id)
+                self._gaps += (f"The log of router {router_id} {each}" for each in gaps)
+        self._gaps += ["No router here is known to have had that address"] * (
+            not concerned
+        )
         rows = {
             (each.router_id, each.translation[:-1]): _row(each)
             for each in found
@@ -103,62 +131,53 @@ class Lookup(base.Lister):
             )
         return _HEADER, list(rows.values())
 
-    def _logged(self, state: State, public: End, first: float) -> Iterator[_Found]:
-        wanted, begins, dropped = translations.show_end(public), None, 0
-        listening, restarts = set[str](), set[int]()
-        for entry in state.nat_log.read(f" {wanted} ", '"dropped"', '"begun"'):
-            begins = begins or entry["at"]
-            if entry["at"] >= first:
-                dropped += entry.get("dropped", 0)
-                if entry.get("begun") and entry["router_id"] in listening:
-                    restarts.add(entry["at"])
-            listening.add(entry.get("router_id", ""))
-            for text in entry.get("connections", "").split(translations.SEPARATOR):
-                if (
-                    f" {wanted} " in text
-                    and (each := Translation.parse(text)).public == wanted
-                ):
-                    holders = entry["holders"].get(each.fixed.partition(":")[0], ())
-                    yield _Found(
-                        each,
-                        entry["router_id"],
-                        entry["project_id"],
-                        [Holder(*h) for h in holders],
-                    )
-        if begins is None or begins > first:
-            self._gaps.append(
-                f"The log begins at {_show(begins)}" if begins else "The log is empty"
-            )
-        if dropped:
-            self._gaps.append(
-                f"Since then, the log has missed {base.count(dropped, 'connection')}"
-            )
-        if restarts:
-            self._gaps.append(f"The log was interrupted before {_show(min(restarts))}")
-        if state.nat_log.damaged:
-            self._gaps.append(
-                f"The log has {base.count(state.nat_log.damaged, 'damaged line')}"
+    def _still_open(
+        self, state: State, public: End, router_id: str, project_id: str
+    ) -> Iterator[_Found]:
+        wanted = translations.show_end(public)
+        found = [
+            each for each in _open_translations(router_id) if each.public == wanted
+        ]
+        holders: dict[str, Any] = {}
+        if found and self.app.configuration[options.GROUP].nat_log_megabytes:
+            try:
+                holders = state.ask(
+                    "holders", router_id, [e.fixed_address for e in found]
+                )
+            except NoAnswer as error:
+                self.warn(f"The ports of open connections are not named: {error}")
+        for each in found:
+            yield _Found(
+                each, router_id, project_id, holders.get(each.fixed_address, ())
             )
 
-    def _still_open(self, state: State, public: End) -> Iterator[_Found]:
-        ports, wanted = (
-            directory.Directory(state, self.warn),
-            translations.show_end(public),
-        )
-        for router_id, record in self.each_record(state):
-            router = parse_router(record["payload"])
-            for each in (
-                _open_translations(router_id)
-                if reach.is_public(router, public.address)
-                else ()
-            ):
-                if each.public == wanted:
-                    fixed = ip.parse_address(each.fixed.partition(":")[0])
-                    port = ports.port(*directory.key_within(router, fixed))
-                    holders = [translations.holder_of(port)] if port else []
-                    yield _Found(
-                        each, router_id, project_of(record["payload"]), holders
-                    )
+
+def _read(
+    journal: Journal, router_id: str, public: End, first: float
+) -> tuple[list[_Found], bool, list[str]]:
+    """Its matches, whether it has that address at all, and its gaps since then."""
+    wanted, address = translations.show_end(public), f" {ip.show(public.address)}:"
+    found, has_had_it, begins, dropped, resumed = [], False, None, 0, []
+    for entry in journal.read(address, '"dropped"', '"begun"'):
+        if entry["at"] >= first:
+            dropped += entry.get("dropped", 0)
+            resumed += [entry["at"]] * bool(begins and entry.get("begun"))
+        begins, connections = begins or entry["at"], entry.get("connections", "")
+        has_had_it |= address in connections
+        for text in (
+            connections.split(translations.SEPARATOR) if wanted in connections else ()
+        ):
+            if wanted in text and (each := Translation.parse(text)).public == wanted:
+                holders = entry["holders"].get(each.fixed_address, ())
+                found.append(_Found(each, router_id, entry["project_id"], holders))
+    gaps = [
+        *["is empty"] * (begins is None),
+        *[f"begins at {_show(begins or 0)}"] * bool(begins and begins > first),
+        *[f"has since missed {base.count(dropped, 'connection')}"] * bool(dropped),
+        *(f"was interrupted before {_show(each)}" for each in resumed[:1]),
+        *[f"has {base.count(journal.damaged, 'damaged line')}"] * bool(journal.damaged),
+    ]
+    return found, has_had_it, gaps
 
 
 def _open_translations(router_id: str) -> Iterator[Translation]:
@@ -172,11 +191,18 @@ def _open_translations(router_id: str) -> Iterator[Translation]:
 
 def _row(found: _Found) -> tuple[Any, ...]:
     each, router_id, project_id, holders = found
-    holder = translations.holder_at(holders, each.began)
+    holder = translations.holder_at([Holder(*h) for h in holders], each.began)
     return (
         *(each.protocol, each.fixed),
         holder and (holder.name or holder.port_id),
         holder and holder.port_id,
-        (holder and holder.project_id) or project_id,
-        *(each.remote, each.direction, _show(each.began), _show(each.ended), router_id),
+        holder and holder.project_id,
+        *(
+            each.remote,
+            each.direction,
+            _show(each.began),
+            _show(each.ended),
+            router_id,
+            project_id,
+        ),
     )

@@ -33,7 +33,8 @@ DAEMON_REMEDY = (
 def configure(root_helper: str) -> None:
     """The daemon is given none of the agent's files, which its user may write."""
     command = shlex.join([*shlex.split(root_helper), "privsep-helper"])
-    cfg.CONF.set_default("helper_command", command, group=context.CONFIG_SECTION)
+    for each in (context.privileged, context.nat_logging):
+        cfg.CONF.set_default("helper_command", command, group=each.cfg_section)
 
 
 def survey(namespace: str, what: Survey) -> Observed | None:

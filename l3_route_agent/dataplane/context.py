@@ -51,7 +51,7 @@ privileged = _Context(
 # Started only for the NAT log.
 nat_logging = _Context(
     "l3_route_agent.dataplane.nat_events",
-    cfg_section=CONFIG_SECTION,
+    cfg_section=CONFIG_SECTION + "_nat_log",
     pypath=__name__ + ".nat_logging",
     capabilities=[capabilities.CAP_SYS_ADMIN, capabilities.CAP_NET_ADMIN],
 )

@@ -49,7 +49,7 @@ def probe(mac: bytes, source: bytes, target: bytes, target_mac: bytes) -> bytes:
 
 
 def duplicate_probe(mac: bytes, target: bytes, target_mac: bytes) -> bytes:
-    """Asks who else has an address of ours. With no source, it teaches nobody."""
+    """Asks who else has the address that we would ask from. Proxy ARP ignores it."""
     if len(target) == 4:
         return probe(mac, bytes(4), target, target_mac)
     destination = _SOLICITED_NODES + target[13:]

@@ -28,7 +28,9 @@ from l3_route_agent.model.watches import Heard, Listening, Place, Probe
 LOG = log.getLogger(__name__)
 
 _OPERATION, _SENDER, _TARGET, _ARP_BYTES = 20, 28, 38, 42
-_MOST_READS = 256
+_BUFFER_BYTES = 512 * 1024
+# Fewer than the buffer holds: at this many, answers may have been dropped.
+_MOST_READS = 512
 
 
 def _filter(listening: Listening) -> bytes:
@@ -51,6 +53,9 @@ class PortSockets:
         links.require_router_device(device)
         with contextlib.ExitStack() as opened:
             self._arp = opened.enter_context(probes.raw_socket(socket.AF_PACKET))
+            self._arp.setsockopt(
+                socket.SOL_SOCKET, netlink.SO_RCVBUFFORCE, _BUFFER_BYTES
+            )
             self.refilter(listening)
             self._arp.bind((device, probes.ETH_P_ARP))
             self.sockets = [self._arp]
@@ -73,18 +78,19 @@ class PortSockets:
             frames.check_probe(source, target, target_mac)
             self._arp.send(
                 frames.duplicate_probe(mac, target, target_mac)
-                if seeks_rival
+                if seeks_rival and (source == target or len(target) == 16)
                 else frames.probe(mac, source, target, target_mac)
             )
 
     def read(self) -> Heard:
         heard, own_mac = Heard({}, []), self._arp.getsockname()[4]
-        for address, mac, asked in self._frames():
-            # Another node's search for rivals has no sender, and must not set off ours.
+        read = list(self._frames())
+        for address, mac, asked in read:
+            # A search with no sender must not set off ours.
             if mac != own_mac and any(address):
                 heard.senders[address] = mac or heard.senders.get(address, b"")
                 heard.asked.extend([asked] if asked else ())
-        return heard
+        return heard._replace(is_partial=len(read) >= _MOST_READS)
 
     def _frames(self) -> Iterator[tuple[bytes, bytes, bytes | None]]:
         for listener in self.sockets:

@@ -93,7 +93,7 @@ def _batch(ended: Iterable[Tracked], dropped: int) -> Batch:
             each if each.ended else each._replace(ended=now)
         )
     ]
-    addresses = {each.fixed.partition(":")[0] for each in found}
+    addresses = {each.fixed_address for each in found}
     text = translations.SEPARATOR.join(map(str, found))
     return Batch(text, len(found), list(addresses), dropped)
 

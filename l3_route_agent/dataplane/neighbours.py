@@ -22,7 +22,7 @@ def find(device: str, sources: Mapping[bytes, bytes | None]) -> dict[bytes, Neig
         entries = policy.read_entries(
             connection, {socket.if_nametoindex(device): device}
         )
-    known = {a: Neighbour(mac, fixed, None) for _, a, mac, fixed in entries}
+        known = {a: Neighbour(mac, fixed, None) for _, a, mac, fixed in entries}
     found = {each: known.get(each, Neighbour(b"", False, None)) for each in sources}
     silent = {target: source for target, source in sources.items() if source}
     macs = {target: found[target].mac for target in silent}

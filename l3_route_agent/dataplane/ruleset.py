@@ -78,20 +78,32 @@ chain quiet_standby {{
 }}"""
 
 
-def _cap(most: int) -> str:
+def _cap(most: int, way_out: str) -> str:
     """`ct count` walks its list for each new connection, so there are many short ones.
 
-    Connections are dealt out to them in turn, by their first packets alone.
+    Connections are dealt out to them in turn, by their first packets alone. It leaves
+    closed TCP ones out. So those stay only 10 s, and in that time each side may begin
+    ``most``. A scan from outside then uses up none of the VMs' rate.
     """
     lists = -(-most // _CONNECTIONS_PER_LIST)
     count = f"numgen inc mod {lists:d} ct count over {most // lists:d}"
+    rate = f"limit rate over {3 * most:d}/minute burst {-(-most // 2):d} packets"
     return f"""
 counter {REFUSED} {{}}
+ct timeout closed_ip {{ protocol tcp; l3proto ip; policy = {{ time_wait: 10 }}; }}
+ct timeout closed_ip6 {{ protocol tcp; l3proto ip6; policy = {{ time_wait: 10 }}; }}
 set connections {{ typeof numgen inc mod 2; size {2 * lists:d}; flags dynamic; }}
 chain cap_connections {{
     type filter hook prerouting priority -190;
-    ct status & confirmed == 0 iifname != "ha-*" iifname != "lo" \\
-        add @connections {{ {count} }} counter name {REFUSED} drop
+    ct state invalid,untracked accept
+    ct status & confirmed != 0 accept
+    iifname "ha-*" accept
+    iifname "lo" accept
+    meta l4proto tcp iifname "{way_out}" {rate} counter name {REFUSED} drop
+    meta l4proto tcp iifname != "{way_out}" {rate} counter name {REFUSED} drop
+    meta l4proto tcp meta nfproto ipv4 ct timeout set "closed_ip"
+    meta l4proto tcp meta nfproto ipv6 ct timeout set "closed_ip6"
+    add @connections {{ {count} }} counter name {REFUSED} drop
 }}"""
 
 
@@ -202,7 +214,7 @@ chain translate_leaving {{
         snat ip to meta nfproto map @hairpin_source {flags}
 }}
 {_COUNTING_CHAINS if options.count_floating_ips else ""}
-{_cap(options.most_connections) if options.most_connections else ""}
+{_cap(options.most_connections, way_out) if options.most_connections else ""}
 {_QUIET_CHAINS if options.vrrp_subnet else ""}"""
 
 

@@ -26,6 +26,7 @@ class Cause(StrEnum):
     UPSTREAM_SILENT = "upstream_silent"
     GATEWAY_DISABLED = "gateway_disabled"
     CONNECTION_CAP = "connection_cap"
+    TABLE_FULL = "table_full"
     NO_LIVE_NEXTHOP = "no_live_nexthop"
     VM_SILENT = "vm_silent"
     ROUTE_PENDING = "route_pending"
@@ -99,6 +100,10 @@ def port_fault(
         )
     if is_lost or row is None:
         return Fault(Cause.PORT_LOST, OPERATOR, f"{subject} is missing or down")
+    if not (row.wired or port.is_bindable):
+        return Fault(
+            Cause.PORT_UNWIRED, TENANT, f"{subject} has a vnic_type that OVS lacks"
+        )
     if not row.wired:
         return Fault(Cause.PORT_UNWIRED, OPERATOR, f"{subject} is not wired")
     if fault := vlan_fault(row):

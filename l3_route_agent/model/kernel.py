@@ -213,6 +213,7 @@ class BridgePort(NamedTuple):
     wired: bool = False
     # Its VLAN, and the one that the L2 agent has noted for it, if they differ.
     wrong_tags: tuple[int, int] | None = None
+    is_overlay: bool = False
 
 
 class ObservedPolicy(NamedTuple):

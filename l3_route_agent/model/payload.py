@@ -242,6 +242,7 @@ def parse_port(value: object, device_prefix: str) -> Port:
             subnets=subnets,
             other_prefixes=tuple(s.prefix for s in _subnets(raw, "extra_subnets")),
             scopes=field(raw, "address_scopes", _scopes),
+            is_bindable=raw.get("binding:vnic_type") in (None, "normal"),
         )
     except ValueError as error:
         raise ValueError(f"port {quote(label)}: {error}") from None

@@ -74,6 +74,8 @@ class Port:
     subnets: tuple[Subnet, ...]
     other_prefixes: tuple[Prefix, ...]
     scopes: tuple[tuple[int, str | None], ...]
+    # A tenant may give a router a port of a kind that OVS cannot bind.
+    is_bindable: bool = True
 
     def scope(self, ip_version: int) -> str | None:
         return dict(self.scopes).get(ip_version)

@@ -15,6 +15,8 @@ from l3_route_agent.model.watches import Heard, Place, Probe, Watch, source_for
 MOST_VMS_PER_ROUND = 20
 # For a rival whose frames we missed. Every host on the network hears each search.
 ROUNDS_PER_ROUTINE_SEARCH = 6
+# An address that is new to us is searched sooner, as after a restart.
+_FIRST_SEARCHES_PER_ROUND, _MOST_UNSEARCHED = 3, 100_000
 
 _NOTHING = Heard({}, [])
 # By namespace. Each has the address that it is about, if only that one's user suffers.
@@ -28,6 +30,7 @@ class Surroundings:
         self._upstreams: dict[tuple[str | None, bytes], Upstream] = {}
         self._vms: dict[Key, Tracker] = {}
         self._claims = Claims()
+        self._unsearched = collections.deque[Key](maxlen=_MOST_UNSEARCHED)
         self._routine = collections.deque[Key]()
         # The probes that are out, each with what takes its answer.
         self._out: list[tuple[Key, Tracker, Callable[[int, bytes | None], None]]] = []
@@ -50,6 +53,9 @@ class Surroundings:
         for address in vms:
             if (place, address) not in self._vms:
                 self._vms[place, address] = Tracker(hold=0)
+        if watch and watch.is_outside:
+            new = watch.own - old.own if old else watch.own
+            self._unsearched.extend((place, each) for each in new)
         if old:
             self._claims.keep_only(place, watch.own if watch else ())
 
@@ -58,11 +64,12 @@ class Surroundings:
         self._now += 1
         out, self._out = self._out, []
         for (place, address), tracker, take in out:
-            if place in unsent:
+            senders, _, is_partial = heard.get(place, _NOTHING)
+            if place in unsent or (is_partial and address not in senders):
                 tracker.postpone(self._now)
             else:
-                take(self._now, heard.get(place, _NOTHING).senders.get(address))
-        for place, (senders, asked) in heard.items():
+                take(self._now, senders.get(address))
+        for place, (senders, asked, _) in heard.items():
             if watch := self._watches.get(place):
                 # With local proxy ARP, an upstream answers for every address.
                 proxies = {self._upstreams[key].mac for key in _upstream_keys(watch)}
@@ -80,9 +87,12 @@ class Surroundings:
                 probes.setdefault(place, []).append(probe)
         return probes
 
-    def findings(self) -> Findings:
+    def findings(self, is_overlay: Callable[[str], bool]) -> Findings:
+        """An external network that is an overlay is one that a tenant may have made."""
         found: Findings = {}
         for place, address, fault in self._faults():
+            if is_overlay(place[1]):
+                fault = fault._replace(owner=TENANT)
             found.setdefault(place[0], []).append((address, fault))
         return found
 
@@ -102,16 +112,18 @@ class Surroundings:
             tracker = self._vms[key]
             self._out.append((key, tracker, tracker.conclude))
             yield key, self._watches[key[0]].vms[key[1]] or tracker.destination, False
+        for _ in range(_FIRST_SEARCHES_PER_ROUND):
+            self._search_next(self._unsearched)
         if now % ROUNDS_PER_ROUTINE_SEARCH == 0:
-            self._search_next()
+            if not self._routine:
+                outside = ((p, w) for p, w in self._watches.items() if w.is_outside)
+                self._routine.extend((p, each) for p, w in outside for each in w.own)
+            self._search_next(self._routine)
         yield from ((key, mac, True) for key, mac in self._claims.due(now))
 
-    def _search_next(self) -> None:
-        if not self._routine:
-            outside = ((p, w) for p, w in self._watches.items() if w.is_outside)
-            self._routine.extend((p, each) for p, w in outside for each in w.own)
-        while self._routine:
-            place, address = key = self._routine.popleft()
+    def _search_next(self, waiting: collections.deque[Key]) -> None:
+        while waiting:
+            place, address = key = waiting.popleft()
             if place in self._watches and address in self._watches[place].own:
                 self._claims.search(key)
                 return

@@ -48,6 +48,10 @@ class Translation(NamedTuple):
     def __str__(self) -> str:
         return " ".join(map(str, self))
 
+    @property
+    def fixed_address(self) -> str:
+        return self.fixed.partition(":")[0]
+
     def was_open(self, first: float, last: float) -> bool:
         """Its times are cut to whole seconds."""
         return self.began <= last and (not self.ended or first < self.ended + 1)

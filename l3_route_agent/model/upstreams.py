@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from l3_route_agent.model.health import Health, Tracker
 from l3_route_agent.model.watches import Place
 
+_GOLDEN = 0.618
+
 
 class Upstream:
     """Ports take turns. One that gets no answer then asks alone, until it gets one."""
@@ -14,6 +16,8 @@ class Upstream:
         self._ports: dict[Place, None] = {}
         self._shared = Tracker(hold=0)
         self._suspects: dict[Place, Tracker] = {}
+        # Those that have become suspects since it last answered anybody.
+        self._recent: list[Place] = []
 
     def __bool__(self) -> bool:
         return bool(self._ports)
@@ -31,13 +35,16 @@ class Upstream:
 
     def due(self, now: int) -> Iterator[tuple[Place, Tracker]]:
         """At most two in a round, however many ports there are."""
-        if self._suspects:
+        if self._suspects and self._shared.health is not Health.DOWN:
             place = min(self._suspects, key=lambda each: self._suspects[each].due)
             if self._suspects[place].due <= now:
                 yield place, self._suspects[place]
         if self._shared.due <= now:
-            trusted = (each for each in self._ports if each not in self._suspects)
-            place = next(trusted, next(iter(self._ports)))
+            trusted = [p for p in self._ports if p not in self._suspects] or [
+                *self._ports
+            ]
+            # After a miss, far apart: ports that were built together may fail together.
+            place = trusted[int(len(self._recent) * _GOLDEN % 1 * len(trusted))]
             self._ports[place] = self._ports.pop(place)
             yield place, self._shared
 
@@ -45,13 +52,19 @@ class Upstream:
         self, place: Place, tracker: Tracker, now: int, answer: bytes | None
     ) -> None:
         tracker.conclude(now, answer)
-        if self._shared.health is Health.DOWN:
-            self._suspects.clear()
-        elif tracker is not self._shared:
+        if tracker is not self._shared:
             if tracker.health is Health.UP:
                 self._suspects.pop(place, None)
-        elif answer is None and place in self._ports and len(self._ports) > 1:
-            self._suspects.setdefault(place, Tracker(hold=0))
+        elif answer is not None:
+            self._recent.clear()
+        elif tracker.health is Health.DOWN:
+            # It was no fault of theirs.
+            for each in self._recent:
+                self._suspects.pop(each, None)
+            self._recent.clear()
+        elif place in self._ports.keys() - self._suspects and len(self._ports) > 1:
+            self._suspects[place] = Tracker(hold=0)
+            self._recent.append(place)
 
     def unanswered(self) -> tuple[bool, list[Place]]:
         """Whether it is silent to all, and the ports that it does not answer."""

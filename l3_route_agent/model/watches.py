@@ -36,7 +36,7 @@ class Probe(NamedTuple):
     target: bytes
     # Empty for a broadcast.
     mac: bytes
-    # The target is our own, so the frame has no source, and only a rival answers.
+    # The target is our own, so only a rival answers.
     seeks_rival: bool = False
 
 
@@ -45,6 +45,8 @@ class Heard(NamedTuple):
     senders: dict[bytes, bytes]
     # Addresses that others have asked everybody for.
     asked: list[bytes]
+    # So much came that an answer may have been lost.
+    is_partial: bool = False
 
 
 def watches_of(desired: Desired, working: Container[str]) -> dict[Place, Watch]:

@@ -143,4 +143,6 @@ def _describe(port: Any) -> BridgePort | None:
         owner=labels.get(ROUTER_KEY, ""),
         wired=port.tag != [_DEAD_VLAN] and interface.ofport != [-1],
         wrong_tags=(tag, int(noted)) if is_misplaced else None,
+        is_overlay=port.other_config.get("network_type")
+        in ovs_constants.TUNNEL_NETWORK_TYPES,
     )

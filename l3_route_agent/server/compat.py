@@ -29,6 +29,7 @@ REMOVE_INTERFACE = Method(
 CONFIRM_INTERFACE_UNUSED = Method(
     _ROUTERS, "_confirm_router_interface_not_in_use", "context router_id subnet"
 )
+FIND_USERS_OF_INTERFACE = Method(_ROUTERS, "_check_router_interface_not_in_use", None)
 GATEWAY_IS_USED = Method(
     _ROUTERS, "router_gw_port_has_floating_ips", "context router_id"
 )

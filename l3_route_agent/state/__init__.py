@@ -14,6 +14,7 @@ from l3_route_agent.model.faults import Condition
 from l3_route_agent.state import files, questions
 from l3_route_agent.state.files import Markers, RecordError, Records, no_symlinks
 from l3_route_agent.state.journal import Journal
+from l3_route_agent.state.nat_log import NatLogFiles
 
 __all__ = ["RecordError", "State"]
 
@@ -21,7 +22,7 @@ LOG = logging.getLogger(__name__)
 
 # Several changes in a row cost one write, and none of it delays an update.
 RECORD_DELAY_SECONDS = 0.2
-_HISTORY_FILES, _NAT_LOG_FILES = 2, 10
+_HISTORY_FILES = 2
 _FORMER_HISTORY_SECONDS = 7 * 86400
 
 
@@ -31,7 +32,7 @@ class State:
         self.paused = Markers(self.folder / "paused")
         self.to_convert = Markers(self.folder / "convert")
         self.records = Records(self.folder / "routers")
-        self.nat_log = Journal(self.folder / "nat", "nat", _NAT_LOG_FILES)
+        self.nat_log = NatLogFiles(self.folder / "nat")
         self._histories = self.folder / "history"
         self._progress = self.folder / "progress.json"
         self._presence = self.folder / "agent.lock"

@@ -17,8 +17,7 @@ class Journal:
     """It has one writer. NAME.jsonl is the newest file, and NAME.1.jsonl the next."""
 
     def __init__(self, folder: Path, name: str, files: int) -> None:
-        suffixes = ("", *(f".{number}" for number in range(1, files)))
-        self._paths = [folder / f"{name}{suffix}.jsonl" for suffix in suffixes]
+        self._folder, self._name, self._files = folder, name, files
         # Of the last reading.
         self.damaged = 0
 
@@ -26,10 +25,10 @@ class Journal:
         """All or none. ``most_bytes`` is for all its files together."""
         lines = (json.dumps({"version": FORMAT_VERSION} | each) for each in entries)
         data = "".join(line + "\n" for line in lines).encode()
-        newest = self._paths[0]
+        newest = self._path(0)
         newest.parent.mkdir(mode=0o700, exist_ok=True)
         size = newest.lstat().st_size if os.path.lexists(newest) else 0
-        if size and size + len(data) > most_bytes // len(self._paths):
+        if size and size + len(data) > most_bytes // self._files:
             self._rotate()
             size = 0
         with open(newest, "a+b", buffering=0, opener=no_symlinks) as file:
@@ -47,7 +46,7 @@ class Journal:
         with contextlib.ExitStack() as opened:
             # All at once, or a rotation meanwhile would hide a file.
             files = []
-            for path in self._paths:
+            for path in self._existing():
                 with contextlib.suppress(FileNotFoundError):
                     files.append(
                         opened.enter_context(open(path, "rb", opener=no_symlinks))
@@ -60,9 +59,30 @@ class Journal:
                     except ValueError:
                         self.damaged += 1
 
+    def size(self) -> int:
+        return sum(each.lstat().st_size for each in self._existing())
+
+    def written_at(self) -> float:
+        return max((each.lstat().st_mtime for each in self._existing()[:1]), default=0)
+
+    def remove_oldest(self) -> None:
+        for each in self._existing()[-1:]:
+            each.unlink()
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{self._name}{f'.{number}' * bool(number)}.jsonl"
+
+    def _existing(self) -> list[Path]:
+        """The newest first. Amid a rotation, one number is missing."""
+        found = list[Path]()
+        for number in range(self._files):
+            if os.path.lexists(path := self._path(number)):
+                found.append(path)
+            elif number > len(found):
+                break
+        return found
+
     def _rotate(self) -> None:
-        for newer, older in reversed(
-            list(zip(self._paths, self._paths[1:], strict=False))
-        ):
+        for number in reversed(range(min(len(self._existing()) + 1, self._files - 1))):
             with contextlib.suppress(FileNotFoundError):
-                newer.replace(older)
+                self._path(number).replace(self._path(number + 1))

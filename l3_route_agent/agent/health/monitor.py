@@ -45,6 +45,9 @@ class HealthMonitor:
         self._changes: dict[Place, Listening | None] = {}
         self._daemon = ""
         self._rows: Mapping[str, BridgePort] = {}
+        self._ports_changed = False
+        # Those on which the daemon fails. No pass tells of them while repair is paused.
+        self._unusable: set[Place] = set()
         # By namespace, each with the round in which it was first seen.
         self._port_faults: dict[str, dict[Fault, int]] = {}
         self._round = 0
@@ -112,7 +115,7 @@ class HealthMonitor:
             if not (
                 old and new and old.desired is new.desired and old[1:3] == new[1:3]
             ):
-                self._rows = {}
+                self._ports_changed = True
                 self._watch(namespace, new if self._may_probe else None)
 
     def _watch(self, namespace: str, followed: _Followed | None) -> None:
@@ -129,21 +132,28 @@ class HealthMonitor:
             self._listening[namespace] = after
 
     def _read_ports(self) -> None:
-        if not self._followed or (rows := self._bridge.rows()) is self._rows:
+        rows = self._bridge.rows() if self._followed else self._rows
+        if rows is self._rows and not self._ports_changed:
             return
+        self._ports_changed = False
         self._rows, before, self._port_faults = rows, self._port_faults, {}
         for namespace, (desired, _, lost, _) in self._followed.items():
             for port in desired.router.ports:
-                if fault := faults.port_fault(port, port.device in lost, rows):
+                is_lost = (
+                    port.device in lost or (namespace, port.device) in self._unusable
+                )
+                if fault := faults.port_fault(port, is_lost, rows):
                     since = before.get(namespace, {}).get(fault, self._round)
                     self._port_faults.setdefault(namespace, {})[fault] = since
 
     def _probe(self) -> None:
-        if not (self._listening or self._changes):
+        if not (self._listening or self._changes or self._unusable):
             return
         # Until it has taken the changes, the daemon is one that knows nothing.
         known, self._daemon = self._daemon, ""
         daemon, heard, unsent = entrypoints.collect_heard()
+        self._ports_changed |= self._unusable != set(unsent)
+        self._unusable = set(unsent)
         changes, self._changes = self._changes, {}
         if is_new := daemon != known:
             changes = {
@@ -151,15 +161,19 @@ class HealthMonitor:
             }
         self._surroundings.conclude(
             {place: Heard(*each) for place, each in heard.items()},
-            changes if is_new else set(unsent),
+            changes if is_new else self._unusable,
         )
         entrypoints.send_health_probes(
             changes, self._surroundings.next_probes(), is_new
         )
         self._daemon = daemon
 
+    def _is_overlay(self, device: str) -> bool:
+        row = faults.row_of(device, self._rows)
+        return bool(row and row.is_overlay)
+
     def _publish(self) -> None:
-        found = self._surroundings.findings()
+        found = self._surroundings.findings(self._is_overlay)
         for namespace, seen in self._port_faults.items():
             for fault, since in seen.items():
                 if self._round - since >= _ROUNDS_TO_WIRE:

@@ -261,7 +261,8 @@ class NamespaceLoop:
             result = owner.attend(desired, result, confirmed)
         except NamespaceMissing:
             self.namespace_lost = True
-            self._monitor.forget(self.ns_name)
+            gone = PassResult(lost=frozenset(desired.devices))
+            self._monitor.follow(desired, gone, owner.on_news)
             self._owner.hear(desired, PassResult(setback=Setback.NO_NAMESPACE))
             if watching_for_drift:
                 self._log.lost("its namespace", self._count_repair())

@@ -53,12 +53,8 @@ class Holders:
             if port["id"] in self._ports or port.get("network_id") in self._known:
                 self._wonder("id", [port["id"]])
 
-    def of(
-        self, network_ids: Collection[str], addresses: Iterable[str]
-    ) -> dict[str, list[Holder]]:
-        with self._lock:
-            networks = [self._known.get(each, {}) for each in network_ids]
-            return {a: each[a] for a in addresses for each in networks if a in each}
+    def of(self, network_id: str | None, address: str) -> list[Holder]:
+        return self._known.get(network_id or "", {}).get(address, [])
 
     def stop(self) -> None:
         self._timers.stop()
@@ -94,7 +90,7 @@ class Holders:
         answered = {
             port["id"]: (
                 port["network_id"],
-                {f["ip_address"] for f in port["fixed_ips"]},
+                {f["ip_address"] for f in port["fixed_ips"] if "." in f["ip_address"]},
             )
             for port in ports
             if port["network_id"] in self._known

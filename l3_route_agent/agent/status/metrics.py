@@ -39,8 +39,8 @@ class Summary(NamedTuple):
     project_id: str
     # How many there are of each cause and owner.
     faults: Mapping[Fault, int]
-    # Those behind its interfaces.
-    networks: frozenset[str]
+    # Of its interfaces, each with its network's id.
+    subnets: Sequence[tuple[ip.Prefix, str]]
     on_news: Callable[[], None]
 
     def own(self, router_id: str) -> list[str]:

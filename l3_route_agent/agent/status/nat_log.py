@@ -1,7 +1,7 @@
 """Writes the NAT log: translated connections, and the ports that had their sources."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from oslo_log import log
 
@@ -10,8 +10,10 @@ from l3_route_agent.agent.status.metrics import Metrics, Summary
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane import nat_events
 from l3_route_agent.dataplane.nat_events import Batch
-from l3_route_agent.model import names
-from l3_route_agent.state.journal import Entry, Journal
+from l3_route_agent.model import ip, names
+from l3_route_agent.model.translations import Holder
+from l3_route_agent.state.journal import Entry
+from l3_route_agent.state.nat_log import NatLogFiles
 
 LOG = log.getLogger(__name__)
 
@@ -21,13 +23,13 @@ _ROUND_SECONDS = 1
 class NatLog:
     def __init__(
         self,
-        journal: Journal,
+        files: NatLogFiles,
         megabytes: int,
         metrics: Metrics,
         holders: Holders,
         count_syncs: Callable[[], int],
     ) -> None:
-        self._journal = journal
+        self._files = files
         self._most_bytes = megabytes << 20
         self._metrics = metrics
         self._holders = holders
@@ -35,7 +37,7 @@ class NatLog:
         # As of the last round: a router that has left still has connections to log.
         self._routers: Mapping[str, Summary] = {}
         # What could not be written, until the log can say so.
-        self._unreported = 0
+        self._unreported: dict[str, int] = {}
         self._backoff = Backoff()
         self._timers = Timers("Logging NAT")
         self._timers.call_later(0, self._run_round)
@@ -58,48 +60,53 @@ class NatLog:
     def _collect(self) -> None:
         routers = self._metrics.summaries.copy()
         known = {**self._routers, **routers}
-        networks = frozenset().union(*(each.networks for each in known.values()))
+        networks = {n for each in known.values() for _, n in each.subnets}
         self._holders.watch(networks, self._count_syncs())
         watched = [
             n for router_id, each in routers.items() for n in each.own(router_id)
         ]
-        plain, begun = nat_events.collect_translations(watched)
+        batches, begun = nat_events.collect_translations(watched)
+        self._routers = known
+        for router_id in set(map(names.router_id, begun)):
+            self._write(router_id, {"begun": True}, Batch("", 0, [], 0))
+        for namespace, plain in batches.items():
+            batch, router_id = Batch(*plain), names.router_id(namespace)
+            if batch.length or batch.dropped:
+                entry = {
+                    "project_id": known[router_id].project_id
+                    if router_id in known
+                    else None,
+                    "holders": self.holders_of(router_id, batch.fixed_addresses),
+                    "connections": batch.connections,
+                }
+                self._write(router_id, entry, batch)
         self._routers = routers
-        batches = {namespace: Batch(*each) for namespace, each in plain.items()}
-        entries = [
-            {"router_id": names.router_id(each), "begun": True} for each in begun
-        ]
-        entries += (
-            self._entry(names.router_id(namespace), batch, known)
-            for namespace, batch in batches.items()
-            if batch.length or batch.dropped
+        self._files.trim(self._most_bytes, routers)
+
+    def holders_of(
+        self, router_id: str, addresses: Iterable[str]
+    ) -> dict[str, list[Holder]]:
+        router = self._routers.get(router_id)
+        networks = ip.PrefixTable(router.subnets if router else ())
+        found = (
+            (each, self._holders.of(networks.get(ip.parse_address(each)), each))
+            for each in addresses
         )
-        self._metrics.nat_dropped.inc(sum(each.dropped for each in batches.values()))
-        if entries:
-            self._write(entries, list(batches.values()))
+        return {address: holders for address, holders in found if holders}
 
-    def _entry(
-        self, router_id: str, batch: Batch, routers: Mapping[str, Summary]
-    ) -> Entry:
-        router = routers.get(router_id)
-        networks = router.networks if router else ()
-        return {
-            "router_id": router_id,
-            "project_id": router and router.project_id,
-            "holders": self._holders.of(networks, batch.fixed_addresses),
-            "connections": batch.connections,
-        } | ({"dropped": batch.dropped} if batch.dropped else {})
-
-    def _write(self, entries: list[Entry], batches: list[Batch]) -> None:
-        count, now = sum(each.length for each in batches), {"at": int(time.time())}
-        entries += [{"dropped": self._unreported}] * bool(self._unreported)
+    def _write(self, router_id: str, entry: Entry, batch: Batch) -> None:
+        self._metrics.nat_dropped.inc(batch.dropped)
+        was_failing = bool(self._unreported)
+        dropped = self._unreported.pop(router_id, 0) + batch.dropped
+        entry = (
+            {"at": int(time.time())} | entry | ({"dropped": dropped} if dropped else {})
+        )
         try:
-            self._journal.append((now | each for each in entries), self._most_bytes)
+            self._files.append(router_id, [entry], self._most_bytes)
         except OSError as error:
-            if not self._unreported:
+            if not was_failing:
                 LOG.error("Cannot write the NAT log: %s", error)
-            self._unreported += count + sum(each.dropped for each in batches)
-            self._metrics.nat_dropped.inc(count)
+            self._unreported[router_id] = dropped + batch.length
+            self._metrics.nat_dropped.inc(batch.length)
         else:
-            self._unreported = 0
-            self._metrics.nat_logged.inc(count)
+            self._metrics.nat_logged.inc(batch.length)

@@ -38,6 +38,8 @@ class NodeStatus:
         # When each namespace, and each IP version's neighbour table, last dropped any.
         self._capped_at: dict[str, float] = {}
         self._full_at: dict[int, float] = {}
+        # The namespaces whose conntrack table is full.
+        self._full: set[str] = set()
         self._logged: dict[str, str] = {}
         timers.call_later(_READ_SECONDS, self._read)
 
@@ -49,12 +51,15 @@ class NodeStatus:
     def faults(self, namespace: str) -> list[Fault]:
         reason = f"new connections are dropped at the cap of {self._cap:,}"
         is_capped = namespace in self._capped_at
-        return [Fault(Cause.CONNECTION_CAP, TENANT, reason)] * is_capped
+        found = [Fault(Cause.CONNECTION_CAP, TENANT, reason)] * is_capped
+        reason = "it tracks as many connections as the kernel allows"
+        return found + [Fault(Cause.TABLE_FULL, TENANT, reason)] * (
+            namespace in self._full
+        )
 
     def _full_tables(self) -> Iterator[tuple[str, str]]:
         limit, counts = self.usage.conntrack_limit, self.usage.connections
-        full = [name for name, count in counts.items() if count >= _NEARLY_FULL * limit]
-        if full and limit:
+        if full := self._full & counts.keys():
             name = max(full, key=counts.__getitem__)
             reason = f"{name} tracks {counts[name]:,} connections of {limit:,}"
             yield Condition.CONNTRACK_FULL, reason
@@ -95,9 +100,14 @@ class NodeStatus:
         self.usage = new
         self._capped_at = {name: at for name, at in capped_at.items() if at > recent}
         self._full_at = {version: at for version, at in full_at.items() if at > recent}
-        for namespace in (
-            were_capped.keys() ^ self._capped_at.keys()
-        ) & tracking.keys():
+        were_full, least = self._full, _NEARLY_FULL * new.conntrack_limit
+        self._full = {
+            name for name, count in new.connections.items() if count >= least > 0
+        }
+        changed = (were_capped.keys() ^ self._capped_at.keys()) | (
+            were_full ^ self._full
+        )
+        for namespace in changed & tracking.keys():
             tracking[namespace]()
 
     def _log_changes(self) -> None:

@@ -159,7 +159,7 @@ class Recorder:
                     record["role"],
                     project_of(facts.payload),
                     collections.Counter(each._replace(reason="") for each in every),
-                    _inner_networks(facts),
+                    _subnets(facts),
                     self.soon,
                 )
                 records.write(self._router_id, record | {"run": self._state.run})
@@ -177,9 +177,9 @@ class Recorder:
         return behind
 
 
-def _inner_networks(facts: Facts) -> frozenset[str]:
+def _subnets(facts: Facts) -> list[tuple[ip.Prefix, str]]:
     ports = facts.parts.router.interfaces if facts.parts else ()
-    return frozenset(port.network_id for port in ports if port.network_id)
+    return [(s.prefix, p.network_id) for p in ports for s in p.subnets if p.network_id]
 
 
 def _spells(

@@ -23,6 +23,7 @@ PRIVATE_NAMES = (
     compat.DISASSOCIATE,
     compat.FIND_ASSOCIATION,
     compat.FIND_FIXED_IP,
+    compat.FIND_USERS_OF_INTERFACE,
     compat.GATEWAY_IS_USED,
     compat.NOTIFY_OF_FLOATING_IP,
     compat.REMOVE_INTERFACE,

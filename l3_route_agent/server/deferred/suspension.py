@@ -12,10 +12,12 @@ from typing import Any
 
 import sqlalchemy as sa
 from neutron import policy
+from neutron.db.models import port_forwarding
 from neutron.objects import router as router_objects
 from neutron_lib import constants
 from neutron_lib.api import converters
 from neutron_lib.db import api as db_api
+from neutron_lib.exceptions import l3 as l3_exceptions
 from oslo_log import log
 
 from l3_route_agent.server import compat, paths, policies
@@ -49,6 +51,7 @@ def install() -> None:
     compat.UPDATE_ROUTER.wrap(_update_router)
     compat.DELETE_ROUTER.wrap(_delete_router)
     compat.CONFIRM_INTERFACE_UNUSED.wrap(_confirm_interface_unused)
+    compat.FIND_USERS_OF_INTERFACE.wrap(_find_users_of_interface)
     compat.GATEWAY_IS_USED.wrap(_gateway_is_used)
 
 
@@ -97,7 +100,33 @@ def _confirm_interface_unused(
     # One transaction, so that no agent sees a suspension that is then refused.
     with db_api.CONTEXT_WRITER.using(context):
         _suspend(context, consent, router_id, fixed_ips.c.subnet_id == subnet["id"])
+        if _is_still_used(context, router_id, subnet["id"]):
+            raise l3_exceptions.RouterInterfaceInUseByFloatingIP(
+                router_id=router_id, subnet_id=subnet["id"]
+            )
         stock(context, router_id, subnet)
+
+
+def _find_users_of_interface(stock: Callable[..., Any], *arguments: Any) -> None:
+    """Before Neutron 29 it has a session of its own, which sees no suspension."""
+    if _consent.get() is None:
+        stock(*arguments)
+
+
+def _is_still_used(context: Any, router_id: str, subnet_id: str) -> bool:
+    forwards = port_forwarding.PortForwarding.__table__
+    forwarded = floating_ips.join(forwards).join(
+        fixed_ips,
+        (fixed_ips.c.port_id == forwards.c.internal_neutron_port_id)
+        & (fixed_ips.c.ip_address == forwards.c.internal_ip_address),
+    )
+    query = sa.select(floating_ips.c.id).where(
+        floating_ips.c.router_id == router_id, fixed_ips.c.subnet_id == subnet_id
+    )
+    return any(
+        context.session.scalar(query.select_from(each).limit(1))
+        for each in (waiting.ASSOCIATIONS, forwarded)
+    )
 
 
 def _gateway_is_used(stock: Callable[..., Any], context: Any, router_id: str) -> bool:
