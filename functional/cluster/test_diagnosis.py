@@ -50,14 +50,27 @@ class DiagnosisTest(base.ClusterTestCase):
         rival.remove_address(f"{address}/24")
         self.await_causes()
 
-    def test_a_preview_of_a_distributed_router_on_stock_removes_nothing(self):
+    def test_a_preview_of_a_distributed_router_on_stock_comes_true(self):
         self.use_stock(self.compute)
         self.build(is_distributed=True)
         vm = self.vm(self.a, self.compute)
         self.assertReaches(self.upstream, vm, at=self.floating_ip(vm))
         rows = self.compute.table("preview")
+        self.cluster.restart_agent(self.compute)
+        # Stock's own, toward the fip namespace.
+        removed = [row["Object"] for row in rows if row["Action"] == "remove"]
+        self.assertTrue(all("route ::/0 via fe80:" in each for each in removed), rows)
         self.assertEqual(
             {("add", "nftables table"), ("change", "iptables")},
-            {(r["Action"], r["Object"]) for r in rows if "sysctl" not in r["Object"]},
+            {
+                (row["Action"], row["Object"])
+                for row in rows
+                if "sysctl" not in row["Object"] and row["Action"] != "remove"
+            },
         )
-        self.cluster.restart_agent(self.compute)
+
+        def told():
+            rows = self.compute.table("history", self.router.id)
+            return [row["Detail"] for row in rows if row["Event"] == "removal"]
+
+        wait_until(lambda: told() == removed, lambda: f"{removed}, not {told()}")

@@ -74,6 +74,7 @@ class DiagnosisTest(tenant_base.TenantTestCase):
         status, rows = command.table("check", "--server")
         self.assertEqual(1, status)
         self.assertIn(f"{address}/32", str(rows))
+        self.restart()
 
     def test_an_address_leads_to_its_router_and_a_change_to_its_request(self):
         tenant, short = self.tenant, self.router.id[:8]

@@ -58,13 +58,7 @@ class Server:
         client = oslo_messaging.get_rpc_client(
             self._transport, target, timeout=timeout, retry=1
         )
-        try:
-            return client.call(_ADMIN_CONTEXT, method, **arguments)
-        except oslo_messaging.MessagingException as error:
-            raise CommandError(
-                f"the server must be asked, and did not answer ({error}). Check the "
-                "broker, and give the agent's files with --config-file"
-            ) from None
+        return client.call(_ADMIN_CONTEXT, method, **arguments)
 
 
 @contextlib.contextmanager
@@ -75,7 +69,15 @@ def connected(conf: Any) -> Iterator[Server]:
     url.query["use_queue_manager"] = "false"
     transport = oslo_messaging.get_rpc_transport(conf, url)
     try:
+        # A call would wait for the broker for ever. Nobody listens for this cast.
+        nowhere = oslo_messaging.Target(topic="l3-route-agent-nobody")
+        oslo_messaging.get_rpc_client(transport, nowhere, retry=1).cast({}, "nothing")
         yield Server(transport, conf.host)
+    except oslo_messaging.MessagingException as error:
+        raise CommandError(
+            f"the server must be asked, and did not answer ({error}). Check the "
+            "broker, and give the agent's files with --config-file"
+        ) from None
     finally:
         transport.cleanup()
 

@@ -17,7 +17,7 @@ class StaticRoute(
     __tablename__ = "router_static_routes"
     api_collections = (api_definition.COLLECTION_NAME,)
 
-    name = sa.Column(sa.String(255), nullable=False, server_default="")
+    name = sa.Column(sa.String(255), nullable=False, server_default=sa.text("''"))
     router_id = sa.Column(
         sa.String(36),
         sa.ForeignKey("routers.id", ondelete="CASCADE"),
