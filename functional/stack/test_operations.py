@@ -33,7 +33,7 @@ class OperationsTest(tenant_base.TenantTestCase):
         for language, text in self.steps.pop(heading):
             if language == "ini":
                 self.settings.read_string(text)
-            else:
+            elif language != "console":
                 for line in text.splitlines():
                     self.run_command(*shlex.split(line))
 
@@ -71,6 +71,8 @@ class OperationsTest(tenant_base.TenantTestCase):
 
         with self.assertLossless(self.tenant.own_paths):
             self.follow("Install")
+            self.follow("Look first")
+            self.assertOurs()
             self.follow("Start with one router")
             self.assertOurs(self.router)
             self.assertLogged(re.search(f"logs `({EXTENSION} is .*?)`", guide)[1])
