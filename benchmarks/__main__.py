@@ -37,7 +37,9 @@ _IN_TURNS = {
     "breakdown": (("breakdown",),),
 }
 # These take long to set up, and run all their contenders in one sandbox.
-_WHOLE = ("traffic", "fleet", "rpc", "vrrp", "idling", "nat_log")
+_WHOLE = ("traffic", "fleet", "rpc", "idling", "nat_log")
+# By the number of HA routers.
+_HA = {"vrrp": 1, "vrrp_100": 100}
 _OURS_ALONE = ("failover", "watching", "gateway")
 # Not every kernel has tc's police action.
 _ON_DEBIANS_KERNEL = ("limits",)
@@ -70,6 +72,8 @@ def run_suite(suite, options):
         for _ in range(options.runs):
             for job in _IN_TURNS[suite]:
                 yield from measure(*job)
+    elif suite in _HA:
+        yield from measure("vrrp", _HA[suite], options.runs)
     elif suite in _WHOLE:
         yield from measure(suite, options.runs)
     else:
@@ -80,7 +84,7 @@ def run_suite(suite, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    every = (*_IN_TURNS, *_WHOLE, *_OURS_ALONE)
+    every = (*_IN_TURNS, *_WHOLE, *_HA, *_OURS_ALONE)
     parser.add_argument(
         "suites",
         nargs="*",

@@ -1,132 +1,198 @@
-"""The gap in traffic when an HA router with 250 floating IPs fails over."""
+"""All that HA routers lose at a drain, a cut uplink and the death of their node."""
 
-import os
+import contextlib
 import signal
+import statistics
 import sys
-import uuid
+import time
 
 import psutil
+import pymysql
 
 from benchmarks import work
-from benchmarks.rpc import wait_for_quiet
-from functional.sandbox.cloud import PROJECT, Cloud
+from benchmarks.ha_fleet import Fleet, Losses
+from functional.sandbox import config
+from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
 from functional.sandbox.stack import EXTENSION
-from functional.sandbox.stream import Stream
-from functional.sandbox.waiting import side_by_side, wait_until
 
-_COUNT = 250
-_CONTENDERS = {"ours": (EXTENSION,), "stock": ()}
+_AFTER_SECONDS = 30
+_FLOATING_IPS = 250
+_PATIENCE_SECONDS = 1200
+_ROOTWRAP = config.root_helper("l3", filter_folders=[config.CHECKOUT / "rootwrap.d"])
+_SHARED = {
+    "agent": {
+        "root_helper_daemon": _ROOTWRAP.replace("rootwrap ", "rootwrap-daemon ", 1)
+    }
+}
+_CONTENDERS = {
+    "ours": ((EXTENSION,), {"l3_route_agent": {"ha_fast_failover": True}}),
+    # Without it, stock never notices its uplink.
+    "stock": ((), {"DEFAULT": {"ha_vrrp_health_check_interval": 5}}),
+}
 
 
-def build(cluster, cloud):
-    public = cloud.network("public", external=True)
-    pool = [{"start": "198.18.1.1", "end": "198.18.2.254"}]
-    # Named for each floating IP, which would otherwise use up an IPv6 address too.
-    subnet = cloud.subnet(public, "198.18.0.0/16", allocation_pools=pool)
-    cloud.subnet(public, "2001:db8:e::/64")
-    inside = cloud.network("inside", "10.1.0.0/16", "2001:db8:a::/64")
-    router = cloud.router("ha", inside, gateway=public, kind={"is_ha": True})
-    vm = cloud.vm("vm", inside, node=cluster.nodes["compute"])
-    outside = cloud.physical_host(
-        "outside", public, "198.18.0.1/16", "2001:db8:e::1/64"
-    )
-    outside.run(
-        "ip", "route", "add", "2001:db8:a::/64", "via", cloud.gateway_address(router, 6)
-    )
-    others = cloud.api.create_ports(
-        [
-            {
-                "network_id": inside.id,
-                "project_id": PROJECT,
-                "fixed_ips": [
-                    {"ip_address": f"10.1.1.{n}"} for n in range(start, _COUNT, 5)
-                ],
+class Bed:
+    def __init__(self, count):
+        modes = {"net1": "legacy", "net2": "legacy", "compute": "legacy"}
+        self.cluster = cluster = Cluster(modes, _SHARED).start()
+        self.cloud = cloud = Cloud(cluster)
+        self.first, self.second, compute = cluster.nodes.values()
+        for node in cluster.nodes.values():
+            node.l3_agent.stop()
+        (unused,) = cloud.api.agents(host=compute.name, binary="neutron-l3-agent")
+        cloud.api.delete_agent(unused)
+        pool = [{"start": "198.18.1.1", "end": "198.18.2.254"}]
+        self.public = cloud.network(
+            "public", "198.18.0.0/16", external=True, allocation_pools=pool
+        )
+        self.outside = cloud.physical_host("outside", self.public, "198.18.0.1/16")
+        self.fleet = Fleet(cloud, self.public, compute, count)
+        self.count = count
+        if count == 1:
+            self.fleet.add_floating_ips(_FLOATING_IPS)
+
+    def processes(self, node, name):
+        found = []
+        for each in psutil.Process(node.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [each] * (each.name() == name)
+        return found
+
+    def wait_for(self, condition, what):
+        """Seldom, since looking takes from the routers' two processors."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TimeoutError(what)
+            time.sleep(2)
+        print(time.strftime("%X"), what, file=sys.stderr, flush=True)
+
+    def wait_for_rest(self, active, losses):
+        def is_bound():
+            fields = ["status", "binding:host_id"]
+            owners = [
+                "network:router_gateway",
+                "network:ha_router_replicated_interface",
+            ]
+            query = {"device_owner": owners, "fields": fields}
+            ports = self.cloud.api.get("/ports", params=query).json()["ports"]
+            return {tuple(map(p.get, fields)) for p in ports} == {
+                ("ACTIVE", active.name)
             }
-            for start in range(1, 6)
-        ]
-    )
-    for port in others:
-        for fixed in port.fixed_ips:
-            cloud.floating_ip(
-                public,
-                subnet_id=subnet.id,
-                port_id=port.id,
-                fixed_ip_address=fixed["ip_address"],
-            )
-    # keepalived adds and announces addresses in the order of their text: this is last.
-    last = cloud.floating_ip(public, vm, floating_ip_address="198.18.99.99")
-    return router, vm, outside, last.floating_ip_address
+
+        self.wait_for(lambda: losses.is_whole(5), "every router to forward")
+        self.wait_for(lambda: time.sleep(5) or is_bound(), f"all to be on {active}")
+        self.wait_for(lambda: losses.is_whole(15), "rest")
+
+    def start(self, node, contender):
+        self.cluster.restart_agent(
+            node, *_CONTENDERS[contender], timeout=_PATIENCE_SECONDS
+        )
+        self.wait_for(
+            lambda: len(self.processes(node, "keepalived")) == self.count,
+            f"keepalived on {node}",
+        )
+
+    def drain(self, contender):
+        """Stock has no drain: its keepalived is stopped, at the pace of ours."""
+        if contender == "ours":
+            assert self.first.command("drain").returncode == 0
+            self.wait_for(lambda: self.has_radvd(self.second), "the drain")
+            return
+        self.first.l3_agent.stop()
+        for each in self.processes(self.first, "keepalived"):
+            each.send_signal(signal.SIGTERM)
+            time.sleep(1)
+
+    def undrain(self, contender):
+        if contender == "ours":
+            assert self.first.command("undrain", "--no-return").returncode == 0
+        else:
+            self.start(self.first, contender)
+
+    def kill(self):
+        """Returns after how long the server had the new roles, if within 30 s."""
+        query = (
+            "select count(*) from ha_router_agent_port_bindings join agents "
+            "on l3_agent_id = agents.id where state = 'active' and host = %s"
+        )
+        socket = str(config.DATABASE_SOCKET)
+        with (
+            pymysql.connect(
+                unix_socket=socket, db="neutron", autocommit=True
+            ) as database,
+            database.cursor() as cursor,
+        ):
+            began = time.monotonic()
+            self.first.crash()
+            while time.monotonic() - began < _AFTER_SECONDS:
+                cursor.execute(query, [self.second.name])
+                if cursor.fetchone() == (self.count,):
+                    return time.monotonic() - began
+                time.sleep(0.1)
+        return None
+
+    def radvd_delay(self, since):
+        """From that time of day until the second node's last radvd began."""
+        self.wait_for(lambda: self.has_radvd(self.second), "radvd")
+        started = (each.create_time() for each in self.processes(self.second, "radvd"))
+        # The kernel counts from its boot, of which psutil knows only the second.
+        boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return max(started) - psutil.boot_time() + boot - since
+
+    def has_radvd(self, node):
+        return len(self.processes(node, "radvd")) == self.count
 
 
-def ride_out_the_burst(namespace):
-    """keepalived's announcements overflow the userspace datapath's queues.
-
-    An ARP request that is lost among them would add a second, by chance.
-    """
-    for link in namespace.ip("link"):
-        if (name := link["ifname"]).startswith(("qg-", "qr-")):
-            namespace.run("ip", "link", "set", name, "txqueuelen", "10000")
-            namespace.set_sysctls(
-                {f"net/ipv{v}/neigh/{name}/retrans_time_ms": 50 for v in (4, 6)}
-            )
+def losses_at(event, bed, losses, began):
+    """Yields rows and seconds, for all that is lost until 30 s from now."""
+    until = time.monotonic() + _AFTER_SECONDS
+    time.sleep(_AFTER_SECONDS + 1)
+    lost = losses.lost_seconds(began, until)
+    yield f"Loss at {event}, the worst router", max(lost)
+    if bed.count > 1:
+        yield f"Loss at {event}, the median router", statistics.median(lost)
 
 
-def stop_keepalived(node):
-    """As at a shutdown: its last advertisement spares three missed ones."""
-    for process in psutil.Process(node.pid).children():
-        if process.name() == "keepalived":
-            os.kill(process.pid, signal.SIGTERM)
+def events(bed, contender):
+    """The role goes to the second node, back to the first, and to the second again."""
+    first, second, vlan = bed.first, bed.second, bed.public.vlan
+    bed.start(first, contender)
+    with Losses(bed.fleet, bed.outside, 0.005 if bed.count == 1 else 0.05) as losses:
+        bed.wait_for(lambda: losses.is_whole(1), "the first node to be active")
+        bed.start(second, contender)
+        bed.wait_for_rest(first, losses)
+        began = time.monotonic()
+        bed.drain(contender)
+        yield from losses_at("a drain", bed, losses, began)
+
+        bed.undrain(contender)
+        bed.wait_for_rest(second, losses)
+        began = time.monotonic()
+        second.set_vlan(vlan, up=False)
+        yield from losses_at("a cut uplink", bed, losses, began)
+
+        second.set_vlan(vlan, up=True)
+        bed.wait_for_rest(first, losses)
+        began, time_of_day = time.monotonic(), time.time()
+        yield "From the kill until the server has the roles", bed.kill()
+        yield from losses_at("a killed node", bed, losses, began)
+        yield "From the kill until radvd runs", bed.radvd_delay(time_of_day)
+    second.crash()
+    for node in (first, second):
+        node.boot()
+        node.l2_agent.start()
 
 
-def samples(runs):
-    cluster = Cluster(
-        {"net1": "legacy", "net2": "legacy", "compute": "dvr_no_external"}
-    ).start()
-    cloud, nodes = Cloud(cluster), [cluster.nodes["net1"], cluster.nodes["net2"]]
-    for node in cluster.nodes.values():
-        node.l3_agent.stop()
-    router, vm, outside, address = build(cluster, cloud)
-    for contender, extensions in _CONTENDERS.items():
-        for node in nodes:
-            cluster.restart_agent(node, extensions)
-            assert contender == "ours" or node.command("release").returncode == 0
-        for _ in range(2 * runs):
-            # An update starts the keepalived that was stopped.
-            cloud.api.update_router(router.id, description=str(uuid.uuid4()))
-            wait_until(
-                lambda: all(
-                    "keepalived -P" in n.run("ps", "-eo", "args") for n in nodes
-                ),
-                "keepalived",
-                120,
-            )
-            active = cluster.active_node(router, address)
-            for node in nodes:
-                ride_out_the_burst(node.namespace("qrouter-" + router.id))
-            wait_for_quiet()
-            with (
-                Stream(outside, vm, address, interval=0.005) as ipv4,
-                Stream(outside, vm, vm.address(6), interval=0.005) as ipv6,
-            ):
-                for stream in (ipv4, ipv6):
-                    stream.wait_for_echoes()
-                stop_keepalived(active)
-                wait_until(
-                    lambda a=active: cluster.active_node(router, address) is not a,
-                    "a failover",
-                )
-                for stream in (ipv4, ipv6):
-                    stream.wait_for_echoes(50)
-                # Each waits seconds for its lost echoes, while the other would run on.
-                side_by_side(ipv4.stop, ipv6.stop)
-            for name, stream in (("IPv4", ipv4), ("IPv6", ipv6)):
-                yield (
-                    f"{name} gap at an HA failover with {_COUNT} floating IPs, ms",
-                    contender,
-                    stream.longest_gap * 1e3,
-                )
+def samples(count, runs):
+    bed = Bed(count)
+    for _ in range(runs):
+        for contender in _CONTENDERS:
+            for what, seconds in events(bed, contender):
+                print(contender, what, seconds, file=sys.stderr, flush=True)
+                yield f"{what}, of {count}, ms", contender, seconds and seconds * 1e3
 
 
 if __name__ == "__main__":
-    work.publish(samples(int(sys.argv[1])))
+    work.publish(samples(*map(int, sys.argv[1:])))

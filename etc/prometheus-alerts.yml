@@ -49,6 +49,13 @@ groups:
           severity: warning
         annotations:
           summary: Repair of router {{ $labels.router_id }} has been paused for over an hour
+      - alert: RouterDrainForgotten
+        expr: max by (instance, job) (l3_route_agent_router_drained_seconds) > 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has been drained for over a day"
+          description: Run `l3-route-agent undrain` there.
       - alert: RouterOutOfSync
         expr: l3_route_agent_routers{state!="in_sync"} > 0
         for: 5m

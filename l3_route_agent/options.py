@@ -86,6 +86,22 @@ OPTIONS = [
         "nexthop that joins a group may take it. 0 evens the shares at once, and "
         "moves flows.",
     ),
+    cfg.BoolOpt(
+        "ha_fast_failover",
+        default=False,
+        help="As the standby of an HA router, notice within half a second that the "
+        "active node has died, where that runs the extension too. It then sends five "
+        "frames a second for each router. A node that is cut off for over a second "
+        "loses the role.",
+    ),
+    cfg.FloatOpt(
+        "drain_routers_per_second",
+        default=1.0,
+        min=0.01,
+        max=100,
+        help="The pace at which this node gives up HA routers' active roles, for its "
+        "own drain or at the end of another node's.",
+    ),
     cfg.ListOpt(
         "gateway_uplinks",
         default=[],

@@ -30,6 +30,7 @@ HEALTHY = [
     series("routers", 'state="in_sync"'),
     series("routers", 'state="failing"', "0x30"),
     series("router_paused_seconds", ROUTER, "0+60x30"),
+    series("router_drained_seconds", ROUTER, "7200+60x30"),
     series("router_conntrack_entries", ROUTER, "700x30"),
     series("conntrack_entries_limit", values="1000x30"),
     series("nat_log_dropped_total", values="5x30"),
@@ -68,6 +69,11 @@ CASES = [
     (
         [series("router_paused_seconds", ROUTER, "3000+60x30")],
         "PauseForgotten",
+        "warning",
+    ),
+    (
+        [series("router_drained_seconds", ROUTER, "90000x30")],
+        "DrainForgotten",
         "warning",
     ),
     ([series("routers", 'state="failing"')], "OutOfSync", "critical"),

@@ -150,7 +150,7 @@ class CrashTest(base.NodeTest):
     def test_a_fetch_is_retried_after_the_agent_has_given_up(self):
         payload = self.server.routers[self.router["id"]] = self.variant(0)
         self.server.failure = ConnectionError("the database is away")
-        self.agent.routers_updated(None, [payload["id"]])
+        self.agent.routers_updated(self.agent.context, [payload["id"]])
         wait_until(lambda: self.server.fetches > 6, "more than the agent's own tries")
         self.server.failure = None
         convergence.assert_converged(payload)

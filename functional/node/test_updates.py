@@ -92,9 +92,9 @@ class UpdatesTest(base.NodeTest):
         answer = threading.Event()
         self.addCleanup(answer.set)
         fetches = self.record_fetches(lambda ids: flooded in ids and answer.wait())
-        self.agent.routers_updated(None, [flooded])
+        self.agent.routers_updated(self.agent.context, [flooded])
         wait_until(lambda: fetches, "the first fetch")
-        self.agent.routers_updated(None, [flooded] * 300)
+        self.agent.routers_updated(self.agent.context, [flooded] * 300)
         self.agent.notify(other)
         answer.set()
         wait_until(lambda: self.agent.processed[flooded] == 3, "its two updates")
@@ -110,7 +110,7 @@ class UpdatesTest(base.NodeTest):
         fetches = self.record_fetches(fail)
         # So that all of them wait before any worker looks.
         with self.agent._queue._changed:
-            self.agent.routers_updated(None, [bad, *good])
+            self.agent.routers_updated(self.agent.context, [bad, *good])
         wait_until(lambda: all(self.agent.processed[i] == 2 for i in good), "the rest")
         self.assertEqual(sorted([bad, *good]), fetches[0])
         self.assertIn(bad, self.agent.router_info)

@@ -24,7 +24,7 @@ class Packet(typing.NamedTuple):
 
 
 class Capture:
-    """Keeps the ARP, IPv4 and IPv6 frames that a device receives from now on."""
+    """Keeps the ARP, IP and hello frames that a device receives from now on."""
 
     def __init__(self, host, device=hosts.DEVICE):
         self._packets = []
@@ -66,6 +66,8 @@ def _parse(frame):
         case "86dd":
             protocol, source, destination = body[6], body[8:24], body[24:40]
             payload = body[40:]
+        case "88b5":
+            return Packet("hello", "", "", frame[6:12].hex(":"), body)
         case _:
             return None
     if protocol == socket.IPPROTO_UDP and int.from_bytes(payload[2:4]) == _VXLAN_PORT:

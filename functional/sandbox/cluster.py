@@ -17,17 +17,19 @@ class Cluster(Stack):
         self._overrides = overrides or {}
         self.nodes = {name: Node(self.ovs, name, mode) for name, mode in modes.items()}
 
-    def start_node(self, node, extensions=None):
+    def start_node(self, node, extensions=None, overrides=None):
         node.boot()
-        side_by_side(node.l2_agent.start, lambda: self.restart_agent(node, extensions))
+        side_by_side(
+            node.l2_agent.start, lambda: self.restart_agent(node, extensions, overrides)
+        )
         self._progress(f"{node} is up, with OVS and both agents ({node.agent_mode})")
 
-    def restart_agent(self, node, extensions=None, overrides=None):
+    def restart_agent(self, node, extensions=None, overrides=None, timeout=120):
         """Returns once it has been through its routers."""
         extensions = self._extensions if extensions is None else extensions
         agent = node.l3_agent
         agent.stop()
-        node.configure_l3_agent(extensions, self._overrides | (overrides or {}))
+        node.configure_l3_agent(extensions, self._overrides, overrides or {})
         agent.start()
         if EXTENSION in extensions:
             agent.wait_for(
@@ -36,7 +38,7 @@ class Cluster(Stack):
         agent.wait_for(lambda: self.rpc.knows_l3_agent(node.name), "its first report")
         for router in self.rpc.sync_routers(None, node.name):
             done = f"Finished a router update for {router['id']}"
-            agent.wait_for(lambda done=done: done in agent.log(), done, timeout=120)
+            agent.wait_for(lambda done=done: done in agent.log(), done, timeout)
 
     def holders(self, router, address, prefix="qrouter-"):
         """The running nodes whose namespace for the router has that address."""

@@ -152,10 +152,16 @@ class Node:
     def set_cable(self, up):
         run("ip", "link", "set", self.outer_trunk, "up" if up else "down")
 
-    def configure_l3_agent(self, extensions, overrides=None):
+    def set_vlan(self, vlan, up):
+        """As if the switch had lost it on that one cable."""
+        match = f"in_port={self.outer_trunk},dl_vlan={vlan}"
+        change = ("del-flows", match) if up else ("add-flow", f"{match},actions=drop")
+        run("ovs-ofctl", change[0], config.PHYSICAL_BRIDGE, change[1])
+
+    def configure_l3_agent(self, extensions, *overrides):
         mode = {"DEFAULT": {"agent_mode": self.agent_mode}}
         settings = config.l3_agent(extensions, config.PREFIX)
-        config.write_ini(self._files[2], settings, mode, overrides or {})
+        config.write_ini(self._files[2], settings, mode, *overrides)
 
     @property
     def command_words(self):

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from functional.sandbox import command, config
+from functional.sandbox.guides import steps_by_heading
 from functional.sandbox.processes import CommandFailed, run
 from functional.sandbox.stack import EXTENSION, router_namespace
 from functional.sandbox.waiting import wait_until
@@ -13,16 +14,6 @@ from functional.stack import tenant_base
 GUIDE = config.CHECKOUT / "docs/operations.md"
 # These would change the machine itself.
 INSTALLERS = ("pip", "install", "rm")
-
-
-def steps_by_heading(text):
-    """Each section's fenced blocks, as (language, text) pairs."""
-    _, *parts = re.split(r"^## (.*)\n", text, flags=re.MULTILINE)
-    sections = {
-        heading: re.findall(r"^```(\w+)\n(.*?)^```", body, re.MULTILINE | re.DOTALL)
-        for heading, body in zip(parts[::2], parts[1::2], strict=True)
-    }
-    return {heading: blocks for heading, blocks in sections.items() if blocks}
 
 
 class OperationsTest(tenant_base.TenantTestCase):

@@ -171,6 +171,15 @@ class Traffic:
             for flows in self._open
         }
 
+    def most_lost_in_a_row(self):
+        """For each path, of the old flow's datagrams."""
+        return {
+            flows.path.name: max(
+                b - a - 1 for a, b in itertools.pairwise(sorted(flows.echoed["old"]))
+            )
+            for flows in self._open
+        }
+
     def leaks(self):
         return [
             f"{flows.path.name}: arrived from {sorted(flows.sources)}"

@@ -10,8 +10,13 @@ from oslo_context import context as oslo_context
 from oslo_log import log
 
 from l3_route_agent import options
+from l3_route_agent.agent.ha.drain import Drain
+from l3_route_agent.agent.ha.member import HaSettings
+from l3_route_agent.agent.ha.rebinding import RebindingGuard
+from l3_route_agent.agent.ha.reports import RoleReports
+from l3_route_agent.agent.ha.rounds import HaRounds
 from l3_route_agent.agent.health.monitor import HealthMonitor
-from l3_route_agent.agent.neutron import fetches, rpc
+from l3_route_agent.agent.neutron import compat, fetches, rpc
 from l3_route_agent.agent.neutron.cleanup import Cleanup
 from l3_route_agent.agent.neutron.contact import Contact
 from l3_route_agent.agent.neutron.notifications import Pushes
@@ -46,6 +51,7 @@ from l3_route_agent.model.objects import Fields
 from l3_route_agent.model.resources import Report
 from l3_route_agent.ovs.database import Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.ovs.tag_guard import TagGuard
 from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
@@ -71,9 +77,8 @@ class Services:
         except OSError as error:
             # Routers do not need it, and the cleanup tries again.
             LOG.error("The l3-route-agent command has nothing to read: %s", error)
-        self.bridge = IntegrationBridge(
-            conf.OVS.integration_bridge, Endpoint.of(conf.OVS, conf.OVS.ovsdb_timeout)
-        )
+        ovsdb = Endpoint.of(conf.OVS, conf.OVS.ovsdb_timeout)
+        self.bridge = IntegrationBridge(conf.OVS.integration_bridge, ovsdb)
         self.announcer = Announcer()
         self.sender = Sender[str]("floating IP", rpc.FLOATING_IPS_PER_CALL)
         # Threads of their own: neither the disk nor the other reports hold them up.
@@ -109,6 +114,7 @@ class Services:
             requests,
         )
         self._watch_health(ours)
+        self._watch_roles(conf, ovsdb)
         self.pushes = Pushes(
             conf.agent.extensions,
             self.notice_port,
@@ -142,7 +148,7 @@ class Services:
             ours.metrics_per_floating_ip,
             summaries,
             self.node,
-            self.state.paused,
+            self.state,
         )
         if ours.metrics_port:
             self.metrics.serve(ours.metrics_host, ours.metrics_port)
@@ -158,6 +164,35 @@ class Services:
                 lambda: self.readiness.syncs,
             )
             self.state.topics["holders"] = self._nat_log.holders_of
+
+    def _watch_roles(self, conf: Any, ovsdb: Endpoint) -> None:
+        ours, agent = conf[options.GROUP], self._agent
+        self._roles = Timers("Reporting HA roles")
+        self._guard = RebindingGuard(
+            self.bridge, TagGuard(ovsdb), conf.host, self._roles
+        )
+        send = compat.REPORT_ROLES.get(agent.plugin_rpc)
+        reports = RoleReports(
+            lambda: self.ha_rounds.members,
+            self._guard,
+            lambda states: send(agent.context, states),
+            self._roles,
+        )
+        compat.REPORT_ROLES.set(
+            agent.plugin_rpc, lambda _, states: reports.pass_on(states)
+        )
+        self.ha_rounds: HaRounds = HaRounds(
+            HaSettings(
+                conf.host,
+                conf.ha_vrrp_advert_int,
+                conf.ha_vrrp_auth_password or "",
+                ours.ha_fast_failover,
+            ),
+            Drain(self.state, ours.drain_routers_per_second),
+            self.prober.is_on,
+            reports.report_soon,
+        )
+        self.state.topics["handovers"] = self.ha_rounds.progress
 
     def _get_ports(self, filters: dict[str, Any]) -> list[dict[str, Any]]:
         """For a command, which would rather know at once that the server is away."""
@@ -195,6 +230,7 @@ class Services:
             count_syncs=lambda: self.readiness.syncs,
             keepalived_reloads=self.reloads,
             news_workers=self.news_workers,
+            ha_rounds=self.ha_rounds,
         )
 
     def _new_status(self, router_id: str) -> RouterStatus:
@@ -237,6 +273,9 @@ class Services:
             self._nat_log.stop()
         for worker in (
             self.pushes,
+            self.ha_rounds,
+            self._roles,
+            self._guard,
             self.metrics,
             self.readiness,
             self.prober,
@@ -262,6 +301,7 @@ class Services:
     def notice_port(self, port: Fields) -> None:
         self.staleness.notice_port(port)
         self.resolver.notice_port(port)
+        self._guard.notice_port(port)
         if self._holders:
             self._holders.notice_port(port)
 

@@ -56,6 +56,10 @@ class List(base.Lister):
         state = self.state()
         self.warn_if_stale(state)
         recorded = state.records.ids()
+        if drained := list(filter(state.drained_at, recorded)):
+            what = "This node is" if state.is_node_drained else None
+            what = what or f"Of this node's routers, {len(drained):,} are"
+            self.warn(f"{what} drained; `undrain` ends that")
         header = (
             "ID",
             "Name",

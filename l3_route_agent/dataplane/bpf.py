@@ -19,6 +19,10 @@ def load_short(offset: int) -> bytes:
     return _instruction(0x28, offset)
 
 
+def load_byte(offset: int) -> bytes:
+    return _instruction(0x30, offset)
+
+
 def load_attribute(start: int, kind: int) -> bytes:
     """The first word of a netlink attribute, which must be there."""
     search = _instruction(0x00, start) + _instruction(0x01, kind) + load(FIND_ATTRIBUTE)

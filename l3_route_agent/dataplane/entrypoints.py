@@ -14,6 +14,7 @@ from l3_route_agent.dataplane import (
     conntrack,
     counters,
     events,
+    ha_sockets,
     iptables,
     learned,
     limits,
@@ -25,6 +26,7 @@ from l3_route_agent.dataplane import (
     observer,
     openflow,
     policy,
+    port_poller,
     probes,
     routing,
     sysctls,
@@ -42,6 +44,7 @@ from l3_route_agent.model.kernel import (
     RuleOptions,
     Survey,
 )
+from l3_route_agent.model.peers import HaPort, Message, Received
 from l3_route_agent.model.policy import VethPair
 from l3_route_agent.model.uplink import Device
 from l3_route_agent.model.watches import Heard, Listening, Place, Probe
@@ -55,7 +58,10 @@ from l3_route_agent.plan.routes import RouteChange
 
 _monitor = functools.cache(events.Monitor)
 _probes = probes.Exchange()
-_listener = functools.cache(listening.Listener)
+_poller = functools.cache(port_poller.PortPoller)
+_HEALTH = "watch health", listening.HealthSockets
+_PEERS = "hear the other nodes", ha_sockets.PeerSockets
+_UPLINKS = "check the uplink", ha_sockets.UplinkSockets
 
 
 @privileged.entrypoint
@@ -259,13 +265,38 @@ def collect_answers() -> probes.Answers:
 def send_health_probes(
     changes: dict[Place, Listening | None], wanted: dict[Place, list[Probe]], anew: bool
 ) -> None:
-    _listener().send(changes, wanted, anew)
+    _poller(*_HEALTH).send(changes, wanted, anew)
 
 
 @privileged.entrypoint
 def collect_heard() -> tuple[str, dict[Place, Heard], list[Place]]:
     """The daemon's run, what was heard, and the ports that could not ask or hear."""
-    return _listener().run, *_listener().collect()
+    return _poller(*_HEALTH).collect()
+
+
+@privileged.entrypoint
+def tell_peers(
+    ports: dict[Place, HaPort] | None, messages: dict[Place, list[Message]]
+) -> None:
+    """``ports`` are all those to hear from now on, unless they stay the same."""
+    _poller(*_PEERS).send(ports or {}, messages, ports is not None)
+
+
+@privileged.entrypoint
+def hear_peers() -> tuple[str, dict[Place, Received], list[Place]]:
+    return _poller(*_PEERS).collect()
+
+
+@privileged.entrypoint
+def ask_upstreams(
+    macs: dict[Place, bytes], wanted: dict[Place, list[tuple[bytes, bytes]]]
+) -> None:
+    _poller(*_UPLINKS).send(macs, wanted, True)
+
+
+@privileged.entrypoint
+def hear_upstreams() -> tuple[str, dict[Place, dict[bytes, bytes]], list[Place]]:
+    return _poller(*_UPLINKS).collect()
 
 
 @privileged.entrypoint
@@ -323,3 +354,8 @@ def replace_flows(bridge: str, uplink_ports: Sequence[int], steering: FlowPlan) 
 @privileged.entrypoint
 def renew_flows(bridge: str, uplink_ports: Sequence[int], expected: int) -> bool:
     return openflow.renew(bridge, uplink_ports, expected)
+
+
+@privileged.entrypoint
+def pass_ports(bridge: str, seconds: dict[int, int]) -> None:
+    openflow.pass_ports(bridge, seconds)

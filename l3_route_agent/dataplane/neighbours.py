@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from l3_route_agent.dataplane import policy
-from l3_route_agent.dataplane.listening import PortSockets
+from l3_route_agent.dataplane.listening import HealthSockets
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model.kernel import Neighbour
 from l3_route_agent.model.watches import Listening, Probe, covering_ranges
@@ -45,14 +45,14 @@ def rival(device: str, source: bytes, address: bytes) -> bytes | None:
 
 
 @contextlib.contextmanager
-def _opened(device: str, addresses: Collection[bytes]) -> Iterator[PortSockets]:
+def _opened(device: str, addresses: Collection[bytes]) -> Iterator[HealthSockets]:
     has_v6 = any(len(each) == 16 for each in addresses)
     listening = Listening(covering_ranges(addresses), False, has_v6)
-    with contextlib.closing(PortSockets(device, listening)) as port:
+    with contextlib.closing(HealthSockets(device, listening)) as port:
         yield port
 
 
-def _ask(port: PortSockets, probes: Sequence[Probe]) -> dict[bytes, bytes]:
+def _ask(port: HealthSockets, probes: Sequence[Probe]) -> dict[bytes, bytes]:
     port.read()
     port.send(probes)
     targets, answers = {each.target for each in probes}, dict[bytes, bytes]()

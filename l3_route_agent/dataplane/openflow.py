@@ -1,8 +1,8 @@
-"""Our flows on a gateway bridge, through ovs-ofctl."""
+"""Our flows, through ovs-ofctl. Nearly all are on a gateway bridge."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from l3_route_agent.dataplane import programs
@@ -12,6 +12,7 @@ from l3_route_agent.plan import flows
 _OURS = f"cookie={flows.COOKIE:#x}/-1"
 # OVS gives a new bridge this flow, but does not bring it back once it is deleted.
 _ORDINARY_SWITCH = "priority=0,actions=NORMAL"
+_ABOVE_DEAD_PORTS = 3
 
 
 def replace(bridge: str, uplink_ports: Sequence[int], steering: flows.FlowPlan) -> int:
@@ -53,6 +54,26 @@ def local_vlans(physical: str) -> list[int]:
         raise ValueError(f"{physical!r} is not a bridge's name")
     listing = _ofctl("--no-stats", "dump-flows", physical)
     return sorted(set(map(int, re.findall(r"\bdl_vlan=(\d+)", listing))))
+
+
+def pass_ports(bridge: str, seconds: Mapping[int, int]) -> None:
+    """Lets each port of the integration bridge past the L2 agent's drop, for so long.
+
+    With 0 seconds it ends that.
+    """
+    if not is_device_name(bridge):
+        raise ValueError(f"{bridge!r} is not a bridge's name")
+    listing = _ofctl("--no-stats", "dump-flows", bridge, "table=0")
+    usual = re.search(r"\bpriority=0 actions=(goto_table:\d+)$", listing, re.MULTILINE)
+    lines = []
+    for port, timeout in seconds.items():
+        match = f"table=0,priority={_ABOVE_DEAD_PORTS},in_port={port:d}"
+        if not timeout:
+            lines.append(f"delete_strict {match},{_OURS}")
+        elif usual:
+            ours = f"cookie={flows.COOKIE:#x},hard_timeout={timeout:d}"
+            lines.append(f"add {match},{ours},actions={usual[1]}")
+    _ofctl("add-flows", bridge, "-", text="\n".join(lines))
 
 
 def run_folder() -> Path:

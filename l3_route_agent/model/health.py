@@ -50,9 +50,9 @@ class Tracker:
         "health",
     )
 
-    def __init__(self, hold: int) -> None:
+    def __init__(self, hold: int, health: Health = Health.UNKNOWN) -> None:
         """``hold`` is how many answers in a row bring it back after its first death."""
-        self.health = Health.UNKNOWN
+        self.health = health
         self.due = 0
         self._hold = hold
         self._mac = b""

@@ -5,10 +5,11 @@ from typing import Any
 
 from neutron_lib.plugins.ml2 import ovs_constants
 
-from l3_route_agent.model import names
+from l3_route_agent.model import faults, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.ovs.database import BridgeError, Database, Endpoint, refusal
+from l3_route_agent.ovs.tag_guard import Wiring
 
 # Finds a router's ports again when their devices are gone.
 ROUTER_KEY = "l3-route-agent-router"
@@ -40,7 +41,7 @@ class IntegrationBridge:
         self, name: str, endpoint: Endpoint, only: Sequence[Desired] = ()
     ) -> None:
         """With ``only``, it reads just those namespaces' ports, and starts faster."""
-        self._name = name
+        self.name = name
         read_only = {"Port": ["name", "interfaces", "tag", "other_config"]}
         columns = _COLUMNS | (read_only if only else {})
         conditions = {"Interface": _rows_of(only)} if only else {}
@@ -65,6 +66,19 @@ class IntegrationBridge:
             if known:
                 lock.release()
 
+    def wiring(self, device: str) -> Wiring | None:
+        """None unless the L2 agent has the port on its network's VLAN."""
+        row, api = faults.row_of(device, self.rows()), self._database.api
+        if not (row and row.wired) or row.wrong_tags:
+            return None
+        with api.ovsdb_connection.lock:
+            port = self._members.get(row.name)
+            if not (
+                port and port.tag and port.interfaces and port.interfaces[0].ofport
+            ):
+                return None
+            return Wiring(str(port.uuid), port.tag[0], port.interfaces[0].ofport[0])
+
     def remove(self, port_names: Sequence[str]) -> None:
         self._commit([self._database.api.del_port(name) for name in port_names])
 
@@ -84,7 +98,7 @@ class IntegrationBridge:
                 # Cut off until the L2 agent, which owns these columns, wires it.
                 dead = {"tag": _DEAD_VLAN, "vlan_mode": "trunk", "trunks": _DEAD_VLAN}
                 commands += [
-                    api.add_port(self._name, port.name, may_exist=False),
+                    api.add_port(self.name, port.name, may_exist=False),
                     api.db_set("Port", port.name, *dead.items()),
                     api.db_set("Interface", port.name, ("type", kind)),
                 ]
@@ -110,10 +124,10 @@ class IntegrationBridge:
     def _read(self) -> Mapping[str, BridgePort]:
         api = self._database.api
         with api.ovsdb_connection.lock:
-            bridge = api.lookup("Bridge", self._name, None)
+            bridge = api.lookup("Bridge", self.name, None)
             if bridge is None:
-                raise BridgeError(f"the bridge {self._name} does not exist")
-            if self._name in self._changed:
+                raise BridgeError(f"the bridge {self.name} does not exist")
+            if self.name in self._changed:
                 named = ((port.name, port) for port in bridge.ports)
                 self._members = {
                     n: port for n, port in named if n.startswith(_PREFIXES)

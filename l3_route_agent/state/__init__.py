@@ -16,12 +16,14 @@ from l3_route_agent.state.files import Markers, RecordError, Records, no_symlink
 from l3_route_agent.state.journal import Journal
 from l3_route_agent.state.nat_log import NatLogFiles
 
-__all__ = ["RecordError", "State"]
+__all__ = ["WHOLE_NODE", "RecordError", "State"]
 
 LOG = logging.getLogger(__name__)
 
 # Several changes in a row cost one write, and none of it delays an update.
 RECORD_DELAY_SECONDS = 0.2
+# In place of a router's id.
+WHOLE_NODE = "all"
 _HISTORY_FILES = 2
 _FORMER_HISTORY_SECONDS = 7 * 86400
 
@@ -31,6 +33,9 @@ class State:
         self.folder = Path(state_path, "l3_route_agent")
         self.paused = Markers(self.folder / "paused")
         self.to_convert = Markers(self.folder / "convert")
+        self.drained = Markers(self.folder / "drained")
+        # HA routers whose active role a drain has moved away.
+        self.moved = Markers(self.folder / "moved")
         self.records = Records(self.folder / "routers")
         self.nat_log = NatLogFiles(self.folder / "nat")
         self._histories = self.folder / "history"
@@ -55,7 +60,7 @@ class State:
 
         Call it again from time to time, in case they have been deleted.
         """
-        folders = self.paused.folder, self.to_convert.folder, self.records.folder
+        parts = self.paused, self.to_convert, self.drained, self.moved, self.records
         if not (self._occupied and self._presence.exists() and self._socket.exists()):
             self.leave()
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,13 +70,21 @@ class State:
             self._held.callback(questions.Answering(self._socket, self.topics).close)
             self._occupied = True
             self._progress.unlink(missing_ok=True)
-        for folder in folders:
-            folder.mkdir(mode=0o700, exist_ok=True)
+        for each in parts:
+            each.folder.mkdir(mode=0o700, exist_ok=True)
         if not self._progress.exists():
             self.write_waiting(self._waiting)
 
+    @property
+    def is_node_drained(self) -> bool:
+        return WHOLE_NODE in self.drained
+
+    def drained_at(self, router_id: str) -> float | None:
+        return self.drained.added_at(router_id) or self.drained.added_at(WHOLE_NODE)
+
     def forget(self, router_id: str) -> None:
-        for part in (self.paused, self.to_convert, self.records):
+        """Not its drain: after a reboot, a router may be long in coming back."""
+        for part in (self.paused, self.to_convert, self.moved, self.records):
             try:
                 part.discard(router_id)
             except OSError as error:

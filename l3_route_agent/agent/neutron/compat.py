@@ -44,6 +44,7 @@ REPORT_STATE = Method(_AGENT + "WithStateReport", "_report_state")
 
 LIST_ROUTERS = Method(_SERVER_API, "get_router_ids", "context")
 FETCH_ROUTERS = Method(_SERVER_API, "get_routers", "context router_ids")
+REPORT_ROLES = Method(_SERVER_API, "update_ha_routers_states", "context states")
 DECLARE_QUEUE = Method(
     "oslo_messaging._drivers.impl_rabbit:Consumer", "declare", "conn"
 )

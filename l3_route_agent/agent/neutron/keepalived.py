@@ -82,10 +82,13 @@ class Keepalived:
             self._marker.unlink(missing_ok=True)
 
     def configure(
-        self, addresses: Iterable[Address], virtual_routes: Iterable[Route]
+        self,
+        addresses: Iterable[Address],
+        virtual_routes: Iterable[Route],
+        priority: int,
     ) -> None:
         """A running keepalived gets it now, or as soon as it may be reloaded."""
-        content = tuple(addresses), tuple(virtual_routes)
+        content = tuple(addresses), tuple(virtual_routes), priority
         with self._lock:
             if content == self._content:
                 return
@@ -111,6 +114,10 @@ class Keepalived:
     def is_up_to_date(self) -> bool:
         return not self._marker.exists() and self.active
 
+    @property
+    def priority(self) -> int:
+        return int(self._instance.priority)
+
     def stop(self) -> None:
         """It starts and reloads nothing after this."""
         with self._lock:
@@ -129,8 +136,12 @@ class Keepalived:
         return [*lines, end]
 
     def _fill(
-        self, addresses: Iterable[Address], virtual_routes: Iterable[Route]
+        self,
+        addresses: Iterable[Address],
+        virtual_routes: Iterable[Route],
+        priority: int,
     ) -> None:
+        self._instance.priority = priority
         # As a whole: the instance's own method looks through all the others each time.
         self._instance.vips = [
             keepalived.KeepalivedVipAddress(

@@ -47,13 +47,16 @@ class Failover:
         self._lines = LineLimit(self._subject, "nexthops' health", "routes")
         self._desired: Desired | None = None
         self.standby = False
+        # Of the legs that share a prefix. A standby has the active node's word.
+        self.dead: tuple[bytes, ...] = ()
 
     def current_health(self) -> HealthOf:
         prober = self._prober
         if not prober.is_on:
             return lambda _: Health.UNPROBED
         health = prober.latest_health(self._namespace)
-        health.update(dict.fromkeys(self._unprobeable, Health.UNPROBED))
+        for leg in self._unprobeable:
+            health[leg] = Health.DOWN if leg.nexthop in self.dead else Health.UNPROBED
         # A leg that an update is removing is no longer probed, and must not rejoin.
         return lambda leg: health.get(leg, Health.UNKNOWN)
 
@@ -63,11 +66,17 @@ class Failover:
         return {leg: health_of(leg) for leg in self._rivals}
 
     def take_role(self, standby: bool) -> bool:
-        """Returns whether it is new. A standby takes every nexthop for alive."""
+        """Returns whether it is new."""
         is_new, self.standby = standby != self.standby, standby
         if is_new and self._desired:
             self.follow(self._desired)
         return is_new
+
+    def inherit(self, dead: tuple[bytes, ...]) -> None:
+        """A standby cannot probe, and steers by what the active node has found."""
+        if self.standby and dead != self.dead:
+            self.dead = dead
+            self._large_failover.request(0)
 
     def follow(self, desired: Desired) -> None:
         self._desired = desired
@@ -97,7 +106,10 @@ class Failover:
             for leg in rivals:
                 peers.setdefault(leg, set()).update(rivals - {leg})
         self._rivals = frozenset(leg for leg, others in peers.items() if others)
-        self._prober.watch(self._namespace, sources, peers, self._health_changed)
+        self._prober.watch(
+            self._namespace, sources, peers, self._health_changed, self.dead
+        )
+        self._list_the_dead()
         keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
         self._resolver.watch(self._namespace, keys, self._on_news)
 
@@ -108,7 +120,16 @@ class Failover:
         self._prober.watch(self._namespace, {}, {}, self._health_changed)
         self._resolver.watch(self._namespace, frozenset(), self._on_news)
 
+    def _list_the_dead(self) -> None:
+        if self._desired and self._desired.virtual and not self.standby:
+            health = self._prober.health(self._namespace)
+            dead = {
+                leg.nexthop for leg in self._rivals if health.get(leg) is Health.DOWN
+            }
+            self.dead = tuple(sorted(dead))
+
     def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
+        self._list_the_dead()
         # A prefix's only nexthop stays, whatever its health.
         can_fail_over = not (changes and self._rivals.isdisjoint(changes))
         if can_fail_over and len(self._rivals) <= _MOST_RIVALS_INLINE:

@@ -60,8 +60,12 @@ class Prober:
         sources: Mapping[Leg, bytes],
         peers: Mapping[Leg, Collection[Leg]],
         on_change: OnChange,
+        dead: Collection[bytes] = (),
     ) -> None:
-        """Probes each leg from its source address. ``on_change`` must not block."""
+        """Probes each leg from its source address. ``on_change`` must not block.
+
+        A new leg whose nexthop is among the ``dead`` begins as that.
+        """
         if not self._round_seconds:
             return
         with self._lock:
@@ -74,7 +78,12 @@ class Prober:
                 self._listeners[namespace] = on_change
                 self._targets[namespace] = {
                     leg: _Target(
-                        before[leg].tracker if leg in before else Tracker(self._hold),
+                        before[leg].tracker
+                        if leg in before
+                        else Tracker(
+                            self._hold,
+                            Health.DOWN if leg.nexthop in dead else Health.UNKNOWN,
+                        ),
                         (namespace, leg.device, ip.version(source)),
                         leg,
                         source,

@@ -104,7 +104,7 @@ class NamespaceLoop:
         self._owner = owner
         self._iptables = iptables
         self._log = NamespaceLog(namespace)
-        self._nexthops = new_failover(
+        self.nexthops = new_failover(
             namespace,
             lambda: self.reconciler.fail_over(),
             self.revisit_at_once,
@@ -130,7 +130,7 @@ class NamespaceLoop:
         """Returns the devices that were reset since the extensions were last told."""
         with namespace_lock(self.ns_name):
             self.desired, self.ended = desired, False
-            self._nexthops.follow(desired)
+            self.nexthops.follow(desired)
             self._watcher.watch(self)
             self._repairs_in_a_row, self.settled = 0, False
             if not (self._run(confirmed) and confirmed):
@@ -157,7 +157,7 @@ class NamespaceLoop:
         """From now on it only asks the server, until ``forget`` or an update."""
         with namespace_lock(self.ns_name):
             self.ended = True
-            self._nexthops.abandon()
+            self.nexthops.abandon()
             self._monitor.forget(self.ns_name)
             self._watcher.watch(self)
             self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
@@ -176,7 +176,7 @@ class NamespaceLoop:
 
     def expect_role(self, standby: bool) -> None:
         """radvd, probes and flows follow the role, even while repair is paused."""
-        self._pause_waived = self._nexthops.standby != standby
+        self._pause_waived = self.nexthops.standby != standby
 
     def is_at_rest(self) -> bool:
         """Only reads, so it needs no lock."""
@@ -216,18 +216,18 @@ class NamespaceLoop:
         applier = Applier(
             self._bridge,
             self._iptables,
-            Steering(self.ns_name, self._nexthops.current_health),
+            Steering(self.ns_name, self.nexthops.current_health),
             Sweeper(self._sweeps),
             self._announcer,
         )
-        self.reconciler: Reconciler = Reconciler(applier, self._nexthops, self._hold)
+        self.reconciler: Reconciler = Reconciler(applier, self.nexthops, self._hold)
 
     def save_memory(self) -> dict[str, Any]:
         assert self.desired
         return preview.save(
             self.desired,
             self.reconciler.memory,
-            self._nexthops.deciding_health(),
+            self.nexthops.deciding_health(),
             self.reconciler.verified_iptables,
         )
 

@@ -22,7 +22,7 @@ from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.routes import State
 from l3_route_agent.model.status import Sync
-from l3_route_agent.state.files import Markers
+from l3_route_agent.state import State as Folder
 
 LOG = log.getLogger(__name__)
 
@@ -56,10 +56,10 @@ class Metrics(registry.Collector):
         per_floating_ip: bool,
         summaries: dict[str, Summary],
         node: NodeStatus,
-        paused: Markers,
+        state: Folder,
     ) -> None:
         self._node = node
-        self._paused = paused
+        self._state = state
         self._readiness = readiness
         self._health = health
         self._per_floating_ip = per_floating_ip
@@ -155,7 +155,7 @@ class Metrics(registry.Collector):
         )
         yield from _node_health(self._node)
         per_router = [
-            *_router_health(summaries, self._paused, self._node),
+            *_router_health(summaries, self._state, self._node),
             *_router_traffic(counters := self._read_counters(summaries)),
             *(_floating_ip_traffic(counters) if self._per_floating_ip else ()),
         ]
@@ -218,7 +218,7 @@ def _node_health(node: NodeStatus) -> Iterator[core.Metric]:
 
 
 def _router_health(
-    summaries: Mapping[str, Summary], paused: Markers, node: NodeStatus
+    summaries: Mapping[str, Summary], state: Folder, node: NodeStatus
 ) -> Iterator[core.Metric]:
     labels = "router_id", "cause", "owner"
     degraded = _gauge(
@@ -227,6 +227,9 @@ def _router_health(
     notices = _gauge("router_notices", "Faults behind a router that works.", *labels)
     pauses = _gauge(
         "router_paused_seconds", "For how long repair is paused.", "router_id"
+    )
+    drains = _gauge(
+        "router_drained_seconds", "For how long it is drained.", "router_id"
     )
     refused = core.CounterMetricFamily(
         f"{_PREFIX}_router_refused_connections",
@@ -238,11 +241,13 @@ def _router_health(
         for fault, count in summary.faults.items():
             family = degraded if fault.degrades else notices
             family.add_metric([router_id, fault.cause, fault.owner], count)
-        if since := paused.added_at(router_id):
+        if since := state.drained_at(router_id):
+            drains.add_metric([router_id], time.time() - since)
+        if since := state.paused.added_at(router_id):
             pauses.add_metric([router_id], time.time() - since)
         if capped := counts.keys() & summary.namespaces:
             refused.add_metric([router_id], sum(counts[each] for each in capped))
-    yield from (degraded, notices, pauses, refused)
+    yield from (degraded, notices, pauses, drains, refused)
 
 
 def _router_traffic(counters: Mapping[str, Counters]) -> Iterator[core.Metric]:

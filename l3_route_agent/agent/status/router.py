@@ -154,6 +154,11 @@ class RouterStatus:
                 self._recorder.note_error(str(result.new_problems[0]))
             self._check_readiness()
 
+    def note_event(self, event: str, what: str) -> None:
+        """It goes into the history, and does not block."""
+        self._recorder.history.note(event, [what])
+        self.on_news()
+
     def note_update(self, seconds: float) -> None:
         with self._lock:
             self._recorder.note(updated_at=now(), seconds=round(seconds, 3))

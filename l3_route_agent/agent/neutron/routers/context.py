@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import NamedTuple
 
+from l3_route_agent.agent.ha.rounds import HaRounds
 from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
 from l3_route_agent.agent.neutron.rpc import Pull
@@ -29,3 +30,4 @@ class RouterContext(NamedTuple):
     count_syncs: Callable[[], int]
     keepalived_reloads: Timers
     news_workers: futures.Executor
+    ha_rounds: HaRounds

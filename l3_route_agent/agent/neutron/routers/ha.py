@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from neutron.agent.l3 import ha_router
+from neutron.agent.linux import utils
 from neutron_lib import constants
 
 from l3_route_agent.agent.neutron import compat, daemons
@@ -27,6 +28,7 @@ class WithVrrp(ReconciledRouter):
     """It goes before Neutron's HaRouter, or a subclass, among a class's bases."""
 
     ha_state: str
+    ha_priority: int
     ha_port: dict[str, Any] | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -48,6 +50,37 @@ class WithVrrp(ReconciledRouter):
         self._overdue: list[Address | Route] = []
         # When to tell the agent of a role that it has not heard of.
         self._tell_role_at: float | None = None
+        self._runs_vrrp = False
+        self._member = self._context.ha_rounds.new_member(self)
+
+    @property
+    def dead_nexthops(self) -> tuple[bytes, ...]:
+        return self._loops[self.ha_namespace].nexthops.dead
+
+    def inherit(self, dead_nexthops: tuple[bytes, ...]) -> None:
+        self._loops[self.ha_namespace].nexthops.inherit(dead_nexthops)
+
+    def note_handover(self, what: str) -> None:
+        self._status.note_event("failover", what)
+
+    def prepare(self) -> bool:
+        """Neutron gives the kernel conntrackd's connections only after a failover.
+
+        A packet that came before them would end its session.
+        """
+        keepalived = self._keepalived
+        if not (keepalived and keepalived.active):
+            raise RuntimeError("keepalived does not run")
+        if self.agent_conf.ha_conntrackd_enabled:
+            path = self.conntrackd_manager.get_conffile_path()
+            utils.execute(["conntrackd", "-C", path, "-c"], run_as_root=True)
+        return keepalived.is_up_to_date and keepalived.priority == self._member.priority
+
+    def hear(self, desired: Desired, result: PassResult) -> None:
+        if desired.router.vrrp:
+            self._member.follow(desired, result, self._runs_vrrp)
+            self._context.ha_rounds.join(self.router_id, self._member)
+        super().hear(desired, result)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
         """keepalived never adds again what it believes is there, even on a reload."""
@@ -109,20 +142,22 @@ class WithVrrp(ReconciledRouter):
             loop.revisit_at_once()
 
     def enable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
-        self._expect_role(standby=False)
+        self.expect_role(standby=False)
 
     def disable_radvd(self, *_args: Any, **_kwargs: Any) -> None:
-        self._expect_role(standby=True)
+        self.expect_role(standby=True)
 
-    def _expect_role(self, standby: bool) -> None:
+    def expect_role(self, standby: bool) -> None:
         if loop := self._loops.get(self.ha_namespace):
             loop.expect_role(standby)
         self.notice_role()
 
     def _stop_vrrp(self) -> None:
+        self._context.ha_rounds.leave(self._member)
         if self._keepalived:
             self._keepalived.stop()
         self._keepalived, self._served, self._monitored = None, None, False
+        self._runs_vrrp = False
         super()._stop_vrrp()
 
     def _run_daemons(self, desired: Desired, result: PassResult) -> Keepalived | None:
@@ -147,6 +182,7 @@ class WithVrrp(ReconciledRouter):
                 self.enable_conntrackd()
             keepalived.keep_running()
             self._start_failed = False
+        self._runs_vrrp = not self._start_failed and (bool(wired) or keepalived.active)
         return keepalived
 
     def _prepare_daemons(self, result: PassResult) -> Keepalived:
@@ -193,6 +229,7 @@ class WithVrrp(ReconciledRouter):
         self._keepalived.configure(
             (each for each in allowed if each.device in self._present),
             (r for r in desired.virtual.routes if r.legs[0].device in self._present),
+            self._member.priority,
         )
 
 

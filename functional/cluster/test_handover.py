@@ -1,0 +1,193 @@
+"""An HA router's role moves by a drain, or away from a lost uplink."""
+
+import contextlib
+import json
+import os
+import signal
+
+import psutil
+
+from functional.cluster import base, ha_base
+from functional.sandbox import probes
+from functional.sandbox.capture import Capture
+from functional.sandbox.hosts import Namespace
+from functional.sandbox.promotions import Promotions
+from functional.sandbox.waiting import wait_until
+from functional.stack.deployment import INTERNET
+from functional.stack.traffic import Traffic, wait_for_paths
+
+
+class HandoverTest(ha_base.HaTestCase):
+    def setUp(self):
+        super().setUp()
+        for node in (self.net1, self.net2):
+            self.addCleanup(node.command, "undrain", "--no-return")
+        wait_for_paths(self.paths(4, 6))
+        self.cluster.wait_for_bindings(self.cloud, self.router, self.active)
+
+    def move(self, node, *words, status=0):
+        """Returns the router's row."""
+        result = node.command(*words, "--wait=90", "-f", "json")
+        self.assertEqual(status, result.returncode, result)
+        return next(r for r in json.loads(result.stdout) if r["ID"] == self.router.id)
+
+    def assertActive(self, node):
+        wait_until(
+            lambda: self.cluster.holders(self.router, self.gateway) == [node],
+            f"{node} alone to be active",
+            60,
+        )
+
+    def promotions(self, node):
+        return Promotions(node, f"qrouter-{self.router.id}", self.gateway)
+
+    def next_hops(self, node):
+        """Those that the IPv4 prefix's group has now."""
+        namespace = self.namespace(node)
+        routes = namespace.ip("route", "show", ha_base.PREFIXES[4])
+        legs = (leg for each in routes for leg in each.get("nexthops", [each]))
+        return {leg["gateway"] for leg in legs if "gateway" in leg}
+
+    @contextlib.contextmanager
+    def rpc_server_frozen(self):
+        main = psutil.Process(self.cluster.rpc_server.pid)
+        processes = [main, *main.children(recursive=True)]
+        try:
+            for each in processes:
+                os.kill(each.pid, signal.SIGSTOP)
+            yield
+        finally:
+            for each in processes:
+                os.kill(each.pid, signal.SIGCONT)
+
+    @base.with_rp_filter(1)
+    def test_a_drain_keeps_sessions_and_health_and_undrain_brings_the_role_back(self):
+        self.route_through(*self.appliances)
+        alive, dead = self.appliances
+        both = {each.address() for each in self.appliances}
+        wait_until(lambda: self.next_hops(self.standby) == both, "both nexthops")
+        dead.run("ip", "link", "set", "eth0", "arp", "off")
+        wait_until(
+            lambda: self.next_hops(self.standby) == {alive.address()},
+            "the standby to learn of the dead nexthop",
+        )
+        with Traffic(self.paths(4, 6)) as traffic:
+            self.assertEqual("standby", self.move(self.active, "drain")["State"])
+            self.assertActive(self.standby)
+            self.assertEqual({alive.address()}, self.next_hops(self.standby))
+            self.assertIn("This node is drained", self.active.command("list").stderr)
+            self.cluster.wait_for_bindings(self.cloud, self.router, self.standby)
+            self.assertEqual("active", self.reported_role(self.standby))
+
+            self.assertEqual("active", self.move(self.active, "undrain")["State"])
+            self.assertActive(self.active)
+            self.cluster.wait_for_bindings(self.cloud, self.router, self.active)
+        self.assertEqual([], traffic.broken_sessions)
+        # A source that changed would be a connection that the new node did not know.
+        self.assertEqual([], [each for each in traffic.faults() if "lost" not in each])
+        history = self.active.command("history", self.router.id, "-f", "json").stdout
+        self.assertIn(f"handing the role to '{self.standby}'", history)
+        dead.run("ip", "link", "set", "eth0", "arp", "on")
+        wait_until(lambda: self.next_hops(self.standby) == both, "its return", 60)
+
+    def test_ports_that_are_being_rebound_lose_nothing(self):
+        new, ports = self.standby, list(self.api.ports(device_id=self.router.id))
+        ports = [each.id for each in ports if "ha_interface" not in each.device_owner]
+        since = new.l2_agent.log_size()
+        with contextlib.ExitStack() as frozen:
+            frozen.enter_context(self.rpc_server_frozen())
+            self.move(self.active, "drain")
+            wait_until(
+                lambda: (
+                    new.run("ovs-ofctl", "-OOpenFlow14", "dump-flows", "br-int").count(
+                        "hard_timeout=600"
+                    )
+                    == len(ports)
+                ),
+                "the ports to be guarded",
+            )
+            with Traffic(self.paths(4, 6)) as traffic:
+                # The moment of a rebinding, drawn out until the L2 agent has seen it.
+                for each in ports:
+                    self.api.update_port(each, binding_host_id="")
+                wait_until(
+                    lambda: all(
+                        f"Kept the port {each} off" in new.l3_agent.log()
+                        for each in ports
+                    ),
+                    "the L2 agent to try the dead VLAN",
+                )
+                self.assertIn("binding failed", new.l2_agent.log(since=since))
+                traffic.wait_for_echoes()
+                frozen.close()
+                self.cluster.wait_for_bindings(self.cloud, self.router, new)
+        # ovs-vswitchd may, rarely, read the first of the two writes alone.
+        self.assertEqual([], traffic.broken_sessions)
+        self.assertLess(max(traffic.most_lost_in_a_row().values()), 3, traffic.faults())
+        wait_until(
+            lambda: (
+                "hard_timeout=600"
+                not in new.run("ovs-ofctl", "-OOpenFlow14", "dump-flows", "br-int")
+            ),
+            "the guard to end",
+            60,
+        )
+
+    def test_a_drain_strands_no_router_and_outlives_a_reboot(self):
+        first, second = self.active, self.standby
+        self.move(second, "drain", self.router.id)
+        row = self.move(first, "drain", status=1)
+        self.assertEqual("stuck", row["State"])
+        self.assertIn(f"{second} is drained too", row["Reason"])
+        self.assertActive(first)
+        self.move(second, "undrain")
+        self.assertActive(second)
+
+        self.crash(first)
+        self.cluster.start_node(first)
+        self.assertEqual(0, first.command("ready", "--wait=60").returncode)
+        wait_until(lambda: "keepalived -P" in first.run("ps", "-eo", "args"), "it", 60)
+        # With its peer dead, a drained node serves.
+        self.crash(second)
+        self.assertActive(first)
+        wait_for_paths(self.paths(4, 6))
+        self.assertIn(
+            "no standby is heard", self.move(first, "drain", status=1)["Reason"]
+        )
+        self.cluster.start_node(second)
+        self.assertActive(second)
+        wait_for_paths(self.paths(4, 6))
+
+    @base.with_rp_filter(2)
+    def test_a_lost_uplink_yields_and_a_lost_upstream_moves_nothing(self):
+        def set_upstream(tag):
+            self.cluster.ovs.vsctl("set", "Port", self.upstream.port_name, f"tag={tag}")
+
+        def is_silent():
+            return "upstream_silent" in self.active.table("list")[0]["Causes"]
+
+        trunk = Capture(Namespace("/proc/1/ns/net"), self.standby.outer_trunk)
+        self.addCleanup(set_upstream, self.public.vlan)
+        since = self.active.l3_agent.log_size()
+        with self.promotions(self.standby) as promotions:
+            with trunk:
+                # Each takes longer to tell than a handover would to begin.
+                set_upstream(4000)
+                wait_until(is_silent, "the upstream to be found silent")
+                set_upstream(self.public.vlan)
+                wait_until(lambda: not is_silent(), "it to answer again")
+                self.assertEqual([], self.routers_frames(trunk))
+            self.assertNotIn("handing the role", self.active.l3_agent.log(since=since))
+            self.assertEqual(0, promotions.count)
+
+            with probes.TcpSession(
+                self.appliances[0], self.upstream, INTERNET[4]
+            ) as tcp:
+                self.addCleanup(self.active.set_vlan, self.public.vlan, up=True)
+                self.active.set_vlan(self.public.vlan, up=False)
+                self.assertActive(self.standby)
+                self.assertTrue(tcp.alive(timeout=30))
+            wait_for_paths(self.paths(4, 6))
+            row = self.move(self.standby, "drain", status=1)
+            self.assertIn(f"{self.active} does not reach the upstream", row["Reason"])
+            self.assertEqual(1, promotions.count)

@@ -1,0 +1,1 @@
+"""What HA routers do beyond keepalived: handovers, fast failover, and its reports."""

@@ -1,0 +1,233 @@
+"""One HA router on this node, between its passes and its other nodes."""
+
+import time
+from concurrent import futures
+from typing import NamedTuple, Protocol
+
+from oslo_log import log
+
+from l3_route_agent.agent.ha.drain import Drain
+from l3_route_agent.model import peering, routes, succession
+from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.peers import (
+    MOST_DEAD_NEXTHOPS,
+    HaPort,
+    Hello,
+    Message,
+    Received,
+    Uplink,
+)
+from l3_route_agent.model.router import Port
+from l3_route_agent.model.succession import Progress, Reason
+from l3_route_agent.model.uplink_checks import Asker, Key
+from l3_route_agent.model.watches import Place
+from l3_route_agent.plan.result import PassResult
+
+LOG = log.getLogger(__name__)
+
+# Two standbys that take over at once have settled it by then.
+_SETTLING_SECONDS = 0.3
+# A rival's report must reach the server before the one that corrects it.
+_RIVAL_SECONDS = 3
+_PREPARING_SECONDS = 0.1
+_UNFIT_SECONDS = 10
+_HANDOVER_SECONDS = 30
+
+
+class Owner(Protocol):
+    """The router. Only ``prepare`` may block."""
+
+    router_id: str
+
+    @property
+    def ha_priority(self) -> int: ...
+
+    @property
+    def dead_nexthops(self) -> tuple[bytes, ...]: ...
+
+    def inherit(self, dead_nexthops: tuple[bytes, ...]) -> None: ...
+
+    def expect_role(self, standby: bool) -> None: ...
+
+    def notice_role(self) -> None:
+        """Has a pass run at once."""
+
+    def note_handover(self, what: str) -> None: ...
+
+    def is_paused(self) -> bool: ...
+
+    def prepare(self) -> bool:
+        """To take the role. Returns whether keepalived is as it should be."""
+
+
+class HaSettings(NamedTuple):
+    host: str
+    advert_seconds: float
+    password: str
+    fast_failover: bool
+
+
+class Member:
+    """Passes call ``follow``, and read ``priority``. One thread calls ``step``."""
+
+    def __init__(
+        self,
+        owner: Owner,
+        settings: HaSettings,
+        drain: Drain,
+        workers: futures.Executor,
+    ) -> None:
+        self._owner = owner
+        self._settings = settings
+        self._drain = drain
+        self._workers = workers
+        self._peering = peering.Peering(settings.advert_seconds)
+        # None while no pass has read it.
+        self.is_active: bool | None = None
+        self.place: Place = ("", "")
+        self.ha_port: HaPort | None = None
+        # Those that move with the role.
+        self.ports: tuple[Port, ...] = ()
+        self.askers: dict[Key, Asker] = {}
+        self._is_ready = self._is_prepared = False
+        self._preparing: futures.Future[None] | None = None
+        self._prepare_at = self._unfit_until = 0.0
+        self._last_role: bool | None = None
+        self._report_at: float | None = None
+
+    @property
+    def priority(self) -> int:
+        is_drained = self._drain.covers(self._owner.router_id)
+        is_leaving = bool(self._peering.successor)
+        return peering.priority(self._owner.ha_priority, is_drained, is_leaving)
+
+    @property
+    def is_in_a_hurry(self) -> bool:
+        return bool(self._peering.successor) or self._peering.is_named
+
+    def follow(self, desired: Desired, result: PassResult, runs_vrrp: bool) -> None:
+        router = desired.router
+        assert router.vrrp
+        own, gateway = router.vrrp.port, router.gateway
+        self.ports = tuple(p for p in router.ports if p is not own and p.enabled)
+        needed = {each.device for each in (own, *self.ports) if each.is_bindable}
+        self._is_ready = runs_vrrp and result.translating and needed <= result.working
+        if result.standby is None:
+            self.is_active = None
+            return
+        self.place, self.ha_port = (desired.namespace, own.device), None
+        if own.device not in result.lost:
+            address = own.fixed_ips[0].address
+            self.ha_port = HaPort(router.vrrp.number, address, self._settings.password)
+        askers = {}
+        if gateway and gateway.enabled and gateway.device in result.working:
+            for each in routes.default_gateways(gateway, desired.settings).values():
+                place = desired.namespace, gateway.device
+                askers[gateway.network_id, each] = place, own.mac
+        self.askers = askers
+        if self._last_role == result.standby:
+            self._report_at = time.monotonic() + _SETTLING_SECONDS
+        self.is_active = self._last_role = not result.standby
+
+    def step(self, now: float, received: Received, uplink: Uplink) -> list[Message]:
+        owner, state, is_active = self._owner, self._peering, self.is_active
+        if is_active is None:
+            return []
+        self._notice_adverts(now, received, is_active)
+        if is_active and not self._drain.covers(owner.router_id):
+            self._drain.note_returned(owner.router_id)
+        own = Hello(
+            host=self._settings.host,
+            is_active=is_active,
+            is_ready=self._is_ready and now >= self._unfit_until,
+            is_drained=self._drain.covers(owner.router_id),
+            wants_role=self._drain.wants_back(owner.router_id),
+            uplink=int(uplink),
+            priority=self.priority,
+            heartbeats=self._settings.fast_failover,
+            handover=self._is_prepared,
+            dead_nexthops=owner.dead_nexthops[:MOST_DEAD_NEXTHOPS],
+        )
+        before, successor, suspected = state.own.hello, state.successor, state.suspects
+        messages = state.step(now, own, received, self._may_leave)
+        if own.priority != self.priority or own.is_drained != before.is_drained:
+            owner.notice_role()
+        if state.successor not in (successor, b""):
+            peer = state.peers[state.successor].hello.host
+            self._tell(f"handing the role to {peer!r}, since {state.reason}")
+        elif successor and not is_active and state.reason is Reason.DRAIN:
+            self._drain.note_moved(owner.router_id)
+        if state.suspects and not suspected:
+            self._tell("the active node does not answer; calling an election")
+        if state.dead_nexthops is not None:
+            owner.inherit(state.dead_nexthops)
+        self._keep_prepared(now)
+        return messages
+
+    def take_report(self, now: float) -> bool:
+        """Whether the server should be told the role now."""
+        is_due = self._report_at is not None and now >= self._report_at
+        if is_due:
+            self._report_at = None
+        return is_due
+
+    def progress(self, now: float) -> tuple[Progress, str | None]:
+        """Of a drain, or of the return that follows one. What is stuck has a reason."""
+        router_id, state = self._owner.router_id, self._peering
+        own, obstacle = state.own.hello, None
+        if self.is_active is None:
+            obstacle = "its passes fail. Run `show`"
+        elif not self.is_active:
+            if not self._drain.wants_back(router_id):
+                return Progress.STANDBY, None
+            if state.is_named:
+                return Progress.MOVING, None
+            obstacle = succession.obstacle_to_return(own, state.peers)
+        elif not self._drain.covers(router_id):
+            return Progress.ACTIVE, None
+        elif self._owner.is_paused():
+            obstacle = "it is paused. Resume it"
+        elif not state.successor:
+            obstacle = succession.obstacle(own, state.peers)
+        elif now - state.leaving_since < _HANDOVER_SECONDS:
+            return Progress.MOVING, None
+        else:
+            obstacle = "its standby does not take the role. See both agents' logs"
+        return Progress.STUCK if obstacle else Progress.WAITING, obstacle
+
+    def _may_leave(self, reason: Reason) -> bool:
+        if self._owner.is_paused():
+            return False
+        # With no uplink, there is no traffic left to spare.
+        return reason is Reason.UPLINK or self._drain.take_turn()
+
+    def _notice_adverts(self, now: float, received: Received, is_active: bool) -> None:
+        if not received.adverts:
+            return
+        is_ours = not received.adverts[-1].mac
+        if is_ours != is_active:
+            self._owner.expect_role(standby=not is_ours)
+        if is_active and any(each.mac for each in received.adverts):
+            self._report_at = now + _RIVAL_SECONDS
+
+    def _keep_prepared(self, now: float) -> None:
+        """Again and again, for the connections that begin meanwhile."""
+        if not self._peering.is_named:
+            self._is_prepared = False
+        elif now >= self._prepare_at and (
+            not self._preparing or self._preparing.done()
+        ):
+            self._preparing = self._workers.submit(self._prepare)
+
+    def _prepare(self) -> None:
+        try:
+            is_prepared = self._owner.prepare()
+        except Exception as error:
+            LOG.error("Router %s cannot take over: %r", self._owner.router_id, error)
+            is_prepared, self._unfit_until = False, time.monotonic() + _UNFIT_SECONDS
+        self._is_prepared = is_prepared
+        self._prepare_at = time.monotonic() + _PREPARING_SECONDS
+
+    def _tell(self, what: str) -> None:
+        LOG.info("Router %s: %s", self._owner.router_id, what)
+        self._owner.note_handover(what)

@@ -1,0 +1,170 @@
+"""Hears and speaks for all of the node's HA routers, in rounds, on one thread."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent import futures
+
+from oslo_log import log
+
+from l3_route_agent.agent.ha.drain import Drain
+from l3_route_agent.agent.ha.member import HaSettings, Member, Owner
+from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.model.peers import Advert, HaPort, Hello, Message, Received
+from l3_route_agent.model.succession import Progress
+from l3_route_agent.model.uplink_checks import Asker, Key, UplinkChecks
+from l3_route_agent.model.watches import Place
+
+LOG = log.getLogger(__name__)
+
+_ROUND_SECONDS, _QUICK_ROUND_SECONDS = 0.2, 0.1
+_DRAIN_READING_SECONDS = 1
+_PREPARERS = 4
+_NOTHING = Received([], {}, False)
+
+
+class HaRounds:
+    """Its threads start with the first HA router."""
+
+    def __init__(
+        self,
+        settings: HaSettings,
+        drain: Drain,
+        may_probe: bool,
+        on_new_roles: Callable[[list[str]], None],
+    ) -> None:
+        self._settings = settings
+        self._drain = drain
+        self._on_new_roles = on_new_roles
+        self._lock = threading.Lock()
+        self.members: dict[str, Member] = {}
+        self._workers = futures.ThreadPoolExecutor(_PREPARERS, "Preparing to take over")
+        self._timers: Timers | None = None
+        # What the daemon knows, and which daemon that is.
+        self._ports: dict[Place, HaPort] = {}
+        self._macs: dict[Place, bytes] = {}
+        self._daemon = ""
+        self._askers: list[dict[Key, Asker]] = []
+        self._uplinks = UplinkChecks()
+        self._steps = [
+            _Step(drain.read, _DRAIN_READING_SECONDS),
+            _Step(self._exchange, 0),
+            *[_Step(self._check_uplinks, _ROUND_SECONDS * 0.9)] * may_probe,
+        ]
+
+    def new_member(self, owner: Owner) -> Member:
+        with self._lock:
+            # Before keepalived is first configured.
+            self._steps[0].run()
+        return Member(owner, self._settings, self._drain, self._workers)
+
+    def join(self, router_id: str, member: Member) -> None:
+        with self._lock:
+            if not self._timers:
+                self._timers = Timers("Hearing HA peers")
+                self._timers.call_later(0, self._run_round)
+            if self.members.get(router_id) is not member:
+                self.members = self.members | {router_id: member}
+
+    def leave(self, member: Member) -> None:
+        with self._lock:
+            self.members = {i: m for i, m in self.members.items() if m is not member}
+
+    def progress(self) -> dict[str, tuple[Progress, str | None]]:
+        """For a command, which has just changed what is drained."""
+        self._drain.read()
+        now = time.monotonic()
+        return {router_id: m.progress(now) for router_id, m in self.members.items()}
+
+    def stop(self) -> None:
+        if self._timers:
+            self._timers.stop()
+            entrypoints.tell_peers({}, {})
+            entrypoints.ask_upstreams({}, {})
+        self._workers.shutdown(cancel_futures=True)
+
+    def _run_round(self) -> None:
+        assert self._timers
+        began, members = time.monotonic(), self.members.values()
+        for step in self._steps if members or self._ports or self._macs else ():
+            step.run()
+        is_quick = self._settings.fast_failover or any(m.is_in_a_hurry for m in members)
+        delay = _QUICK_ROUND_SECONDS if is_quick else _ROUND_SECONDS
+        spent = min(time.monotonic() - began, delay / 2)
+        self._timers.call_later(delay - spent, self._run_round)
+
+    def _exchange(self) -> None:
+        members = self.members
+        # What came before this moment is read, however late this thread then runs.
+        now = time.monotonic()
+        daemon, heard, _ = entrypoints.hear_peers()
+        ports: dict[Place, HaPort] = {}
+        messages: dict[Place, list[Message]] = {}
+        for router_id, member in members.items():
+            if ha_port := member.ha_port:
+                place = member.place
+                ports[place] = ha_port
+                received = _typed(*heard[place]) if place in heard else _NOTHING
+                uplink = self._uplinks.verdict(member.askers)
+                try:
+                    if said := member.step(now, received, uplink):
+                        messages[place] = said
+                except Exception:
+                    LOG.exception("Router %s: cannot deal with its peers", router_id)
+        is_news = (daemon, ports) != (self._daemon, self._ports)
+        # Also with nothing to say, now and then: the daemon opens what it has lost.
+        if messages or is_news or int(now) != int(now - _ROUND_SECONDS):
+            self._daemon = ""
+            entrypoints.tell_peers(ports if is_news else None, messages)
+            self._daemon, self._ports = daemon, ports
+        if due := [i for i, member in members.items() if member.take_report(now)]:
+            self._on_new_roles(due)
+
+    def _check_uplinks(self) -> None:
+        askers = [member.askers for member in self.members.values()]
+        if askers != self._askers:
+            by_key: dict[Key, list[Asker]] = {}
+            for key, asker in (item for each in askers for item in each.items()):
+                by_key.setdefault(key, []).append(asker)
+            self._uplinks.watch(by_key)
+            self._askers = askers
+        answers = (
+            entrypoints.hear_upstreams()[1:] if self._uplinks.is_asking else ({}, [])
+        )
+        self._uplinks.conclude(*answers)
+        probes, macs = self._uplinks.next_probes(), self._uplinks.places()
+        if probes or macs != self._macs:
+            try:
+                entrypoints.ask_upstreams(macs, probes)
+            except Exception:
+                self._uplinks.conclude({}, probes)
+                raise
+            self._macs = macs
+
+
+class _Step:
+    def __init__(self, call: Callable[[], None], spacing: float) -> None:
+        self._call, self._spacing = call, spacing
+        self._backoff, self._due = Backoff(), 0.0
+
+    def run(self) -> None:
+        if time.monotonic() < self._due or self._backoff.remaining:
+            return
+        self._due = time.monotonic() + self._spacing
+        try:
+            self._call()
+            self._backoff.reset()
+        except Exception as error:
+            delay = self._backoff.fail()
+            LOG.error("Cannot watch HA routers; retrying in %.0f s: %r", delay, error)
+
+
+def _typed(
+    adverts: list[Advert], hellos: dict[bytes, Hello], is_active_alive: bool
+) -> Received:
+    return Received(
+        [Advert(*each) for each in adverts],
+        {mac: Hello(*each) for mac, each in hellos.items()},
+        is_active_alive,
+    )

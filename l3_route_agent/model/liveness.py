@@ -1,0 +1,57 @@
+"""A standby's watch over the active node, which ends in a call for an election.
+
+Silence alone proves little: an agent may be busy or stopped, and l2population cuts a
+restarting node off in one direction. So heartbeats that stop lead only to a question
+for the active node's kernel, and then to one for its keepalived.
+"""
+
+from l3_route_agent.model.peers import Message, Received, Signal
+
+HEARTBEAT_SECONDS = 0.2
+_SILENCE_SECONDS = 0.28
+_ANSWER_SECONDS = 0.08
+# They fill the time that keepalived waits, in case one or its answer is lost.
+_REPEATS = 6
+
+
+class Liveness:
+    def __init__(self) -> None:
+        # Empty while there are no heartbeats to miss.
+        self._active = b""
+        self._heard_at = 0.0
+        self._asked_at: float | None = None
+        self._calls = 0
+
+    @property
+    def suspects(self) -> bool:
+        return bool(self._calls)
+
+    def step(self, now: float, received: Received) -> list[Message]:
+        """``received`` has all that came before ``now``."""
+        for mac, hello in received.hellos.items():
+            if hello.is_active and hello.heartbeats and not self._calls:
+                self._active, self._heard_at, self._asked_at = mac, now, None
+        if not self._active:
+            return []
+        spoken = {each.mac for each in received.adverts if each.priority}
+        is_alive = spoken or (received.is_active_alive and not self._calls)
+        if (is_alive and self._asked_at is not None) or spoken - {self._active}:
+            # VRRP's own timers are in charge until the next heartbeat.
+            self._end()
+            return []
+        if self._asked_at is None:
+            if now - self._heard_at < _SILENCE_SECONDS:
+                return []
+            self._asked_at = now
+            return [(self._active, Signal.ASK)]
+        if now - self._asked_at < _ANSWER_SECONDS:
+            return []
+        # Our own keepalived would begin its wait anew at each.
+        to = self._active if self._calls else b""
+        self._calls += 1
+        if self._calls > _REPEATS:
+            self._end()
+        return [(to, Signal.PRIORITY_ZERO)]
+
+    def _end(self) -> None:
+        self._active, self._asked_at, self._calls = b"", None, 0
