@@ -29,6 +29,7 @@ class HandoverTest(unittest.TestCase):
     def test_a_drain_names_what_keeps_the_role_here(self):
         for facts, words in (
             ({"is_ready": False}, "is not ready"),
+            ({"unwired_ports": 1}, "is not ready"),
             ({"is_drained": True}, "is drained too"),
             ({"uplink": Uplink.DOWN}, "does not reach the upstream"),
             ({"uplink": Uplink.UNKNOWN}, "does not reach the upstream"),
@@ -101,6 +102,9 @@ class HandoverTest(unittest.TestCase):
         first.tell(dead_nexthops=(bytes(4),))
         network.run(0.2)
         self.assertEqual((bytes(4),), second.peering.dead_nexthops)
+        first.agent_runs = False
+        network.run(10)
+        self.assertEqual((), second.peering.dead_nexthops)
 
 
 class FastFailoverTest(unittest.TestCase):
@@ -119,9 +123,9 @@ class FastFailoverTest(unittest.TestCase):
 
     def test_loss_and_stalls_and_restarts_cause_no_failover(self):
         for seed in SEEDS:
-            network = Network(seed, heartbeats=True)
+            network = Network(seed, count=3, heartbeats=True)
             network.loss, pick = 0.01, network.random
-            first, second = network.nodes
+            first = network.nodes[0]
             for _ in range(40):
                 node = pick.choice(network.nodes)
                 node.agent_runs = False
@@ -130,7 +134,8 @@ class FastFailoverTest(unittest.TestCase):
                     node.restart_agent()
                 node.agent_runs = True
                 network.run(pick.uniform(1, 10))
-            self.assertEqual(([first], 0), (network.active, second.promotions), seed)
+            self.assertEqual([first], network.active, seed)
+            self.assertEqual(0, sum(each.promotions for each in network.nodes), seed)
 
     def test_a_standby_that_hears_but_is_not_heard_stays_one(self):
         network = Network(0, heartbeats=True)

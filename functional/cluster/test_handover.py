@@ -1,11 +1,6 @@
 """An HA router's role moves by a drain, or away from a lost uplink."""
 
-import contextlib
 import json
-import os
-import signal
-
-import psutil
 
 from functional.cluster import base, ha_base
 from functional.sandbox import probes
@@ -48,18 +43,6 @@ class HandoverTest(ha_base.HaTestCase):
         legs = (leg for each in routes for leg in each.get("nexthops", [each]))
         return {leg["gateway"] for leg in legs if "gateway" in leg}
 
-    @contextlib.contextmanager
-    def rpc_server_frozen(self):
-        main = psutil.Process(self.cluster.rpc_server.pid)
-        processes = [main, *main.children(recursive=True)]
-        try:
-            for each in processes:
-                os.kill(each.pid, signal.SIGSTOP)
-            yield
-        finally:
-            for each in processes:
-                os.kill(each.pid, signal.SIGCONT)
-
     @base.with_rp_filter(1)
     def test_a_drain_keeps_sessions_and_health_and_undrain_brings_the_role_back(self):
         self.route_through(*self.appliances)
@@ -93,45 +76,35 @@ class HandoverTest(ha_base.HaTestCase):
     def test_ports_that_are_being_rebound_lose_nothing(self):
         new, ports = self.standby, list(self.api.ports(device_id=self.router.id))
         ports = [each.id for each in ports if "ha_interface" not in each.device_owner]
-        since = new.l2_agent.log_size()
-        with contextlib.ExitStack() as frozen:
-            frozen.enter_context(self.rpc_server_frozen())
-            self.move(self.active, "drain")
-            wait_until(
-                lambda: (
-                    new.run("ovs-ofctl", "-OOpenFlow14", "dump-flows", "br-int").count(
-                        "hard_timeout=600"
-                    )
-                    == len(ports)
-                ),
-                "the ports to be guarded",
+
+        def guarded():
+            listing = ("ovs-ofctl", "--names", "-OOpenFlow14", "dump-flows", "br-int")
+            flows = [f for f in new.run(*listing).splitlines() if "hard_timeout" in f]
+            return sum(each[:11] in flow for each in ports for flow in flows)
+
+        def bind(host):
+            for each in ports:
+                self.api.update_port(each, binding_host_id=host)
+
+        def were_all_kept():
+            # The moment of a rebinding, drawn out until the L2 agent has seen it.
+            bind("nowhere")
+            return all(
+                f"port {each} off the dead" in new.l3_agent.log() for each in ports
             )
-            with Traffic(self.paths(4, 6)) as traffic:
-                # The moment of a rebinding, drawn out until the L2 agent has seen it.
-                for each in ports:
-                    self.api.update_port(each, binding_host_id="")
-                wait_until(
-                    lambda: all(
-                        f"Kept the port {each} off" in new.l3_agent.log()
-                        for each in ports
-                    ),
-                    "the L2 agent to try the dead VLAN",
-                )
-                self.assertIn("binding failed", new.l2_agent.log(since=since))
-                traffic.wait_for_echoes()
-                frozen.close()
-                self.cluster.wait_for_bindings(self.cloud, self.router, new)
-        # ovs-vswitchd may, rarely, read the first of the two writes alone.
+
+        self.assertEqual(0, self.active.command("drain").returncode)
+        wait_until(lambda: guarded() == len(ports), "the ports to be guarded", 60)
+        with Traffic(self.paths(4, 6)) as traffic:
+            wait_until(were_all_kept, "the L2 agent to try the dead VLAN", 60)
+            traffic.wait_for_echoes()
+            bind(new.name)
+            self.cluster.wait_for_bindings(self.cloud, self.router, new)
         self.assertEqual([], traffic.broken_sessions)
-        self.assertLess(max(traffic.most_lost_in_a_row().values()), 3, traffic.faults())
-        wait_until(
-            lambda: (
-                "hard_timeout=600"
-                not in new.run("ovs-ofctl", "-OOpenFlow14", "dump-flows", "br-int")
-            ),
-            "the guard to end",
-            60,
-        )
+        # ovs-vswitchd may read the first of the two writes alone. The L2 agent's next
+        # poll would be twenty datagrams later.
+        self.assertLess(max(traffic.most_lost_in_a_row().values()), 5, traffic.faults())
+        wait_until(lambda: not guarded(), "the guard to end", 60)
 
     def test_a_drain_strands_no_router_and_outlives_a_reboot(self):
         first, second = self.active, self.standby

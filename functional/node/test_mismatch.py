@@ -17,7 +17,8 @@ class MismatchTest(base.NodeTest):
         self.agent.halt()
         self.server.routers[new["id"]] = new
         with self.assertWritesNothing(ours):
-            with mock.patch.object(ha_router.HaRouter, "_remove_vip", lambda _: None):
+            name = "_init_keepalived_manager"
+            with mock.patch.object(ha_router.HaRouter, name, lambda _: None):
                 self.agent = agent.Agent(self.server)
             self.agent.periodic_sync_routers_task(None)
             self.agent.notify(new["id"])
@@ -25,7 +26,7 @@ class MismatchTest(base.NodeTest):
             self.assertRaises(RuntimeError, self.agent.process, payload)
         self.assertReaches(outside, vm, at=base.FLOATING_IP, timeout=0)
         self.assertNotIsInstance(self.agent.router_info[new["id"]], ReconciledRouter)
-        self.assertTrue(self.log_lines("does not fit", "HaRouter._remove_vip"))
+        self.assertTrue(self.log_lines("does not fit", f"HaRouter.{name}"))
 
         self.restart()
         for router in self.agent.router_info.values():

@@ -110,7 +110,9 @@ class RestartTest(tenant_base.TenantTestCase):
                 "SELECT resource_versions FROM agents WHERE topic = 'l3_agent'"
             )
             ((versions,),) = cursor.fetchall()
-        self.assertEqual({"Port", "Subnet"}, json.loads(versions).keys())
+        self.assertEqual(
+            {"Port", "PortForwarding", "Subnet"}, json.loads(versions).keys()
+        )
 
     def test_drift_is_repaired_without_the_server_and_changes_follow_it(self):
         # Or the last test's clean-up could still be on its way to the agent.

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import math
 import os
 import time
 from collections.abc import Collection
@@ -16,8 +17,6 @@ from l3_route_agent.state import WHOLE_NODE, State
 from l3_route_agent.state.questions import NoAnswer
 
 _POLL_SECONDS = 0.5
-# A node that has just started needs some seconds to hear its peers.
-_STUCK_SECONDS = 10
 _UNDER_WAY = Progress.WAITING, Progress.MOVING
 _NOT_HA = (
     "it is not HA. Move it with `openstack network agent remove router` and "
@@ -37,6 +36,8 @@ class _Row(NamedTuple):
 
 class _Move(base.Lister):
     below = ("Reason",)
+    # For how long the wait goes on when only stuck routers are left.
+    patience: float
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser = super().get_parser(prog_name)
@@ -90,7 +91,7 @@ class _Move(base.Lister):
                 moved_at = now
             elif (
                 not (may_move and counts[Progress.STUCK])
-                or now - moved_at > _STUCK_SECONDS
+                or now - moved_at > self.patience
             ):
                 return rows
             if now >= deadline:
@@ -119,6 +120,9 @@ class _Move(base.Lister):
 class Drain(_Move):
     """Move the active role of HA routers to their other nodes, and keep it there."""
 
+    # An agent that has just started needs some seconds to hear its peers.
+    patience = 10
+
     def request(
         self, state: State, router_ids: Collection[str], arguments: argparse.Namespace
     ) -> None:
@@ -142,6 +146,9 @@ class Drain(_Move):
 
 class Undrain(_Move):
     """End a drain, and bring back the roles that it has moved."""
+
+    # After a reboot, the L2 agent may take minutes to wire the ports.
+    patience = math.inf
 
     def get_parser(self, prog_name: str) -> argparse.ArgumentParser:
         parser = super().get_parser(prog_name)

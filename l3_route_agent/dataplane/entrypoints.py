@@ -357,5 +357,5 @@ def renew_flows(bridge: str, uplink_ports: Sequence[int], expected: int) -> bool
 
 
 @privileged.entrypoint
-def pass_ports(bridge: str, seconds: dict[int, int]) -> None:
-    openflow.pass_ports(bridge, seconds)
+def pass_ports(bridge: str, seconds: dict[int, int]) -> list[int]:
+    return openflow.pass_ports(bridge, seconds)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgpack
 
-from l3_route_agent.model.peers import Hello
+from l3_route_agent.model.peers import Hello, Uplink
 
 # IEEE 802 leaves it to local use. No router forwards it, so no tenant can send one.
 ETHERTYPE = 0x88B5
@@ -27,7 +27,7 @@ def decode(data: bytes) -> Hello | None:
     if not (data.startswith(_MARK) and isinstance(fields, dict)):
         return None
     hello = Hello(**{name: fields[name] for name in fields.keys() & Hello._fields})
-    kinds = (str, bool, bool, bool, bool, int, int, bool, bool, tuple)
+    kinds = (int if isinstance(each, Uplink) else type(each) for each in Hello())
     is_typed = all(map(isinstance, hello, kinds)) and all(
         isinstance(each, bytes) for each in hello.dead_nexthops
     )

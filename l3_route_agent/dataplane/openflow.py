@@ -56,10 +56,10 @@ def local_vlans(physical: str) -> list[int]:
     return sorted(set(map(int, re.findall(r"\bdl_vlan=(\d+)", listing))))
 
 
-def pass_ports(bridge: str, seconds: Mapping[int, int]) -> None:
+def pass_ports(bridge: str, seconds: Mapping[int, int]) -> list[int]:
     """Lets each port of the integration bridge past the L2 agent's drop, for so long.
 
-    With 0 seconds it ends that.
+    With 0 seconds it ends that. Returns the ports that have such a drop.
     """
     if not is_device_name(bridge):
         raise ValueError(f"{bridge!r} is not a bridge's name")
@@ -74,6 +74,8 @@ def pass_ports(bridge: str, seconds: Mapping[int, int]) -> None:
             ours = f"cookie={flows.COOKIE:#x},hard_timeout={timeout:d}"
             lines.append(f"add {match},{ours},actions={usual[1]}")
     _ofctl("add-flows", bridge, "-", text="\n".join(lines))
+    dropped = re.findall(r"\bpriority=2,in_port=(\d+) actions=drop", listing)
+    return list(map(int, dropped))
 
 
 def run_folder() -> Path:

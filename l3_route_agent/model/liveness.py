@@ -12,6 +12,8 @@ _SILENCE_SECONDS = 0.28
 _ANSWER_SECONDS = 0.08
 # They fill the time that keepalived waits, in case one or its answer is lost.
 _REPEATS = 6
+# The first call reaches every standby, and another may have missed the answer.
+_LEAST_CALLS = 3
 
 
 class Liveness:
@@ -21,6 +23,7 @@ class Liveness:
         self._heard_at = 0.0
         self._asked_at: float | None = None
         self._calls = 0
+        self._is_answered = False
 
     @property
     def suspects(self) -> bool:
@@ -33,9 +36,13 @@ class Liveness:
                 self._active, self._heard_at, self._asked_at = mac, now, None
         if not self._active:
             return []
-        spoken = {each.mac for each in received.adverts if each.priority}
-        is_alive = spoken or (received.is_active_alive and not self._calls)
-        if (is_alive and self._asked_at is not None) or spoken - {self._active}:
+        spoken = {each.mac for each in received.adverts}
+        if self._asked_at is not None:
+            self._is_answered |= bool(spoken) or (
+                received.is_active_alive and not self._calls
+            )
+        is_settled = self._is_answered and not 0 < self._calls < _LEAST_CALLS
+        if is_settled or spoken - {self._active}:
             # VRRP's own timers are in charge until the next heartbeat.
             self._end()
             return []
@@ -55,3 +62,4 @@ class Liveness:
 
     def _end(self) -> None:
         self._active, self._asked_at, self._calls = b"", None, 0
+        self._is_answered = False

@@ -38,10 +38,12 @@ class Peering:
         self._told: dict[bytes, tuple[Hello, float]] = {}
 
     @property
-    def is_named(self) -> bool:
-        """As the active node's successor."""
+    def named_by(self) -> Hello | None:
+        """The active node, if it has chosen this one as its successor."""
         active = self.peers.get(self._active)
-        return bool(active and active.hello.is_active and active.hello.handover)
+        if active and active.hello.is_active and active.hello.handover:
+            return active.hello
+        return None
 
     @property
     def suspects(self) -> bool:
@@ -68,6 +70,9 @@ class Peering:
         self._active = next(
             (a.mac for a in received.adverts[::-1] if a.mac), self._active
         )
+        if received.adverts and not self.peers:
+            # The active node runs the stock classes, or no agent.
+            self.dead_nexthops = ()
         if own.is_active:
             self._liveness, self._active, self.dead_nexthops = Liveness(), b"", None
             self._choose_successor(now, may_leave)
@@ -80,7 +85,7 @@ class Peering:
             signals = self._resign(received)
         else:
             self.successor = b""
-            is_prepared = own.handover and self.is_named
+            is_prepared = own.handover and bool(self.named_by)
             hello = own._replace(handover=is_prepared, dead_nexthops=())
             hellos = {self._active: hello} if self._active else {}
             signals = self._liveness.step(now, received) if own.heartbeats else []

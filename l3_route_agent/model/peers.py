@@ -20,11 +20,14 @@ class Hello(NamedTuple):
 
     host: str = ""
     is_active: bool = False
-    # It could carry the router's traffic now.
+    # It runs keepalived, and has the router's NAT.
     is_ready: bool = False
+    unwired_ports: int = 0
     is_drained: bool = False
     # A drain has moved the role away, and is over.
     wants_role: bool = False
+    # It has just lost the role to an election, and may have reported it before.
+    was_rival: bool = False
     uplink: int = Uplink.UNKNOWN
     priority: int = 0
     # A standby asks for frequent hellos, and the active node promises them.

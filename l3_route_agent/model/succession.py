@@ -38,7 +38,7 @@ def choose(own: Peer, peers: Mapping[bytes, Peer], now: float) -> dict[bytes, Re
     )
     found = {}
     for mac, (hello, _, since) in sorted(peers.items(), key=_preference):
-        if hello.is_active or not hello.is_ready:
+        if hello.is_active or not _is_ready(own.hello, hello):
             continue
         if is_cut_off and hello.uplink == Uplink.UP and now - since >= _UP_SECONDS:
             found[mac] = Reason.UPLINK
@@ -74,10 +74,14 @@ def _preference(item: tuple[bytes, Peer]) -> tuple[bool, int, bool]:
     return hello.is_drained, -hello.uplink, not hello.wants_role
 
 
+def _is_ready(own: Hello, peer: Hello) -> bool:
+    return peer.is_ready and peer.unwired_ports <= own.unwired_ports
+
+
 def _unfitness(own: Hello, peer: Hello) -> str | None:
     if peer.is_active:
         return f"{peer.host} is active too. Check the HA network"
-    if not peer.is_ready:
+    if not _is_ready(own, peer):
         return f"{peer.host} is not ready for it. Run `show` there"
     if peer.is_drained:
         return f"{peer.host} is drained too. Undrain it"

@@ -5,16 +5,22 @@ right after the write that ends the wait, as a rule before ovs-vswitchd has read
 ovsdbapp has no such transactions. They end with our connection.
 """
 
+import collections
 import errno
 import os
+import time
 from typing import Any, NamedTuple
 
 from neutron_lib.plugins.ml2 import ovs_constants
-from ovs import jsonrpc, stream
+from ovs import jsonrpc, poller, stream
 
 from l3_route_agent.ovs.database import BridgeError, Endpoint
 
 _DEAD = {"tag": ovs_constants.DEAD_VLAN_TAG}
+# Each serves once, and the L2 agent may try again before we have sent the next.
+_UNDOINGS = 2
+# A report of roles waits for us.
+_PATIENCE_SECONDS = 3
 
 
 class Wiring(NamedTuple):
@@ -36,24 +42,25 @@ class TagGuard:
     def keep(self, wanted: set[Wiring]) -> list[Wiring]:
         """Guards just these. Returns those whose move has been undone since."""
         try:
-            undone = self._read()
+            undone = self._await(self._transact())
             for request, wiring in list(self._waiting.items()):
                 if wiring not in wanted:
                     self._send(jsonrpc.Message.create_notify("cancel", [request]))
-            for each in wanted.difference(self._waiting.values()):
-                self._waiting[self._transact(*_undoing(each))] = each
+            counts = collections.Counter(self._waiting.values())
+            for each in wanted:
+                for _ in range(_UNDOINGS - counts[each]):
+                    self._waiting[self._transact(*_undoing(each))] = each
             # Its answer comes once the server has taken all that went before.
-            self._await(self._transact(), undone)
+            return undone + self._await(self._transact())
         except BridgeError:
             self.close()
             raise
-        return undone
 
     def kill(self, wiring: Wiring) -> None:
         """Moves a port to the dead VLAN after all. It must no longer be guarded."""
         where = [_row(wiring), ["tag", "==", wiring.tag]]
         move = {"op": "update", "table": "Port", "where": where, "row": _DEAD}
-        self._await(self._transact(move), [])
+        self._await(self._transact(move))
 
     def close(self) -> None:
         if self._connection:
@@ -69,31 +76,30 @@ class TagGuard:
 
     def _send(self, message: Any) -> None:
         if not self._connection:
-            uri, timeout, _ = self._endpoint
-            error, opened = stream.Stream.open_block(
-                stream.Stream.open(uri), timeout * 1000
-            )
+            opening = stream.Stream.open(self._endpoint.uri)
+            error, opened = stream.Stream.open_block(opening, _PATIENCE_SECONDS * 1000)
             _check(error)
             self._connection = jsonrpc.Connection(opened)
-        _check(self._connection.send_block(message))
+        _check(self._connection.send(message))
 
-    def _read(self) -> list[Wiring]:
-        undone: list[Wiring] = []
-        while self._connection:
+    def _await(self, request: object) -> list[Wiring]:
+        """Returns what is reported as undone meanwhile."""
+        deadline, undone = time.monotonic() + _PATIENCE_SECONDS, list[Wiring]()
+        while (left := deadline - time.monotonic()) > 0:
+            self._connection.run()
             error, message = self._connection.recv()
             if error == errno.EAGAIN:
-                break
-            _check(error)
-            self._take(message, undone)
-        return undone
-
-    def _await(self, request: object, undone: list[Wiring]) -> None:
-        while True:
-            error, message = self._connection.recv_block()
+                waiting = poller.Poller()
+                self._connection.wait(waiting)
+                self._connection.recv_wait(waiting)
+                waiting.timer_wait(int(left * 1000))
+                waiting.block()
+                continue
             _check(error)
             if message.id == request:
-                return
+                return undone
             self._take(message, undone)
+        raise BridgeError(f"OVSDB did not answer in {_PATIENCE_SECONDS} s")
 
     def _take(self, message: Any, undone: list[Wiring]) -> None:
         if message.method == "echo":

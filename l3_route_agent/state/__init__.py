@@ -84,7 +84,7 @@ class State:
 
     def forget(self, router_id: str) -> None:
         """Not its drain: after a reboot, a router may be long in coming back."""
-        for part in (self.paused, self.to_convert, self.moved, self.records):
+        for part in (self.paused, self.to_convert, self.records):
             try:
                 part.discard(router_id)
             except OSError as error:

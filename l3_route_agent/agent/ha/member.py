@@ -1,14 +1,17 @@
 """One HA router on this node, between its passes and its other nodes."""
 
 import time
+from collections.abc import Mapping
 from concurrent import futures
 from typing import NamedTuple, Protocol
 
 from oslo_log import log
 
 from l3_route_agent.agent.ha.drain import Drain
+from l3_route_agent.agent.ha.preparation import Preparation, Successor
 from l3_route_agent.model import peering, routes, succession
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.peers import (
     MOST_DEAD_NEXTHOPS,
     HaPort,
@@ -29,15 +32,13 @@ LOG = log.getLogger(__name__)
 _SETTLING_SECONDS = 0.3
 # A rival's report must reach the server before the one that corrects it.
 _RIVAL_SECONDS = 3
-_PREPARING_SECONDS = 0.1
-_UNFIT_SECONDS = 10
+_RIVAL_FLAG_SECONDS = 10
 _HANDOVER_SECONDS = 30
+_PAUSED = "it is paused. Resume it"
 
 
-class Owner(Protocol):
-    """The router. Only ``prepare`` may block."""
-
-    router_id: str
+class Owner(Successor, Protocol):
+    """The router. None of these may block."""
 
     @property
     def ha_priority(self) -> int: ...
@@ -55,9 +56,6 @@ class Owner(Protocol):
     def note_handover(self, what: str) -> None: ...
 
     def is_paused(self) -> bool: ...
-
-    def prepare(self) -> bool:
-        """To take the role. Returns whether keepalived is as it should be."""
 
 
 class HaSettings(NamedTuple):
@@ -80,7 +78,7 @@ class Member:
         self._owner = owner
         self._settings = settings
         self._drain = drain
-        self._workers = workers
+        self._preparation = Preparation(owner, workers)
         self._peering = peering.Peering(settings.advert_seconds)
         # None while no pass has read it.
         self.is_active: bool | None = None
@@ -89,9 +87,11 @@ class Member:
         # Those that move with the role.
         self.ports: tuple[Port, ...] = ()
         self.askers: dict[Key, Asker] = {}
-        self._is_ready = self._is_prepared = False
-        self._preparing: futures.Future[None] | None = None
-        self._prepare_at = self._unfit_until = 0.0
+        self._is_ready = self._has_rival = False
+        self._unwired = 0
+        self._gateway = ""
+        self._legs: Mapping[bytes, Leg] = {}
+        self._rival_until = 0.0
         self._last_role: bool | None = None
         self._report_at: float | None = None
 
@@ -103,15 +103,17 @@ class Member:
 
     @property
     def is_in_a_hurry(self) -> bool:
-        return bool(self._peering.successor) or self._peering.is_named
+        return bool(self._peering.successor or self._peering.named_by)
 
     def follow(self, desired: Desired, result: PassResult, runs_vrrp: bool) -> None:
         router = desired.router
         assert router.vrrp
         own, gateway = router.vrrp.port, router.gateway
         self.ports = tuple(p for p in router.ports if p is not own and p.enabled)
-        needed = {each.device for each in (own, *self.ports) if each.is_bindable}
-        self._is_ready = runs_vrrp and result.translating and needed <= result.working
+        self._is_ready = runs_vrrp and result.translating
+        self._unwired = len({each.device for each in self.ports} - result.working)
+        self._gateway = gateway.device if gateway else ""
+        self._legs = desired.selection.legs
         if result.standby is None:
             self.is_active = None
             return
@@ -127,6 +129,8 @@ class Member:
         self.askers = askers
         if self._last_role == result.standby:
             self._report_at = time.monotonic() + _SETTLING_SECONDS
+            was_rival = result.standby and not self._peering.successor
+            self._rival_until = was_rival and time.monotonic() + _RIVAL_FLAG_SECONDS
         self.is_active = self._last_role = not result.standby
 
     def step(self, now: float, received: Received, uplink: Uplink) -> list[Message]:
@@ -139,14 +143,16 @@ class Member:
         own = Hello(
             host=self._settings.host,
             is_active=is_active,
-            is_ready=self._is_ready and now >= self._unfit_until,
+            is_ready=self._is_ready and now >= self._preparation.unfit_until,
+            unwired_ports=self._unwired,
             is_drained=self._drain.covers(owner.router_id),
             wants_role=self._drain.wants_back(owner.router_id),
+            was_rival=now < self._rival_until,
             uplink=int(uplink),
             priority=self.priority,
             heartbeats=self._settings.fast_failover,
-            handover=self._is_prepared,
-            dead_nexthops=owner.dead_nexthops[:MOST_DEAD_NEXTHOPS],
+            handover=self._preparation.is_done,
+            dead_nexthops=self._dead_nexthops(uplink),
         )
         before, successor, suspected = state.own.hello, state.successor, state.suspects
         messages = state.step(now, own, received, self._may_leave)
@@ -161,7 +167,8 @@ class Member:
             self._tell("the active node does not answer; calling an election")
         if state.dead_nexthops is not None:
             owner.inherit(state.dead_nexthops)
-        self._keep_prepared(now)
+        self._notice_rivals(now)
+        self._preparation.step(now, state.named_by, own.priority)
         return messages
 
     def take_report(self, now: float) -> bool:
@@ -174,21 +181,23 @@ class Member:
     def progress(self, now: float) -> tuple[Progress, str | None]:
         """Of a drain, or of the return that follows one. What is stuck has a reason."""
         router_id, state = self._owner.router_id, self._peering
-        own, obstacle = state.own.hello, None
+        own, peers, obstacle = state.own.hello, state.peers.copy(), None
         if self.is_active is None:
             obstacle = "its passes fail. Run `show`"
         elif not self.is_active:
             if not self._drain.wants_back(router_id):
                 return Progress.STANDBY, None
-            if state.is_named:
+            if self._owner.is_paused():
+                return Progress.STUCK, _PAUSED
+            if state.named_by:
                 return Progress.MOVING, None
-            obstacle = succession.obstacle_to_return(own, state.peers)
+            obstacle = succession.obstacle_to_return(own, peers)
         elif not self._drain.covers(router_id):
             return Progress.ACTIVE, None
         elif self._owner.is_paused():
-            obstacle = "it is paused. Resume it"
+            obstacle = _PAUSED
         elif not state.successor:
-            obstacle = succession.obstacle(own, state.peers)
+            obstacle = succession.obstacle(own, peers)
         elif now - state.leaving_since < _HANDOVER_SECONDS:
             return Progress.MOVING, None
         else:
@@ -210,23 +219,21 @@ class Member:
         if is_active and any(each.mac for each in received.adverts):
             self._report_at = now + _RIVAL_SECONDS
 
-    def _keep_prepared(self, now: float) -> None:
-        """Again and again, for the connections that begin meanwhile."""
-        if not self._peering.is_named:
-            self._is_prepared = False
-        elif now >= self._prepare_at and (
-            not self._preparing or self._preparing.done()
-        ):
-            self._preparing = self._workers.submit(self._prepare)
+    def _notice_rivals(self, now: float) -> None:
+        has_rival = any(each.hello.was_rival for each in self._peering.peers.values())
+        if has_rival and not self._has_rival and self.is_active:
+            self._report_at = now + _RIVAL_SECONDS
+        self._has_rival = has_rival
 
-    def _prepare(self) -> None:
-        try:
-            is_prepared = self._owner.prepare()
-        except Exception as error:
-            LOG.error("Router %s cannot take over: %r", self._owner.router_id, error)
-            is_prepared, self._unfit_until = False, time.monotonic() + _UNFIT_SECONDS
-        self._is_prepared = is_prepared
-        self._prepare_at = time.monotonic() + _PREPARING_SECONDS
+    def _dead_nexthops(self, uplink: Uplink) -> tuple[bytes, ...]:
+        dead = self._owner.dead_nexthops
+        if uplink is Uplink.DOWN:
+            # Those behind it may well answer the other nodes.
+            legs = self._legs
+            dead = tuple(
+                n for n in dead if n in legs and legs[n].device != self._gateway
+            )
+        return dead[:MOST_DEAD_NEXTHOPS]
 
     def _tell(self, what: str) -> None:
         LOG.info("Router %s: %s", self._owner.router_id, what)

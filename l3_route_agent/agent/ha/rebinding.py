@@ -14,7 +14,7 @@ from neutron_lib import constants
 from oslo_log import log
 
 from l3_route_agent.agent.ha.member import Member
-from l3_route_agent.agent.timers import Debouncer, Timers
+from l3_route_agent.agent.timers import Backoff, Debouncer, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.objects import Fields, fields_of
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -33,6 +33,7 @@ _LINGERING_SECONDS = 10
 class _Guarded:
     wiring: Wiring
     is_active: bool
+    deadline: float
     until: float
     was_undone: bool = False
 
@@ -48,6 +49,7 @@ class RebindingGuard:
         # By port id.
         self._guarded: dict[str, _Guarded] = {}
         self._pushes = collections.deque[Fields]()
+        self._backoff = Backoff()
         self._next_round = Debouncer(timers, self._run_round)
 
     def begin(self, members: Iterable[Member]) -> None:
@@ -73,7 +75,7 @@ class RebindingGuard:
     def _begin(self, members: Iterable[Member]) -> None:
         until = time.monotonic() + _MOST_SECONDS
         new = {
-            port.id: _Guarded(wiring, bool(member.is_active), until)
+            port.id: _Guarded(wiring, bool(member.is_active), until, until)
             for member in members
             for port in member.ports
             if (wiring := self._bridge.wiring(port.device))
@@ -88,39 +90,45 @@ class RebindingGuard:
         with self._lock:
             try:
                 self._end_some()
+                self._backoff.reset()
             except Exception as error:
                 LOG.error("Ports may be cut off while they are rebound: %s", error)
+                self._backoff.fail()
             if self._guarded:
-                self._next_round.request(_ROUND_SECONDS)
+                self._next_round.request(self._backoff.remaining or _ROUND_SECONDS)
 
-    def _end_some(self) -> None:
-        now, unwanted = time.monotonic(), []
+    def _take_pushes(self, now: float) -> None:
         while self._pushes:
             port = self._pushes.popleft()
             if not (guarded := self._guarded.get(port["id"])):
                 continue
+            guarded.until = guarded.deadline
             if not port.get("admin_state_up"):
                 # Deleted or disabled, so the L2 agent is right.
                 guarded.until = now
-                unwanted.append(guarded)
             elif port["status"] == constants.PORT_STATUS_ACTIVE and (
                 not guarded.is_active or self._is_bound_here(port)
             ):
-                guarded.until = min(guarded.until, now + _LINGERING_SECONDS)
+                guarded.until = min(guarded.deadline, now + _LINGERING_SECONDS)
+
+    def _end_some(self) -> None:
+        """After a failure, the next round tries again."""
+        now = time.monotonic()
+        self._take_pushes(now)
         ended = [each for each in self._guarded.values() if each.until <= now]
-        try:
-            self._keep_tags(but=ended)
-            for each in unwanted:
-                if each.was_undone:
-                    self._tags.kill(each.wiring)
-        finally:
-            self._guarded = {i: g for i, g in self._guarded.items() if g.until > now}
-        if not self._guarded:
-            self._tags.close()
+        staying = {i: each for i, each in self._guarded.items() if each.until > now}
+        self._keep_tags(but=ended)
         # A number may have gone to another port.
-        numbers = {each.wiring.ofport for each in self._guarded.values()}
+        numbers = {each.wiring.ofport for each in staying.values()}
         if over := {each.wiring.ofport for each in ended} - numbers:
-            entrypoints.pass_ports(self._bridge.name, dict.fromkeys(over, 0))
+            dropped = entrypoints.pass_ports(self._bridge.name, dict.fromkeys(over, 0))
+            for each in ended:
+                # The L2 agent has not taken it back, and its tag must show that.
+                if each.was_undone and each.wiring.ofport in dropped:
+                    self._tags.kill(each.wiring)
+        self._guarded = staying
+        if not staying:
+            self._tags.close()
 
     def _keep_tags(self, but: Iterable[_Guarded] = ()) -> None:
         wanted = {each.wiring for each in self._guarded.values()}

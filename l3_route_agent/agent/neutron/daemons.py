@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,29 @@ from neutron.agent.linux import conntrackd, external_process, keepalived
 from neutron.agent.metadata import driver_base
 
 _PATIENCE_SECONDS = 5
+_STARTING_SECONDS = 30
+
+
+class Patient:
+    """Takes the place of Neutron's process monitor, for a daemon that starts slowly.
+
+    That would take it for dead until it has written its id, and start a second one.
+    """
+
+    def __init__(self, process_monitor: Any) -> None:
+        self._process_monitor = process_monitor
+        self._deadline = time.monotonic() + _STARTING_SECONDS
+
+    def register(self, uuid: str, service_name: str, daemon: Any) -> None:
+        self._daemon = daemon
+        self._process_monitor.register(uuid, service_name, self)
+
+    @property
+    def active(self) -> bool:
+        return time.monotonic() < self._deadline or bool(self._daemon.active)
+
+    def enable(self) -> None:
+        self._daemon.enable()
 
 
 def stop_vrrp(conf: Any, router_id: str, process_monitor: Any) -> None:

@@ -63,18 +63,15 @@ class WithVrrp(ReconciledRouter):
     def note_handover(self, what: str) -> None:
         self._status.note_event("failover", what)
 
-    def prepare(self) -> bool:
-        """Neutron gives the kernel conntrackd's connections only after a failover.
-
-        A packet that came before them would end its session.
-        """
-        keepalived = self._keepalived
-        if not (keepalived and keepalived.active):
-            raise RuntimeError("keepalived does not run")
+    def load_connections(self) -> None:
+        """Neutron does it only after a failover. A packet may end a session by then."""
         if self.agent_conf.ha_conntrackd_enabled:
             path = self.conntrackd_manager.get_conffile_path()
             utils.execute(["conntrackd", "-C", path, "-c"], run_as_root=True)
-        return keepalived.is_up_to_date and keepalived.priority == self._member.priority
+
+    def has_priority(self, priority: int) -> bool:
+        found = self._keepalived
+        return bool(found and found.is_up_to_date and found.priority == priority)
 
     def hear(self, desired: Desired, result: PassResult) -> None:
         if desired.router.vrrp:
@@ -164,7 +161,7 @@ class WithVrrp(ReconciledRouter):
         """Returns keepalived, if it was given what is desired."""
         keepalived = self._keepalived or self._prepare_daemons(result)
         if not self._monitored:
-            self.spawn_state_change_monitor(self.process_monitor)
+            self.spawn_state_change_monitor(daemons.Patient(self.process_monitor))
             self._monitored = True
         if not result.translating or result.installed is None:
             # An address would answer before its NAT, or a route go before ours came.
