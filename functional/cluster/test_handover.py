@@ -39,9 +39,12 @@ class HandoverTest(ha_base.HaTestCase):
     def next_hops(self, node):
         """Those that the IPv4 prefix's group has now."""
         namespace = self.namespace(node)
-        routes = namespace.ip("route", "show", ha_base.PREFIXES[4])
-        legs = (leg for each in routes for leg in each.get("nexthops", [each]))
-        return {leg["gateway"] for leg in legs if "gateway" in leg}
+        objects = {each["id"]: each for each in namespace.ip("nexthop")}
+        return {
+            objects[member["id"]]["gateway"]
+            for route in namespace.ip("route", "show", ha_base.PREFIXES[4])
+            for member in objects.get(route.get("nhid"), {}).get("group", ())
+        }
 
     @base.with_rp_filter(1)
     def test_a_drain_keeps_sessions_and_health_and_undrain_brings_the_role_back(self):

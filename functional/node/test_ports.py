@@ -61,7 +61,8 @@ class InternalPortsTest(base.NodeTest):
         self.assertFalse(base.namespace_of(router).exists())
         self.assertEqual([], self.ovs.ports(agent.BRIDGE))
         self.assertNotRegex(run("ip", "link"), r"\b(qr-|qg-|tap)")
-        self.assertEqual([], list(seal.STATE.rglob(f"*{router['id']}*")))
+        files = seal.STATE.rglob(f"*{router['id']}*")
+        self.assertEqual({"history"}, {each.parent.name for each in files})
         self.assertStatus(router["_floatingips"][0], "DOWN")
 
 

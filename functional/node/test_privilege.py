@@ -1,6 +1,7 @@
 """The privileged daemon's own guards, called as the agent would call them."""
 
 import re
+import struct
 from pathlib import Path
 
 from functional.node import base
@@ -21,6 +22,7 @@ CALLS = {
     entrypoints.join_namespaces: (VethPair("rfp-00000000-0", bytes(4)), False),
     entrypoints.change_rules: ([],),
     entrypoints.change_neighbours: ([],),
+    entrypoints.change_limits: ([],),
     entrypoints.forget_learned: (),
     entrypoints.read_addresses: (),
     entrypoints.read_iptables_digest: (True,),
@@ -57,6 +59,11 @@ class PrivilegeTest(base.NodeTest):
         place = {wire[:2]: ([], False, False)}
         self.assertRaises(ValueError, entrypoints.send_health_probes, place, {}, False)
         self.assertRaises(ValueError, entrypoints.read_usage, {namespace: False})
+        ports = {(namespace, "ha-00000000-00"): (1, bytes(4), "")}
+        self.assertRaises(ValueError, entrypoints.tell_peers, ports, {})
+        self.assertRaises(
+            ValueError, entrypoints.ask_upstreams, {wire[:2]: bytes(6)}, {}
+        )
 
     def test_the_list_of_calls_is_complete(self):
         exported = {
@@ -72,6 +79,11 @@ class PrivilegeTest(base.NodeTest):
             entrypoints.send_health_probes,
             entrypoints.collect_heard,
             entrypoints.read_usage,
+            entrypoints.tell_peers,
+            entrypoints.hear_peers,
+            entrypoints.ask_upstreams,
+            entrypoints.hear_upstreams,
+            entrypoints.pass_ports,
             entrypoints.read_devices,
             entrypoints.read_local_vlans,
             entrypoints.ready_uplink,
@@ -86,10 +98,12 @@ class PrivilegeTest(base.NodeTest):
                 self.assertRaises(ValueError, call, name, *arguments)
         for name in ("unix:/x", "--help", "a b"):
             self.assertRaises(ValueError, entrypoints.read_local_vlans, name)
+            self.assertRaises(ValueError, entrypoints.pass_ports, name, {})
         # The host has addresses on it.
         self.assertRaises(ValueError, entrypoints.ready_uplink, "lo")
         self.assertRaises(ValueError, entrypoints.ready_uplink, "../all")
         text = "1,actions=drop"
+        self.assertRaises(ValueError, entrypoints.pass_ports, "br-int", {text: 1})
         for ports, targets in (([text], []), ([1], [(text, bytes(4), bytes(6))])):
             self.assertRaises(
                 ValueError, entrypoints.replace_flows, "gw-x", ports, (targets, [])
@@ -159,7 +173,7 @@ class PrivilegeTest(base.NodeTest):
                 add("routed_scope", text),
                 add("floating_to_fixed", b"abcd", text),
             ):
-                self.assertRaises((ValueError, TypeError), *call)
+                self.assertRaises((ValueError, TypeError, struct.error), *call)
             route = Route(b"\xac\x10\0\0", 16, 0, (Leg("lo"),))
             self.assertTrue(entrypoints.change_routes(name, [RouteChange(True, route)]))
             self.assertTrue(
