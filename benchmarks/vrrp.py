@@ -120,7 +120,7 @@ class Bed:
         socket = str(config.DATABASE_SOCKET)
         with (
             pymysql.connect(
-                unix_socket=socket, db="neutron", autocommit=True
+                unix_socket=socket, database="neutron", autocommit=True
             ) as database,
             database.cursor() as cursor,
         ):

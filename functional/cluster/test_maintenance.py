@@ -37,7 +37,8 @@ class MaintenanceTest(ha_base.HaTestCase):
                 self.crash(node)
                 self.cluster.start_node(node)
             case "systemctl", "restart", "neutron-openvswitch-agent":
-                node.l2_agent.stop()
+                # It does not end at SIGTERM, and systemd would come to this too.
+                node.l2_agent.kill()
                 node.l2_agent.start()
             case "systemctl", "restart", "neutron-l3-agent":
                 self.cluster.restart_agent(node)

@@ -296,8 +296,12 @@ class FaultTest(AutomaticTestCase):
         )
         self.assertHeldBy(port_id)
         # As after any floating IP's creation that is cut short, Neutron removes it.
-        left = {port.device_id for port in self.api.ports(network_id=self.pool.id)}
-        self.assertEqual({self.address_of(port_id)["id"], "PENDING"}, left)
+        expected = {self.address_of(port_id)["id"], "PENDING"}
+
+        def left():
+            return {port.device_id for port in self.api.ports(network_id=self.pool.id)}
+
+        wait_until(lambda: left() == expected, lambda: f"{expected}, not {left()}")
 
     def test_a_crash_before_the_agent_is_told(self):
         self.own_router(self.tenant, gateway=self.pool)

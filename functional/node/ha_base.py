@@ -69,6 +69,7 @@ class HaNodeTest(base.NodeTest):
         self.patch(drift, "_POLL_SECONDS", 3600)
         self.restart()
         self.patch(self.agent, "_enqueue_state_change", lambda *_: None)
+        self.patch(self.agent.services.ha_rounds, "join", lambda *_: None)
         self.build(self.router)
         self.assertReaches(self.outside, self.client, at=FLOATING_IP)
 

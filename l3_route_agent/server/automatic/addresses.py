@@ -14,6 +14,7 @@ from neutron_lib import exceptions, rpc
 from neutron_lib.callbacks import events, registry, resources
 from neutron_lib.exceptions import l3 as l3_exceptions
 from neutron_lib.plugins import directory
+from oslo_db import exception as db_exceptions
 from oslo_log import log
 
 from l3_route_agent.server import paths, sweeps
@@ -91,6 +92,8 @@ def allocate(context: Any, port: Any) -> None:
     except exceptions.NetworkNotFound:
         reason = f"The project may not use external network {pool}."
         raise Unavailable(reason, access) from None
+    except db_exceptions.DBReferenceError:
+        raise Unavailable("The port, or its router, was deleted meanwhile.") from None
     except _REFUSALS as error:
         sweeps.retries.postpone(port.port_id)
         raise Unavailable(str(error)) from None
