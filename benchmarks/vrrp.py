@@ -89,6 +89,9 @@ class Bed:
         self.cluster.restart_agent(
             node, *_CONTENDERS[contender], timeout=_PATIENCE_SECONDS
         )
+        self.wait_for_keepalived(node)
+
+    def wait_for_keepalived(self, node):
         self.wait_for(
             lambda: len(self.processes(node, "keepalived")) == self.count,
             f"keepalived on {node}",
@@ -100,7 +103,6 @@ class Bed:
             assert self.first.command("drain").returncode == 0
             self.wait_for(lambda: self.has_radvd(self.second), "the drain")
             return
-        self.first.l3_agent.stop()
         for each in self.processes(self.first, "keepalived"):
             each.send_signal(signal.SIGTERM)
             time.sleep(1)
@@ -109,7 +111,8 @@ class Bed:
         if contender == "ours":
             assert self.first.command("undrain", "--no-return").returncode == 0
         else:
-            self.start(self.first, contender)
+            # Its agent starts them again within a minute.
+            self.wait_for_keepalived(self.first)
 
     def kill(self):
         """Returns after how long the server had the new roles, if within 30 s."""

@@ -50,10 +50,12 @@ def options(rendered):
     return conf
 
 
-def our_entry_point(group):
+def our_entry_point(group, module=""):
     setup = configparser.ConfigParser()
     setup.read(CHECKOUT / "setup.cfg")
-    return setup["options.entry_points"][group].split()[0]
+    lines = setup["options.entry_points"][group].strip().splitlines()
+    (name,) = (each.split()[0] for each in lines if module in each)
+    return name
 
 
 class SettingsTest(testtools.TestCase):
@@ -63,7 +65,7 @@ class SettingsTest(testtools.TestCase):
             self.assertEqual(["vpnaas", ours], options(after).agent.extensions, name)
 
     def test_our_plugin_joins_the_others(self):
-        ours = our_entry_point("neutron.service_plugins")
+        ours = our_entry_point("neutron.service_plugins", "server.routes")
         for name, before, after in each_release():
             theirs = options(before).service_plugins
             self.assertEqual([*theirs, ours], options(after).service_plugins, name)
