@@ -21,9 +21,11 @@ _FLOATING_IPS = 250
 _PATIENCE_SECONDS = 1200
 _ROOTWRAP = config.root_helper("l3", filter_folders=[config.CHECKOUT / "rootwrap.d"])
 _SHARED = {
+    # The server shares two cores with everything else.
+    "DEFAULT": {"rpc_response_timeout": 600},
     "agent": {
         "root_helper_daemon": _ROOTWRAP.replace("rootwrap ", "rootwrap-daemon ", 1)
-    }
+    },
 }
 _CONTENDERS = {
     "ours": ((EXTENSION,), {"l3_route_agent": {"ha_fast_failover": True}}),
@@ -86,9 +88,7 @@ class Bed:
         self.wait_for(lambda: losses.is_whole(15), "rest")
 
     def start(self, node, contender):
-        self.cluster.restart_agent(
-            node, *_CONTENDERS[contender], timeout=_PATIENCE_SECONDS
-        )
+        self.cluster.restart_agent(node, *_CONTENDERS[contender], wait=False)
         self.wait_for_keepalived(node)
 
     def wait_for_keepalived(self, node):

@@ -5,6 +5,7 @@ import socket
 from functional.node import base
 from functional.node.commands_base import CommandsTestCase
 from functional.sandbox import command, machine, metrics
+from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from tests import payloads
 
@@ -33,6 +34,19 @@ class FullTablesTest(CommandsTestCase):
         self.addCleanup(
             self.namespace.run, "ip", "neighbour", "flush", "dev", device, "nud", "all"
         )
+        # Loopback needs an entry too, and the scrape comes by it.
+        entry = "0.0.0.0", "dev", "lo"
+        run(
+            "ip",
+            "neighbour",
+            "replace",
+            *entry,
+            "lladdr",
+            "0:0:0:0:0:0",
+            "nud",
+            "permanent",
+        )
+        self.addCleanup(run, "ip", "neighbour", "delete", *entry)
         limit = self.node.usage.neighbours[4].limit
         lines = (
             f"neighbour add 10.3.{1 + n // 250}.{1 + n % 250} dev {device} "

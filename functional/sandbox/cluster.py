@@ -24,8 +24,8 @@ class Cluster(Stack):
         )
         self._progress(f"{node} is up, with OVS and both agents ({node.agent_mode})")
 
-    def restart_agent(self, node, extensions=None, overrides=None, timeout=120):
-        """Returns once it has been through its routers."""
+    def restart_agent(self, node, extensions=None, overrides=None, wait=True):
+        """With `wait`, it returns once the agent has been through its routers."""
         extensions = self._extensions if extensions is None else extensions
         agent = node.l3_agent
         agent.stop()
@@ -36,9 +36,9 @@ class Cluster(Stack):
                 lambda: ACTIVE_LINE in agent.log(), "the extension to take over"
             )
         agent.wait_for(lambda: self.rpc.knows_l3_agent(node.name), "its first report")
-        for router in self.rpc.sync_routers(None, node.name):
+        for router in self.rpc.sync_routers(None, node.name) if wait else ():
             done = f"Finished a router update for {router['id']}"
-            agent.wait_for(lambda done=done: done in agent.log(), done, timeout)
+            agent.wait_for(lambda done=done: done in agent.log(), done, timeout=120)
 
     def holders(self, router, address, prefix="qrouter-"):
         """The running nodes whose namespace for the router has that address."""

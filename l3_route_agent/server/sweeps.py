@@ -40,9 +40,10 @@ def has_committed(context: Any) -> bool:
 
 
 @db_api.retry_if_session_inactive()
-def rows(context: Any, query: Any) -> list[Any]:
+def rows(context: Any, *queries: Any) -> list[Any]:
+    """From one snapshot, so a row that changes meanwhile is in just one answer."""
     with db_api.CONTEXT_READER.using(context) as session:
-        return list(session.execute(query))
+        return [row for query in queries for row in session.execute(query)]
 
 
 class _Retries:

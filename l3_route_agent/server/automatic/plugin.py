@@ -80,11 +80,11 @@ class AutoFloatingIpsPlugin(base.ServicePluginBase):
             "floating_ip_address",
             "status",
         }
-        found = (
-            _entry(row)
-            for query in (claims.CLAIMED, claims.UNCLAIMED)
-            for row in sweeps.rows(context, query.where(claims.IS_VM, *conditions))
+        queries = (
+            each.where(claims.IS_VM, *conditions)
+            for each in (claims.CLAIMED, claims.UNCLAIMED)
         )
+        found = map(_entry, sweeps.rows(context, *queries))
         return [
             db_utils.resource_fields(entry, fields)
             for entry in found

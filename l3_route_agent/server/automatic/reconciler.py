@@ -22,13 +22,11 @@ def after_request(context: Any, port_id: str) -> None:
     """Never raises: the VM must boot, and a sweep follows."""
     if sweeps.has_committed(context):
         admin = sweeps.admin_for(context)
-        found = (row for q in claims.of_port(port_id) for row in sweeps.rows(admin, q))
-        _reconcile_all(admin, found)
+        _reconcile_all(admin, sweeps.rows(admin, *claims.of_port(port_id)))
 
 
 def sweep(context: Any) -> None:
-    queries = claims.CLAIMED, claims.UNCLAIMED
-    found = [row for query in queries for row in sweeps.rows(context, query)]
+    found = sweeps.rows(context, claims.CLAIMED, claims.UNCLAIMED)
     found = [row for row in found if sweeps.retries.is_due(row.port_id)]
     # Releases first, since they make room.
     _reconcile_all(context, sorted(found, key=lambda row: row.floatingip_id is None))
