@@ -14,7 +14,8 @@ class Node:
     def __init__(self, network, name):
         self.network, self.mac = network, name.encode()
         self.facts = Hello(host=name, is_ready=True, uplink=Uplink.UP, handover=True)
-        self.is_up = self.agent_runs = self.can_send = True
+        self.is_up = self.agent_runs = self.can_send = self.has_switch = True
+        self._reached_at = 0
         self.is_active = False
         self.promotions = 0
         self._phase = network.random.randrange(_ROUND_TICKS)
@@ -41,7 +42,10 @@ class Node:
         if self.agent_runs and self.network.ticks % _ROUND_TICKS == self._phase:
             received, self._received = self._received, Received([], {}, False)
             own = self.facts._replace(is_active=self.is_active, priority=self.priority)
-            for to, what in self.peering.step(self.network.now, own, received, bool):
+            now, reached_at = self.network.now, self._reached_at
+            self._reached_at = now if self.has_switch else reached_at
+            reached_at = reached_at if self.has_switch else 0
+            for to, what in self.peering.step(now, own, received, reached_at, bool):
                 self.network.send(self, to, what)
                 if not to:
                     self.hear(self, what)
@@ -106,9 +110,9 @@ class Network:
         return [node for node in self.nodes if node.is_up and node.is_active]
 
     def send(self, sender, to, what):
-        for node in self.nodes if sender.can_send else ():
+        for node in self.nodes if sender.can_send and sender.has_switch else ():
             is_for_it = node is not sender and to in (b"", node.mac)
-            if is_for_it and self.random.random() >= self.loss:
+            if is_for_it and node.has_switch and self.random.random() >= self.loss:
                 self._on_the_way.append((node, sender, what))
 
     def run(self, seconds, until=lambda: False):

@@ -73,7 +73,7 @@ class UplinkTest(unittest.TestCase):
         """Returns the verdicts, and how many probes were sent."""
         verdicts, sent = [], 0
         for _ in range(count):
-            probes = self.checks.next_probes()
+            probes = self.checks.next_probes(0, at_once=False)
             sent += len(probes)
             answers = {p: {self.KEY[1]: b"router"} for p in probes if p in answered}
             self.checks.conclude(answers, ())

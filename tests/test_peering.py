@@ -143,3 +143,14 @@ class FastFailoverTest(unittest.TestCase):
         second.can_send = False
         network.run(60)
         self.assertEqual(0, second.promotions)
+
+    def test_a_standby_whose_own_switch_stalls_stays_one(self):
+        for seed in SEEDS:
+            network = Network(seed, heartbeats=True)
+            second = network.nodes[1]
+            for _ in range(5):
+                second.has_switch = False
+                network.run(network.random.uniform(0.3, 2.5))
+                second.has_switch = True
+                network.run(3)
+            self.assertEqual(0, second.promotions, seed)

@@ -8,6 +8,7 @@ import time
 
 from functional.cluster import ha_base
 from functional.sandbox.capture import Capture
+from functional.sandbox.hosts import Namespace
 from functional.sandbox.processes import run
 from functional.sandbox.promotions import Promotions
 from functional.sandbox.waiting import wait_until
@@ -38,6 +39,9 @@ class _FastTestCase(ha_base.HaTestCase):
                 return sum(hellos.decode(each.payload).heartbeats for each in found)
 
             wait_until(lambda: heard() >= count, "heartbeats", 120)
+
+    def hearing_standby(self):
+        return Capture(Namespace("/proc/1/ns/net"), self.standby.outer_trunk)
 
     def promotions(self):
         return Promotions(self.standby, f"qrouter-{self.router.id}", self.gateway)
@@ -76,6 +80,17 @@ class FastFailoverTest(_FastTestCase):
             active.set_sysctls({"net/ipv4/conf/all/arp_ignore": 0})
             self.cluster.restart_agent(self.active, None, self.agent_options)
             self.wait_for_heartbeats()
+            # A standby that hears nobody does not know whose fault that is.
+            since = self.standby.l3_agent.log_size()
+            with (
+                self.losing(self.standby, "counter"),
+                self.hearing_standby() as capture,
+            ):
+                wait_until(
+                    lambda: len(capture.packets(protocol="arp")) > 15, "it to ask"
+                )
+            self.wait_for_heartbeats()
+            self.assertNotIn(ELECTION, self.standby.l3_agent.log(since=since))
             self.assertEqual(0, promotions.count)
 
         self.addCleanup(self.active.set_cable, up=True)

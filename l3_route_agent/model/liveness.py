@@ -2,7 +2,8 @@
 
 Silence alone proves little: an agent may be busy or stopped, and l2population cuts a
 restarting node off in one direction. So heartbeats that stop lead only to a question
-for the active node's kernel, and then to one for its keepalived.
+for the active node's kernel, and then to one for its keepalived. The fault may
+also be the standby's own switch, so an upstream must answer while that node does not.
 """
 
 from l3_route_agent.model.peers import Message, Received, Signal
@@ -29,8 +30,15 @@ class Liveness:
     def suspects(self) -> bool:
         return bool(self._calls)
 
-    def step(self, now: float, received: Received) -> list[Message]:
-        """``received`` has all that came before ``now``."""
+    @property
+    def is_asking(self) -> bool:
+        return self._asked_at is not None and not self._calls
+
+    def step(self, now: float, received: Received, reached_at: float) -> list[Message]:
+        """``received`` has all that came before ``now``.
+
+        ``reached_at`` is when the last probe that an upstream has answered was sent.
+        """
         for mac, hello in received.hellos.items():
             if hello.is_active and hello.heartbeats and not self._calls:
                 self._active, self._heard_at, self._asked_at = mac, now, None
@@ -53,6 +61,9 @@ class Liveness:
             return [(self._active, Signal.ASK)]
         if now - self._asked_at < _ANSWER_SECONDS:
             return []
+        if not self._calls and reached_at < self._asked_at:
+            self._asked_at = now
+            return [(self._active, Signal.ASK)]
         # Our own keepalived would begin its wait anew at each.
         to = self._active if self._calls else b""
         self._calls += 1

@@ -32,7 +32,7 @@ class Peering:
         self.leaving_since = 0.0
         # The last word of an active node.
         self.dead_nexthops: tuple[bytes, ...] | None = None
-        self._liveness = Liveness()
+        self.liveness = Liveness()
         self._patience = _ADVERTS_TO_FORGET * advert_seconds
         self._active = b""
         self._told: dict[bytes, tuple[Hello, float]] = {}
@@ -45,15 +45,12 @@ class Peering:
             return active.hello
         return None
 
-    @property
-    def suspects(self) -> bool:
-        return self._liveness.suspects
-
     def step(
         self,
         now: float,
         own: Hello,
         received: Received,
+        reached_at: float,
         may_leave: Callable[[Reason], bool],
     ) -> list[Message]:
         """``own.handover`` says that a standby is prepared to take the role."""
@@ -74,7 +71,7 @@ class Peering:
             # The active node runs the stock classes, or no agent.
             self.dead_nexthops = ()
         if own.is_active:
-            self._liveness, self._active, self.dead_nexthops = Liveness(), b"", None
+            self.liveness, self._active, self.dead_nexthops = Liveness(), b"", None
             self._choose_successor(now, may_leave)
             hellos = {
                 mac: own._replace(
@@ -88,7 +85,9 @@ class Peering:
             is_prepared = own.handover and bool(self.named_by)
             hello = own._replace(handover=is_prepared, dead_nexthops=())
             hellos = {self._active: hello} if self._active else {}
-            signals = self._liveness.step(now, received) if own.heartbeats else []
+            signals = (
+                self.liveness.step(now, received, reached_at) if own.heartbeats else []
+            )
         return [
             *self._greet(now, hellos, bool(received.adverts or strangers)),
             *signals,

@@ -3,6 +3,7 @@
 Routers that share an upstream share one probe.
 """
 
+import math
 from collections.abc import Container, Iterable, Mapping
 
 from l3_route_agent.model.health import Health, Tracker
@@ -29,6 +30,7 @@ class UplinkChecks:
     def __init__(self) -> None:
         self._round = 0
         self._checks: dict[Key, _Check] = {}
+        self._sent_at = self._reached_at = 0.0
 
     def watch(self, askers: Mapping[Key, Iterable[Asker]]) -> None:
         self._checks = {key: self._checks.get(key) or _Check() for key in askers}
@@ -40,6 +42,12 @@ class UplinkChecks:
     @property
     def is_asking(self) -> bool:
         return any(check.is_out for check in self._checks.values())
+
+    @property
+    def reached_at(self) -> float:
+        """When the last answered probe was sent. Infinite with no upstream to ask."""
+        has_any = any(check.tracker.was_heard for check in self._checks.values())
+        return self._reached_at if has_any else math.inf
 
     def places(self) -> dict[Place, bytes]:
         """Where answers are awaited, each with the MAC that they come to."""
@@ -61,12 +69,18 @@ class UplinkChecks:
             if answer is None:
                 # The fault may be that one port's.
                 check.pass_turn()
+            else:
+                self._reached_at = self._sent_at
 
-    def next_probes(self) -> dict[Place, list[tuple[bytes, bytes]]]:
+    def next_probes(
+        self, now: float, at_once: bool
+    ) -> dict[Place, list[tuple[bytes, bytes]]]:
         """Each upstream's address, with its MAC, or none for a broadcast."""
         probes: dict[Place, list[tuple[bytes, bytes]]] = {}
         for (_, address), check in self._checks.items():
-            if check.tracker.due <= self._round:
+            is_up = check.tracker.health is Health.UP
+            if check.tracker.due <= self._round or (at_once and is_up):
+                self._sent_at = now
                 check.is_out, (place, _) = True, check.askers[0]
                 probe = address, check.tracker.destination
                 probes.setdefault(place, []).append(probe)

@@ -105,6 +105,10 @@ class Member:
     def is_in_a_hurry(self) -> bool:
         return bool(self._peering.successor or self._peering.named_by)
 
+    @property
+    def needs_a_witness(self) -> bool:
+        return self._peering.liveness.is_asking
+
     def follow(self, desired: Desired, result: PassResult, runs_vrrp: bool) -> None:
         router = desired.router
         assert router.vrrp
@@ -133,7 +137,9 @@ class Member:
             self._rival_until = was_rival and time.monotonic() + _RIVAL_FLAG_SECONDS
         self.is_active = self._last_role = not result.standby
 
-    def step(self, now: float, received: Received, uplink: Uplink) -> list[Message]:
+    def step(
+        self, now: float, received: Received, uplink: Uplink, reached_at: float
+    ) -> list[Message]:
         owner, state, is_active = self._owner, self._peering, self.is_active
         if is_active is None:
             return []
@@ -154,8 +160,12 @@ class Member:
             handover=self._preparation.is_done,
             dead_nexthops=self._dead_nexthops(uplink),
         )
-        before, successor, suspected = state.own.hello, state.successor, state.suspects
-        messages = state.step(now, own, received, self._may_leave)
+        before, successor, suspected = (
+            state.own.hello,
+            state.successor,
+            state.liveness.suspects,
+        )
+        messages = state.step(now, own, received, reached_at, self._may_leave)
         if own.priority != self.priority or own.is_drained != before.is_drained:
             owner.notice_role()
         if state.successor not in (successor, b""):
@@ -163,7 +173,7 @@ class Member:
             self._tell(f"handing the role to {peer!r}, since {state.reason}")
         elif successor and not is_active and state.reason is Reason.DRAIN:
             self._drain.note_moved(owner.router_id)
-        if state.suspects and not suspected:
+        if state.liveness.suspects and not suspected:
             self._tell("the active node does not answer; calling an election")
         if state.dead_nexthops is not None:
             owner.inherit(state.dead_nexthops)

@@ -19,6 +19,7 @@ from l3_route_agent.model.watches import Place
 LOG = log.getLogger(__name__)
 
 _ROUND_SECONDS, _QUICK_ROUND_SECONDS = 0.2, 0.1
+_UPLINK_ROUND_SECONDS = 0.18
 _DRAIN_READING_SECONDS = 1
 _PREPARERS = 4
 _NOTHING = Received([], {}, False)
@@ -47,10 +48,13 @@ class HaRounds:
         self._daemon = ""
         self._askers: list[dict[Key, Asker]] = []
         self._uplinks = UplinkChecks()
+        self._uplinks_due = 0.0
+        self._may_ask = self._needs_a_witness = False
         self._steps = [
             _Step(drain.read, _DRAIN_READING_SECONDS),
+            *[_Step(self._hear_upstreams, 0)] * may_probe,
             _Step(self._exchange, 0),
-            *[_Step(self._check_uplinks, _ROUND_SECONDS * 0.9)] * may_probe,
+            *[_Step(self._ask_upstreams, 0)] * may_probe,
         ]
 
     def new_member(self, owner: Owner) -> Member:
@@ -95,7 +99,7 @@ class HaRounds:
         self._timers.call_later(delay - spent, self._run_round)
 
     def _exchange(self) -> None:
-        members = self.members
+        members, reached_at = self.members, self._uplinks.reached_at
         # What came before this moment is read, however late this thread then runs.
         now = time.monotonic()
         daemon, heard, _ = entrypoints.hear_peers()
@@ -108,7 +112,7 @@ class HaRounds:
                 received = _typed(*heard[place]) if place in heard else _NOTHING
                 uplink = self._uplinks.verdict(member.askers)
                 try:
-                    if said := member.step(now, received, uplink):
+                    if said := member.step(now, received, uplink, reached_at):
                         messages[place] = said
                 except Exception:
                     LOG.exception("Router %s: cannot deal with its peers", router_id)
@@ -121,7 +125,19 @@ class HaRounds:
         if due := [i for i, member in members.items() if member.take_report(now)]:
             self._on_new_roles(due)
 
-    def _check_uplinks(self) -> None:
+    def _hear_upstreams(self) -> None:
+        now, checks = time.monotonic(), self._uplinks
+        if now >= self._uplinks_due or self._needs_a_witness:
+            self._uplinks_due, self._may_ask = now + _UPLINK_ROUND_SECONDS, True
+            answers = entrypoints.hear_upstreams()[1:] if checks.is_asking else ({}, [])
+            checks.conclude(*answers)
+
+    def _ask_upstreams(self) -> None:
+        members, now = self.members.values(), time.monotonic()
+        self._needs_a_witness = any(each.needs_a_witness for each in members)
+        if not (self._may_ask or self._needs_a_witness) or self._uplinks.is_asking:
+            return
+        self._may_ask = False
         askers = [member.askers for member in self.members.values()]
         if askers != self._askers:
             by_key: dict[Key, list[Asker]] = {}
@@ -129,11 +145,8 @@ class HaRounds:
                 by_key.setdefault(key, []).append(asker)
             self._uplinks.watch(by_key)
             self._askers = askers
-        answers = (
-            entrypoints.hear_upstreams()[1:] if self._uplinks.is_asking else ({}, [])
-        )
-        self._uplinks.conclude(*answers)
-        probes, macs = self._uplinks.next_probes(), self._uplinks.places()
+        probes = self._uplinks.next_probes(now, self._needs_a_witness)
+        macs = self._uplinks.places()
         if probes or macs != self._macs:
             try:
                 entrypoints.ask_upstreams(macs, probes)
