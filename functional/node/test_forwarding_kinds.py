@@ -71,7 +71,9 @@ class LegacyTest(ForwardingTest):
         port, prefix = (
             (inside[0], "sg-") if inside else (self.router["_interfaces"][0], "qr-")
         )
-        self.ovs.vsctl("set", "Port", base.device_of(port, prefix), "tag=4095")
+        # As if it were never wired. The tag alone would be put back after a failover.
+        unwired = "tag=4095", "other_config={}"
+        self.ovs.vsctl("set", "Port", base.device_of(port, prefix), *unwired)
         self.assertStatus(self.floating_ip, "DOWN")
         self.agent.wire(self.router)
         self.assertServed()
