@@ -44,6 +44,8 @@ class MetricsTest(base.NodeTest):
         self.assertNotIn("forged", str(scrape()))
 
         STATE.paused.add(self.router["id"])
+        STATE.drained.add(self.router["id"])
+        self.addCleanup(STATE.drained.discard, self.router["id"])
         files = "prometheus-alerts.yml", "grafana-dashboard.json"
         text = "".join((config.CHECKOUT / "etc" / each).read_text() for each in files)
         used = set(re.findall(PREFIX + r"\w+", text))
