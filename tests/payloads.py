@@ -101,6 +101,7 @@ def resource(destination, nexthop, distance=1, weight=1, **fields):
         "revision_number": 0,
         "status": "PENDING",
         "status_reason": "no agent has reported on it",
+        "share": None,
     } | fields
 
 

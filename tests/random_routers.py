@@ -30,6 +30,10 @@ PAIRS = [
     for nexthop in NEXTHOPS
     if "." in destination or ":" in nexthop
 ]
+_OTHER_GATEWAYS = (
+    (OUTSIDE + 1, "198.19.1.2/24", "2001:db8:101::2/64"),
+    (OUTSIDE + 2, "198.19.2.2/24"),
+)
 
 
 class History:
@@ -94,6 +98,36 @@ class History:
             for address in self._some(outside, 5)
         ]
         return {forwards.PAYLOAD_KEY: chosen, limits.PAYLOAD_KEY: rules}
+
+    def with_choices(self, payload, with_gateways):
+        """With other terms for its route resources, and more gateways."""
+        choice = self.random.choice
+        checks = None, None, {"type": "icmp"}, {"type": "tcp", "port": 80}
+        resources = [
+            each
+            | {
+                "admin_state_up": choice([True, True, True, False]),
+                "health_check": choice(checks),
+            }
+            for each in payload.get("router_routes", ())
+        ]
+        others = [
+            payloads.port(
+                network,
+                *addresses,
+                port_id=str(uuid.uuid5(uuid.UUID(self.router_id), addresses[0])),
+                scopes=(choice([None, SCOPE]), choice([None, SCOPE])),
+            )
+            for network, *addresses in self._some(_OTHER_GATEWAYS, 2 * with_gateways)
+        ]
+        elsewhere = payloads.floating_ip("198.19.1.50", "10.1.0.10")
+        elsewhere["floating_network_id"] = payloads.network_id(OUTSIDE + 1)
+        return payload | {
+            "router_routes": resources,
+            "other_gw_ports": others,
+            "enable_default_route_ecmp": choice([True, False]),
+            "_floatingips": [*payload["_floatingips"], elsewhere],
+        }
 
     def _payload(self):
         floating_ips = [

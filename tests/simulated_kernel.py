@@ -10,11 +10,13 @@ from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import (
     BUCKETS,
     MAIN_TABLE,
+    PIN_TABLES,
     PROTOCOL_KERNEL,
     Group,
     Leg,
     Link,
     Observed,
+    ObservedPins,
     ObservedPolicy,
     Route,
 )
@@ -37,10 +39,10 @@ class SimulatedKernel:
         )
         self.sysctls, self.links = dict(found.sysctls), dict(found.links)
         self.addresses = dict(found.addresses)
-        self.routes = [*found.routes, *found.policy.routes]
+        self.routes = [*found.routes, *found.policy.routes, *found.pins.routes]
         self.elements, self.armed = found.elements, found.armed
         self.nexthops, self.groups = dict(found.nexthops), dict(found.groups)
-        self.rules = list(found.policy.rules)
+        self.rules = [*found.policy.rules, *found.pins.rules]
         self.neighbours = dict(found.policy.neighbours)
         # By direction and handle.
         self.limits = {(limit.direction, n): limit for n, limit in found.limits}
@@ -50,7 +52,12 @@ class SimulatedKernel:
             return None
         routes = sorted(self.routes, key=lambda route: route.metric)
         others = [route for route in routes if route.table != MAIN_TABLE]
-        policy = ObservedPolicy(list(self.rules), others, dict(self.neighbours))
+        both = self.rules, others
+        pins = ObservedPins(
+            *([e for e in some if e.table in PIN_TABLES] for some in both)
+        )
+        rest = ([e for e in some if e.table not in PIN_TABLES] for some in both)
+        policy = ObservedPolicy(*rest, dict(self.neighbours))
         return Observed(
             {n: self.sysctls.get(n, -1) for n in survey.sysctls if self._has_sysctl(n)},
             dict(self.links),
@@ -62,13 +69,17 @@ class SimulatedKernel:
             self.armed,
             b"",
             dict(self.nexthops),
-            {n: group._replace(busy=self.busy) for n, group in self.groups.items()},
+            {
+                n: group._replace(busy=self.busy and bool(group.idle_seconds))
+                for n, group in self.groups.items()
+            },
             policy if survey.policy else ObservedPolicy([], [], {}),
             [
                 (handle, limit)
                 for (_, handle), limit in sorted(self.limits.items())
-                if limit.device == survey.limited
+                if limit.device in survey.limited
             ],
+            pins,
         )
 
     def apply(self, step):
@@ -127,6 +138,7 @@ class SimulatedKernel:
             case steps.AddGroups() | steps.Steer():
                 for number, weights, idle_seconds, *_ in step.settings:
                     self._write_group(number, weights, idle_seconds)
+                self.apply(steps.Rules(getattr(step, "rules", ())))
             case steps.DeleteNexthops(numbers):
                 self.delete_nexthops(numbers)
         return {}
@@ -169,7 +181,8 @@ class SimulatedKernel:
             if len(left) == 1 < len(group.weights):
                 # The real one lacks its twin then, and is read so.
                 self.groups[number].weights.update(dict.fromkeys(left, 0))
-        self.routes = [r for r in self.routes if not r.group or r.group in self.groups]
+        left = {0, *self.groups, *self.nexthops}
+        self.routes = [route for route in self.routes if route.group in left]
 
     def _has_sysctl(self, name):
         parts = name.split("/")
@@ -229,7 +242,7 @@ class SimulatedKernel:
             return True
         if not all(map(self._reaches, route.legs)):
             return False
-        if route.group and route.group not in self.groups:
+        if route.group and route.group not in {*self.groups, *self.nexthops}:
             return False
         slot = route.table, *route[:3]
         rivals = (i for i, r in enumerate(self.routes) if (r.table, *r[:3]) == slot)

@@ -99,7 +99,8 @@ class ChoiceTest(testtools.TestCase):
         legs = [Leg(A.device, bytes([10, 0, 0, n])) for n in range(5)]
         for _ in range(3000):
             candidates = in_tiers(
-                (chance.randint(1, 3), leg, chance.randint(1, 9)) for leg in legs
+                Candidate(chance.randint(1, 3), leg, chance.randint(1, 9))
+                for leg in legs
             )
             health = {leg: chance.choice(list(Health)) for leg in legs}
             in_use = chance.sample(legs, chance.randint(0, 3))
@@ -170,7 +171,10 @@ class GroupPlanTest(testtools.TestCase):
 
     def test_the_prefix_whose_weights_change_gets_the_copy(self):
         live = group_of(A, B)
-        wanted = {P: in_tiers([(1, A, 3), (1, B, 1)]), Q: equals(A, B)}
+        wanted = {
+            P: in_tiers([Candidate(1, A, 3), Candidate(1, B, 1)]),
+            Q: equals(A, B),
+        }
         plan = planned(wanted, through(GROUP, P, Q), {GROUP: live})
         self.assertEqual({plan.group_of[P]: live.layout}, plan.layouts)
 

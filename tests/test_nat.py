@@ -166,7 +166,7 @@ class TableTest(testtools.TestCase):
                     parse_router(history.step() | history.additions()), Settings()
                 )
                 observed = holding(elements=copy.deepcopy(live))
-                change = plan_table(desired, observed)
+                change = plan_table(desired.elements, observed)
                 self.assertEqual(live == desired.elements, change is None)
                 if change:
                     live = {name: {} for name in Set} if change.rebuild else live

@@ -3,14 +3,16 @@
 import contextlib
 import itertools
 import random
+import re
 
 import testtools
 
 from l3_route_agent.diagnosis.findings import findings
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, marks
 from l3_route_agent.model.forwards import PAYLOAD_KEY as FORWARDS_KEY
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import UNREACHABLE, Address
+from l3_route_agent.model.nat import Set
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
 from l3_route_agent.model.status import Sync
@@ -61,7 +63,7 @@ class Agent:
                     raise CutShort
                 taken.append(step)
                 if isinstance(step, steps.Steer):
-                    self.groups = step.table.after(step.settings)
+                    self.groups = step.table.after(step.settings).with_rules(step.rules)
                 if refused := self.kernel.apply(step):
                     progress = found.after_refusal(step, refused)
                     break
@@ -73,9 +75,8 @@ class Agent:
         raise AssertionError("the pass does not end")
 
     def findings(self, desired):
-        legs = desired.selection.legs.values()
-        health = {leg: self.health_of(leg) for leg in legs}
-        saved = preview.save(desired, self.memory, health, b"")
+        health = {each: self.health_of(each) for each in desired.selection.targets}
+        saved = preview.save(desired, self.memory, health, b"", {})
         observed = self.kernel.observe(desired.survey)
         return findings(desired, observed, self.kernel.rows, saved)
 
@@ -92,6 +93,8 @@ def history_of(seed):
     vrrp["_ha_interface"]["id"] = history.router_id
     for _ in range(UPDATES):
         payload = history.step() | (history.additions() if seed % 5 else {})
+        if seed % 2 == 0 or seed % 8 == 1:
+            payload = history.with_choices(payload, with_gateways=seed % 8 < 3)
         if seed % 4 == 2:
             payload |= vrrp
         elif seed % 4 == 3:
@@ -101,18 +104,37 @@ def history_of(seed):
 
 
 def forwarding(kernel):
-    """With each group's id, which is arbitrary, replaced by its nexthops."""
+    """With groups' ids and legs' numbers, which are arbitrary, replaced by legs."""
+    elements = dict(kernel.elements or {})
+    numbered = Set.NEXTHOP_PINS_V4, Set.NEXTHOP_PINS_V6, Set.GATEWAY_PINS
+    legs = {
+        mark & field: (field, leg)
+        for name in numbered
+        for leg, mark in elements.get(name, {}).items()
+        for field in (marks.ONWARD, marks.BACK)
+    }
+
+    def leg_in(mark):
+        return legs.get(mark & marks.ONWARD or mark & marks.BACK)
+
+    for name in (*numbered, Set.OWNER_PINS, Set.FLOATING_PINS):
+        elements[name] = {k: leg_in(m) for k, m in elements.get(name, {}).items()}
+    elements[Set.SAME_PINS] = {leg_in(m) for m, _ in elements.get(Set.SAME_PINS, ())}
 
     def members(number):
-        weights = kernel.groups[number].weights if number else {}
+        group = kernel.groups.get(number)
+        weights = group.weights if group else {number: 1} if number else {}
         return frozenset((kernel.nexthops[n], weight) for n, weight in weights.items())
 
     return {
         "routes": {(*r._replace(group=0), members(r.group)) for r in kernel.routes},
         "nexthops": sorted(kernel.nexthops.values()),
-        "rest": (kernel.links, kernel.rows, kernel.addresses, kernel.elements),
+        "rest": (kernel.links, kernel.rows, kernel.addresses, elements),
         "limits": sorted(kernel.limits.values()),
-        "policy": (set(kernel.rules), kernel.neighbours),
+        "policy": (
+            {(*r[:-1], leg_in(r.mark)) for r in kernel.rules},
+            kernel.neighbours,
+        ),
     }
 
 
@@ -133,6 +155,7 @@ def damage(kernel, desired, chance):
             *kernel.nexthops,
             *kernel.groups,
         ],
+        kernel.rules.remove: list(kernel.rules),
         kernel.limits.pop: list(kernel.limits),
         kernel.set_down: list(kernel.links),
         lambda _: setattr(kernel, "elements", None): [0],
@@ -224,7 +247,10 @@ class HistoryTest(testtools.TestCase):
                 self.assertLessEqual(refusals.keys(), bad, seed)
                 self.assertEqual({}, installed.refused, seed)
                 without = desired.hindered(frozenset(), refusals)
-                self.assertEqual([], agent.findings(without), seed)
+                # Pins are numbered before the kernel refuses anything.
+                of_pins = re.compile(r"_pins|table 380\d{7}").search
+                left = (f for f in agent.findings(without) if not of_pins(f.subject))
+                self.assertEqual([], list(left), seed)
 
 
 class UnfinishedWorkTest(testtools.TestCase):

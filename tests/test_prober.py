@@ -6,12 +6,13 @@ import fixtures
 import testtools
 
 from l3_route_agent.agent.nexthops import prober
-from l3_route_agent.model.candidates import in_tiers
+from l3_route_agent.model.candidates import Candidate, in_tiers
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
+from l3_route_agent.model.router import FixedIp
 from l3_route_agent.plan.choice import choose_legs
 
-DEVICE, SOURCE, ROUND = "qr-00000000-00", bytes([10, 0, 0, 1]), 0.2
+DEVICE, SOURCE, ROUND = "qr-00000000-00", FixedIp(bytes([10, 0, 0, 1]), 8), 0.2
 A, B = LEGS = tuple(Leg(DEVICE, bytes([10, 0, 0, n])) for n in (2, 3))
 
 
@@ -20,7 +21,7 @@ class ProberTest(testtools.TestCase):
         super().setUp()
         self.clock, self.sent, self.silent = 0.0, {}, set()
         self.members = list(LEGS)
-        self.candidates = in_tiers((1, leg, 1) for leg in LEGS)
+        self.candidates = in_tiers(Candidate(1, leg) for leg in LEGS)
         self.patch(prober, "time", types.SimpleNamespace(monotonic=lambda: self.clock))
         self.patch(prober, "entrypoints", self)
         self.patch(prober, "Timers", lambda _: self)
@@ -94,7 +95,7 @@ class ProberTest(testtools.TestCase):
         self.assertOutagesMoveNothing(set(LEGS))
 
     def test_a_backup_takes_over_in_two_seconds_and_yields_after_the_hold(self):
-        self.candidates = in_tiers([(1, A, 1), (2, B, 1)])
+        self.candidates = in_tiers([Candidate(1, A, 1), Candidate(2, B, 1)])
         for offset in range(5):
             self.start(offset)
             self.assertEqual([A], self.members)
@@ -108,7 +109,7 @@ class ProberTest(testtools.TestCase):
                 self.assertEqual([expected], self.members, (offset, rounds))
 
     def test_an_outage_that_silences_the_backup_too_moves_nothing(self):
-        self.candidates = in_tiers([(1, A, 1), (2, B, 1)])
+        self.candidates = in_tiers([Candidate(1, A, 1), Candidate(2, B, 1)])
         self.assertOutagesMoveNothing({A})
 
     def test_a_starved_node_declares_nothing_dead(self):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cliff import columns
+from osc_lib.cli import format_columns
 
 from l3_route_client.api import Item
 
@@ -21,6 +22,10 @@ LISTED_AT_LENGTH = LISTED | {
     "Description": "description",
     "Project": "project_id",
     "Name": "name",
+    "Share": "share",
+    "Enabled": "admin_state_up",
+    "Preempt": "preempt",
+    "Health Check": "health_check",
 }
 _FREE_TEXT = ("description", "device_id", "name", "status_reason")
 
@@ -36,7 +41,10 @@ class FreeText(columns.FormattableColumn):
 
 
 def cell(item: Item, name: str) -> Any:
-    value = item[name]
+    # A server of an earlier release lacks some.
+    value = item.get(name)
+    if isinstance(value, dict):
+        return format_columns.DictColumn(value)
     is_free_text = name in _FREE_TEXT and value is not None
     return FreeText(value) if is_free_text else value
 

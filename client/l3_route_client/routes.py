@@ -1,5 +1,6 @@
 """``openstack router static route``: create, list, show, set and delete."""
 
+import argparse
 from typing import Any
 
 from openstack import exceptions as sdk_exceptions
@@ -11,8 +12,20 @@ from l3_route_client import base, display, waiting
 from l3_route_client.api import Item
 from l3_route_client.base import Arguments, Parser
 
-_STATUSES = ("ACTIVE", "STANDBY", "SHADOWED", "PENDING", "NEXTHOP_DOWN", "REFUSED")
-_SENT_AS_GIVEN = ("destination", "nexthop", "distance", "weight", "name", "description")
+_STATUSES = (
+    "ACTIVE",
+    "STANDBY",
+    "SHADOWED",
+    "PENDING",
+    "NEXTHOP_DOWN",
+    "REFUSED",
+    "DISABLED",
+)
+_SENT_AS_GIVEN = (
+    *("destination", "nexthop", "distance", "weight", "name", "description"),
+    *("admin_state_up", "preempt", "health_check"),
+)
+_CHECK_FORM = "type=icmp|tcp[,port=<port>][,address=<ip-address>]"
 
 
 class _RouteCommand(base.Command):
@@ -25,6 +38,8 @@ class _RouteCommand(base.Command):
             name: value for name, value in vars(arguments).items() if value is not None
         }
         values = {name: given[name] for name in _SENT_AS_GIVEN if name in given}
+        if given.get("no_health_check"):
+            values["health_check"] = None
         if "router" in given:
             values["router_id"] = self.api.id_of("router", given["router"])
         if "nexthop_port" in given:
@@ -35,6 +50,26 @@ class _RouteCommand(base.Command):
         if not arguments.wait:
             return route
         return waiting.until_settled(self.api.routes, route, arguments.wait_timeout)
+
+
+def _health_check(text: str) -> Item:
+    """The server judges the values."""
+    pairs = [each.strip().partition("=") for each in text.split(",")]
+    check: Item = {name: value for name, _, value in pairs}
+    if not all(sign for _, sign, _ in pairs) or len(check) < len(pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form {_CHECK_FORM}")
+    if check.get("port", "").isdecimal():
+        check["port"] = int(check["port"])
+    return check
+
+
+def _add_switch(parser: Parser, name: str, *options: tuple[str, str]) -> None:
+    """The first option sets it, and the second clears it."""
+    group = parser.add_mutually_exclusive_group()
+    for (option, text), value in zip(options, (True, False), strict=True):
+        group.add_argument(
+            option, dest=name, action="store_const", const=value, help=text
+        )
 
 
 def _add_settings(parser: Parser, needs_nexthop: bool) -> None:
@@ -57,12 +92,36 @@ def _add_settings(parser: Parser, needs_nexthop: bool) -> None:
         metavar="<1-255>",
         help="Its share among routes of equal distance (a new route has 1)",
     )
+    check = parser.add_mutually_exclusive_group()
+    check.add_argument(
+        "--health-check",
+        type=_health_check,
+        metavar=_CHECK_FORM,
+        help="Use it only while the nexthop, or an address behind that, answers this",
+    )
+    check.add_argument(
+        "--no-health-check",
+        action="store_true",
+        help="Use it while the nexthop answers ARP or neighbour discovery (default)",
+    )
+    _add_switch(
+        parser,
+        "admin_state_up",
+        ("--enable", "Let it take new connections (default)"),
+        ("--disable", "Give it no new connection, and let running ones finish"),
+    )
+    _add_switch(
+        parser,
+        "preempt",
+        ("--preempt", "Take new connections back from a backup (default)"),
+        ("--no-preempt", "Leave them to a backup for as long as that works"),
+    )
     parser.add_argument("--name", metavar="<name>", help="It need not be unique")
     parser.add_argument("--description", metavar="<text>", help="A note for people")
     parser.add_argument(
         "--wait",
         action="store_true",
-        help="Wait until the route is ACTIVE, STANDBY or SHADOWED",
+        help="Wait until the route is ACTIVE, STANDBY, SHADOWED or DISABLED",
     )
     parser.add_argument(
         "--wait-timeout",

@@ -6,8 +6,8 @@ from osc_lib import exceptions
 
 from l3_route_client.api import Collection, Item
 
-# The agent has the route, and uses it or prefers another.
-_SETTLED = ("ACTIVE", "STANDBY", "SHADOWED")
+# The agent has the route, and uses it or has a reason not to.
+_SETTLED = ("ACTIVE", "STANDBY", "SHADOWED", "DISABLED")
 _HOPELESS = "REFUSED"
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 2.0

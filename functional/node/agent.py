@@ -30,6 +30,7 @@ from functional.sandbox import command, config, seal
 from functional.sandbox.ovs import OpenVSwitch
 from l3_route_agent import options
 from l3_route_agent.agent.neutron import rpc
+from l3_route_agent.model import gateway_api
 from l3_route_agent.model.names import PORT_PREFIXES
 
 BRIDGE = config.INTEGRATION_BRIDGE
@@ -244,7 +245,7 @@ class Agent(stock_agent.L3NATAgent):
         command = []
         ports = [
             *payload["_interfaces"],
-            payload["gw_port"],
+            *gateway_api.ports_of(payload),
             payload.get("_ha_interface"),
             *payload.get("_snat_router_interfaces", ()),
             *payload.get("_floatingip_agent_interfaces", ()),

@@ -30,5 +30,5 @@ class RoutePlugin:
                 report[key] == route[key] for key in ("nexthop", "revision_number")
             ):
                 self._server.route_statuses[route["id"]] = {
-                    key: report[key] for key in ("status", "status_reason")
+                    key: report[key] for key in ("status", "status_reason", "share")
                 }

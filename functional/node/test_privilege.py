@@ -54,7 +54,7 @@ class PrivilegeTest(base.NodeTest):
     def assertAllRefuse(self, namespace):
         for call, arguments in CALLS.items():
             self.assertRaises(ValueError, call, namespace, *arguments)
-        wire = (namespace, "qr-00000000-00", 4)
+        wire = (namespace, "qr-00000000-00", 4, 0)
         self.assertRaises(ValueError, entrypoints.send_probes, {wire: []}, None)
         place = {wire[:2]: ([], False, False)}
         self.assertRaises(ValueError, entrypoints.send_health_probes, place, {}, False)
@@ -167,7 +167,7 @@ class PrivilegeTest(base.NodeTest):
                     TableChange(True, [], {}, {}),
                     OPTIONS._replace(vrrp_subnet=(bytes(4), text)),
                 ),
-                (entrypoints.send_probes, {(name, "lo", 4): []}, None),
+                (entrypoints.send_probes, {(name, "lo", 4, 0): []}, None),
                 add(text, b"abcd"),
                 add("outer_ports", text),
                 add("routed_scope", text),

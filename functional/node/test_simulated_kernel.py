@@ -28,6 +28,8 @@ def facts(observed, refused):
         *(r for r in observed.routes if not ip.is_link_local_v6(r.network)),
         *((name, *each) for name in elements for each in elements[name].items()),
         *(limit for _, limit in observed.limits),
+        *observed.pins.rules,
+        *observed.pins.routes,
         ("armed", observed.armed),
         *observed.nexthops.items(),
         *((n, frozenset(g.weights.items()), g[1]) for n, g in observed.groups.items()),
@@ -62,6 +64,7 @@ class SimulatedKernelTest(base.NodeTest):
             vrrp = payloads.with_vrrp({}, status="DOWN") if seed == SEEDS[-1] else {}
             for _ in range(UPDATES):
                 payload = history.step() | history.additions() | vrrp
+                payload = history.with_choices(payload, with_gateways=seed % 2)
                 if not machine.IS_GUEST:
                     # Another kernel may lack tc's police action.
                     del payload[limits.PAYLOAD_KEY]

@@ -29,7 +29,7 @@ L2_AGENT_FILE = ETC / "openvswitch_agent.ini"
 L3_AGENT_FILE = ETC / "l3_agent.ini"
 MIDDLEWARE = CHECKOUT / "functional/sandbox/middleware"
 
-ROUTE_PLUGIN = "router_routes"
+ROUTE_PLUGIN, GATEWAY_PLUGIN = "router_routes", "router_gateways"
 FLOATING_IP_PLUGINS = ("deferred_floating_ips", "auto_floating_ips")
 # At one thread per core, the stock agent's sleeping arpings fill the pool.
 STOCK_TUNING = {"thread_pool_size": 64}

@@ -30,10 +30,37 @@ def _number(description: str) -> Any:
     )
 
 
-def _live(description: str) -> Any:
+def _switch(description: str) -> Any:
+    return properties.Schema(
+        properties.Schema.BOOLEAN, description, default=True, update_allowed=True
+    )
+
+
+_HEALTH_CHECK = properties.Schema(
+    properties.Schema.MAP,
+    "The route is used only while this is answered.",
+    schema={
+        "type": properties.Schema(
+            properties.Schema.STRING,
+            "A ping, or the start of a connection.",
+            required=True,
+            constraints=[constraints.AllowedValues(["icmp", "tcp"])],
+        ),
+        "port": properties.Schema(
+            properties.Schema.INTEGER,
+            "For tcp.",
+            constraints=[constraints.Range(1, 65535)],
+        ),
+        "address": _text("One behind the nexthop, instead of that.", "ip_addr"),
+    },
+    update_allowed=True,
+)
+
+
+def _live(description: str, kind: str | None = attributes.Schema.STRING) -> Any:
     return attributes.Schema(
         description,
-        type=attributes.Schema.STRING,
+        type=kind,
         cache_mode=attributes.Schema.CACHE_NONE,
     )
 
@@ -59,6 +86,9 @@ class StaticRoute(neutron.NeutronResource):
         ),
         "distance": _number("Of a prefix's usable routes, the lowest wins."),
         "weight": _number("Its share among routes of equal distance."),
+        "health_check": _HEALTH_CHECK,
+        "admin_state_up": _switch("If false, running connections only finish."),
+        "preempt": _switch("If false, it leaves new connections to a working backup."),
         "name": _text("By default, Heat makes one up.", update_allowed=True),
         "description": _text("A note for people.", default="", update_allowed=True),
     }
@@ -66,6 +96,9 @@ class StaticRoute(neutron.NeutronResource):
         "status": _live("Such as ACTIVE, STANDBY, PENDING or NEXTHOP_DOWN."),
         "status_reason": _live("Why it has that status."),
         "resolved_nexthop": _live("The address in use, if any."),
+        "share": _live(
+            "Its part of the new connections to the prefix, from 0 to 1.", None
+        ),
     }
 
     def translation_rules(self, props: Any) -> list[Any]:

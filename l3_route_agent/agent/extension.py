@@ -28,7 +28,7 @@ from l3_route_agent.agent.status.requests import Requests
 from l3_route_agent.agent.uplink.bridges import GatewayKeeper
 from l3_route_agent.dataplane import client, entrypoints, selinux
 from l3_route_agent.dataplane.programs import ProgramError
-from l3_route_agent.model import names, route_api
+from l3_route_agent.model import gateway_api, names, route_api
 from l3_route_agent.model.choice import Choice
 from l3_route_agent.model.desired import HA_TRIAL, rule_options
 from l3_route_agent.model.kernel import Observed, Survey
@@ -140,9 +140,14 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
     def _add_to_heartbeat(self, state: dict[str, Any]) -> None:
         if self.services:
             self.services.contact.overhear(self._agent.state_rpc)
+            state["configurations"][gateway_api.ABILITY_KEY] = True
         notifications.report_versions(state, cfg.CONF.agent.extensions)
+        # The server asks only about these.
         ours = [
-            r.router_id for r in self._our_routers() if r.accepted.get("distributed")
+            each.router_id
+            for each in self._our_routers()
+            if each.accepted.get("distributed")
+            or each.accepted.get(gateway_api.PORTS_KEY)
         ]
         if choice := self._choice.for_server(ours):
             state["configurations"][route_api.CHOICE_KEY] = choice

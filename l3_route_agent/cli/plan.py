@@ -10,8 +10,9 @@ from typing import Any
 from l3_route_agent import options
 from l3_route_agent.cli import base
 from l3_route_agent.cli.base import CommandError, Table
-from l3_route_agent.model import ip, nat
+from l3_route_agent.model import checks, ip, nat
 from l3_route_agent.model.candidates import route_legs, tiers_of, weights_of
+from l3_route_agent.model.checks import Check
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.payload import PayloadError
@@ -104,6 +105,11 @@ def _objects(desired: Desired) -> Iterator[tuple[str, str]]:
             legs = route_legs(weights_of(tier))
             backup = desired.selection.routes[prefix]._replace(legs=legs)
             yield "backup", str(backup).partition(" ")[2]
+    for prefix, disabled in sorted(desired.selection.disabled.items()):
+        for target in disabled:
+            yield "disabled", f"{prefix} via {ip.show(target.nexthop)}"
+    for target in sorted(t for t in desired.selection.targets if isinstance(t, Check)):
+        yield "check", checks.describe(target)
     for name, elements in desired.elements.items():
         for key in sorted(elements):
             mapped = "" if elements[key] is None else f" : {nat.show(elements[key])}"

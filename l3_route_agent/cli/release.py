@@ -18,11 +18,11 @@ from l3_route_agent.cli.base import (
 from l3_route_agent.dataplane import handback, namespaces
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.dataplane.programs import ProgramError
-from l3_route_agent.model import ip, names, route_api
+from l3_route_agent.model import gateway_api, ip, names, route_api
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.parts import Parts, desire_parts
 from l3_route_agent.model.router import Router, Settings
-from l3_route_agent.plan.handback import HasResources, NotYet, Refused
+from l3_route_agent.plan.handback import HasGateways, HasResources, NotYet, Refused
 from l3_route_agent.state import RecordError, State
 
 _RETRY_SECONDS = 0.5
@@ -87,6 +87,8 @@ class Release(base.Command):
             self.warn(f"Router {router_id} is not released: {error}")
             if isinstance(error, HasResources):
                 self._advise(fetch().router, own, must_delete=True)
+            if isinstance(error, HasGateways):
+                self._advise_on_gateways(fetch().router)
             return False
         self._state.forget(router_id)
         result = "; ".join(done) or "nothing of ours is left"
@@ -138,9 +140,20 @@ class Release(base.Command):
             self.warn("Before you release it again, run:")
             self.warn(f"openstack router static route delete {shlex.join(ids)}")
 
+    def _advise_on_gateways(self, router: Router) -> None:
+        self.warn("Move the floating IPs and routes of the others, and then run:")
+        for port in router.other_gateways:
+            words = ["openstack", "router", "remove", "gateway", router.id]
+            words.append(port.network_id or "")
+            words += (
+                f"--fixed-ip=ip-address={ip.show(a)}" for a, _ in port.fixed_ips[:1]
+            )
+            self.warn(shlex.join(words))
+
     def _had_resources(self, router_id: str) -> bool | None:
         try:
             payload = self._state.records.read(router_id)["payload"]
         except RecordError:
             return None
-        return bool(payload.get(route_api.PAYLOAD_KEY)) if payload else None
+        keys = route_api.PAYLOAD_KEY, gateway_api.PORTS_KEY
+        return any(map(payload.get, keys)) if payload else None

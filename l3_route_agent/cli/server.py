@@ -9,6 +9,7 @@ from neutron_lib import constants
 from neutron_lib.agent import topics
 
 from l3_route_agent.cli.base import CommandError
+from l3_route_agent.model import gateway_api
 from l3_route_agent.model.objects import Fields, fields_of
 
 _TIMEOUT_SECONDS = 60
@@ -30,7 +31,8 @@ class Server:
             host=self._host,
             router_ids=[router_id] if router_id else None,
         )
-        return {each["id"]: each for each in found if router_id in (None, each["id"])}
+        asked = (each for each in found if router_id in (None, each["id"]))
+        return {each["id"]: gateway_api.merged(each) for each in asked}
 
     def ports_on(self, subnet_id: str) -> list[Fields]:
         target = oslo_messaging.Target(topic=topics.L3PLUGIN, version="1.2")

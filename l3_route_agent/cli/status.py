@@ -10,7 +10,7 @@ from cliff import columns, show
 from l3_route_agent.cli import base, health, records
 from l3_route_agent.cli.base import Table
 from l3_route_agent.diagnosis.updates import at_most
-from l3_route_agent.model import faults, forwards, ip, route_api
+from l3_route_agent.model import faults, forwards, gateway_api, ip, route_api
 from l3_route_agent.model.faults import Condition
 from l3_route_agent.model.limits import limit_of
 from l3_route_agent.model.parts import kind_of
@@ -109,7 +109,7 @@ class List(base.Lister):
             "Role": record["role"],
             "State": _sync(state, router_id, record),
             "Ports": len(payload.get("_interfaces") or ())
-            + bool(payload.get("gw_port")),
+            + len(gateway_api.ports_of(payload)),
             "Floating IPs": len(payload.get("_floatingips") or ()),
             "Routes": len(payload.get("routes") or ())
             + len(payload.get(route_api.PAYLOAD_KEY) or ()),
@@ -154,7 +154,7 @@ class Show(base.RouterCommand, show.ShowOne):
         record = state.records.read(router_id)
         self.warn_if_stale(state, record)
         router, parts = records.parts_of(record)
-        gateway = [each.router.gateway for each in parts if each.router.gateway]
+        gateway = [port for each in parts for port in each.router.gateways]
         others = [
             port
             for each in parts

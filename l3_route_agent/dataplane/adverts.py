@@ -4,6 +4,8 @@ import hmac
 import socket
 import struct
 
+from l3_route_agent.dataplane import frames
+
 VRRP, AH = 112, socket.IPPROTO_AH
 _HEADER_BYTES, _AH_BYTES, _VRRP_BYTES = 20, 24, 20
 _SEQUENCE, _DIGEST = slice(28, 32), slice(32, 44)
@@ -38,7 +40,7 @@ def priority_zero(last: bytes, source: bytes, password: str) -> bytes:
     packet[10:16] = bytes(2) + source
     packet[start + 2] = 0
     packet[start + 6 : start + 8] = bytes(2)
-    packet[start + 6 : start + 8] = _checksum(packet[start:])
+    packet[start + 6 : start + 8] = frames.checksum(packet[start:])
     if last[9] == AH:
         sequence = (int.from_bytes(last[_SEQUENCE]) + 1) & 0xFFFF_FFFF
         packet[24:44] = struct.pack("!4sI12x", source, sequence)
@@ -46,10 +48,5 @@ def priority_zero(last: bytes, source: bytes, password: str) -> bytes:
         signed = packet[:1] + bytes(1) + packet[2:6] + bytes(2) + packet[8:]
         key = password.encode()[:_KEY_BYTES]
         packet[_DIGEST] = hmac.digest(key, signed, "md5")[:12]
-    packet[10:12] = _checksum(packet[:_HEADER_BYTES])
+    packet[10:12] = frames.checksum(packet[:_HEADER_BYTES])
     return bytes(packet)
-
-
-def _checksum(data: bytearray) -> bytes:
-    """A one's complement sum of 16-bit words is the remainder by 0xFFFF."""
-    return (-int.from_bytes(data) % 0xFFFF).to_bytes(2)

@@ -13,6 +13,7 @@ from l3_route_agent.model.kernel import (
     Limit,
     Link,
     Observed,
+    ObservedPins,
     ObservedPolicy,
     Route,
     Rule,
@@ -53,6 +54,7 @@ def survey(namespace: str, what: Survey) -> Observed | None:
         nexthops={number: leg and Leg(*leg) for number, leg in plain.nexthops.items()},
         groups={number: Group(*group) for number, group in plain.groups.items()},
         limits=[(handle, Limit(*limit)) for handle, limit in plain.limits],
+        pins=ObservedPins(list(map(Rule._make, plain.pins[0])), _typed(plain.pins[1])),
     )
 
 

@@ -27,7 +27,7 @@ from l3_route_agent.dataplane import (
     openflow,
     policy,
     port_poller,
-    probes,
+    probe_exchange,
     routing,
     sysctls,
     tables,
@@ -46,6 +46,7 @@ from l3_route_agent.model.kernel import (
 )
 from l3_route_agent.model.peers import HaPort, Message, Received
 from l3_route_agent.model.policy import VethPair
+from l3_route_agent.model.probing import Answers, Probes, Wire
 from l3_route_agent.model.uplink import Device
 from l3_route_agent.model.watches import Heard, Listening, Place, Probe
 from l3_route_agent.plan.conntrack import Sweep
@@ -57,7 +58,7 @@ from l3_route_agent.plan.ports import LinkSetting
 from l3_route_agent.plan.routes import RouteChange
 
 _monitor = functools.cache(events.Monitor)
-_probes = probes.Exchange()
+_probes = probe_exchange.Exchange()
 _poller = functools.cache(port_poller.PortPoller)
 _HEALTH = "watch health", listening.HealthSockets
 _PEERS = "hear the other nodes", ha_sockets.PeerSockets
@@ -252,12 +253,12 @@ def delete_nexthops(namespace: str, numbers: Sequence[int]) -> None:
 
 
 @privileged.entrypoint
-def send_probes(wanted: probes.Probes, keep: Sequence[probes.Wire] | None) -> None:
+def send_probes(wanted: Probes, keep: Sequence[Wire] | None) -> None:
     _probes.send(wanted, keep)
 
 
 @privileged.entrypoint
-def collect_answers() -> probes.Answers:
+def collect_answers() -> Answers:
     return _probes.collect()
 
 

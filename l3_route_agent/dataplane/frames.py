@@ -1,13 +1,14 @@
-"""ARP and neighbour discovery frames."""
+"""ARP and neighbour discovery frames, and the headers of IP packets."""
 
 import socket
 import struct
 
-_BROADCAST = b"\xff" * 6
+BROADCAST = b"\xff" * 6
 _ALL_NODES = socket.inet_pton(socket.AF_INET6, "ff02::1")
 _ALL_ROUTERS = socket.inet_pton(socket.AF_INET6, "ff02::2")
 _SOLICITED_NODES = socket.inet_pton(socket.AF_INET6, "ff02::1:ff00:0")[:13]
-_ETHERTYPE_ARP, _ETHERTYPE_IPV6 = b"\x08\x06", b"\x86\xdd"
+_ETHERTYPE_ARP, _ETHERTYPE_IPV4, _ETHERTYPE_IPV6 = b"\x08\x06", b"\x08\x00", b"\x86\xdd"
+_DO_NOT_FRAGMENT = 0x4000
 _ARP_REQUEST, ARP_REPLY = 1, 2
 _ROUTER_SOLICITATION, _SOLICITATION, ADVERTISEMENT = 133, 135, 136
 _ROUTER_AND_OVERRIDE = 0xA000_0000
@@ -19,8 +20,8 @@ def announcement(mac: bytes, address: bytes) -> list[bytes]:
     if len(address) == 4:
         # Some neighbours heed only a request, and others only a reply.
         return [
-            _arp(_BROADCAST, _ARP_REQUEST, mac, address, _BROADCAST, address),
-            _arp(_BROADCAST, ARP_REPLY, mac, address, mac, address),
+            _arp(BROADCAST, _ARP_REQUEST, mac, address, BROADCAST, address),
+            _arp(BROADCAST, ARP_REPLY, mac, address, mac, address),
         ]
     body = struct.pack("!I", _ROUTER_AND_OVERRIDE) + address + _TARGET_MAC_OPTION + mac
     return [_icmpv6(b"", mac, address, _ALL_NODES, ADVERTISEMENT, body)]
@@ -41,7 +42,7 @@ def probe(mac: bytes, source: bytes, target: bytes, target_mac: bytes) -> bytes:
     """Asks who has the target: everybody, if its MAC is empty."""
     if len(target) == 4:
         return _arp(
-            target_mac or _BROADCAST, _ARP_REQUEST, mac, source, bytes(6), target
+            target_mac or BROADCAST, _ARP_REQUEST, mac, source, bytes(6), target
         )
     destination = target if target_mac else _SOLICITED_NODES + target[13:]
     body = bytes(4) + target + _SOURCE_MAC_OPTION + mac
@@ -58,7 +59,7 @@ def duplicate_probe(mac: bytes, target: bytes, target_mac: bytes) -> bytes:
 
 def read_arp(frame: bytes) -> tuple[bytes, bytes, bytes | None]:
     """The sender's address and MAC, and what it asks everybody for, if anything."""
-    asks = frame[:6] == _BROADCAST and frame[21] == _ARP_REQUEST
+    asks = frame[:6] == BROADCAST and frame[21] == _ARP_REQUEST
     return frame[28:32], frame[22:28], frame[38:42] if asks else None
 
 
@@ -86,10 +87,27 @@ def _arp(to: bytes, operation: int, mac: bytes, source: bytes, *target: bytes) -
 def _icmpv6(
     to: bytes, mac: bytes, source: bytes, destination: bytes, kind: int, body: bytes
 ) -> bytes:
-    length, ends = 4 + len(body), source + destination
-    summed = ends + struct.pack("!IIB3x", length, socket.IPPROTO_ICMPV6, kind) + body
-    # A one's complement sum of 16-bit words is the remainder by 0xFFFF.
-    message = struct.pack("!BxH", kind, -int.from_bytes(summed) % 0xFFFF) + body
-    header = struct.pack("!IHBB", 6 << 28, length, socket.IPPROTO_ICMPV6, 255)
+    message = struct.pack("!B3x", kind) + body
     to = to or b"\x33\x33" + destination[-4:]
-    return to + mac + _ETHERTYPE_IPV6 + header + ends + message
+    return ip_frame(to + mac, source, destination, socket.IPPROTO_ICMPV6, message)
+
+
+def ip_frame(
+    macs: bytes, source: bytes, destination: bytes, protocol: int, message: bytes
+) -> bytes:
+    """For TCP or either ICMP. The message has an even length, and no checksum yet."""
+    ends, length = source + destination, len(message)
+    covered = ends + struct.pack("!HH", protocol, length)
+    summed = message if protocol == socket.IPPROTO_ICMP else covered + message
+    place = 16 if protocol == socket.IPPROTO_TCP else 2
+    message = message[:place] + checksum(summed) + message[place + 2 :]
+    if len(source) == 16:
+        header = struct.pack("!IHBB", 6 << 28, length, protocol, 255)
+        return macs + _ETHERTYPE_IPV6 + header + ends + message
+    header = struct.pack("!BxH2xHBB", 0x45, 20 + length, _DO_NOT_FRAGMENT, 64, protocol)
+    return macs + _ETHERTYPE_IPV4 + header + checksum(header + ends) + ends + message
+
+
+def checksum(data: bytes | bytearray) -> bytes:
+    """A one's complement sum of 16-bit words is the remainder by 0xFFFF."""
+    return (-int.from_bytes(data) % 0xFFFF).to_bytes(2)

@@ -1,6 +1,6 @@
 """Removes what is ours from a namespace that the stock classes have again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from l3_route_agent.dataplane import (
     iptables,
@@ -9,14 +9,18 @@ from l3_route_agent.dataplane import (
     netlink,
     nexthops,
     nftables,
+    policy,
     routing,
     sysctls,
 )
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model.desired import COMPAT_MODE_SYSCTL, Desired
+from l3_route_agent.model.kernel import PIN_TABLES, ObservedPins
 from l3_route_agent.model.router import ExtraRoute, Router
 from l3_route_agent.model.routes import Selection
+from l3_route_agent.plan import pins
 from l3_route_agent.plan.handback import (
+    HasGateways,
     NotYet,
     Refused,
     beside_keepalived,
@@ -34,7 +38,8 @@ def release(
 ) -> list[str]:
     """Returns what it did. ``ask_wanted`` is called only if the kernel cannot tell.
 
-    ``had_resources`` is None if nobody knows whether the router had route resources.
+    ``had_resources`` is whether the router had route resources or several gateways.
+    It is None if nobody knows.
     """
     with (
         namespaces.entered(namespace),
@@ -52,6 +57,8 @@ def release(
     # Stock may not have reached such a route yet, or it was deleted meanwhile.
     in_doubt = had_resources or any(route.legs or route.group for route in special)
     desired = ask_wanted() if in_doubt else None
+    if desired and desired.router.other_gateways:
+        raise HasGateways("it has several gateways, and only the first works now")
 
     with (
         namespaces.entered(namespace),
@@ -71,6 +78,8 @@ def release(
         done = [f"routes made ordinary: {installed}"] if installed else []
         if len(changes) > installed:
             done.append(f"routes removed: {len(changes) - installed}")
+        if removed := _remove_pins(rtnl, names):
+            done.append(f"policy rules removed: {removed}")
         if singles or groups:
             nexthops.delete([*groups, *singles])
             done.append(f"nexthop objects removed: {len(singles) + len(groups)}")
@@ -81,8 +90,28 @@ def release(
         return done
 
 
+def _remove_pins(rtnl: Netlink, names: Mapping[int, str]) -> int:
+    """Returns how many rules they had."""
+    routes, rules = pins.removal(
+        ObservedPins(
+            [each for each in policy.read_rules(rtnl) if each.table in PIN_TABLES],
+            [
+                r
+                for r in routing.read_routes(rtnl, names, True)
+                if r.table in PIN_TABLES
+            ],
+        )
+    )
+    for position, cause in routing.change_routes(routes).items():
+        raise Refused(f"cannot remove the {routes[position].route}: {cause}")
+    for position, cause in policy.change_rules(rules).items():
+        raise Refused(f"cannot remove the {rules[position].rule}: {cause}")
+    return len(rules)
+
+
 def read_routes_in_use(namespace: str, router: Router) -> set[ExtraRoute]:
     with namespaces.entered(namespace), Netlink() as rtnl:
         names = links.router_names()
-        live = routing.read_routes(rtnl, names, True)
+        every = routing.read_routes(rtnl, names, True)
+        live = [route for route in every if route.table not in PIN_TABLES]
         return routes_in_use(router, live, *nexthops.read(rtnl, names))

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from l3_route_agent.dataplane import libc, programs
-from l3_route_agent.model import ip, nat
+from l3_route_agent.model import ip, marks
 from l3_route_agent.plan.conntrack import Exemption
 
-_MARKS_V6 = {("filter", "FORWARD"): nat.FORWARD_MARK}
+_MARKS_V6 = {("filter", "FORWARD"): marks.FORWARD}
 _MARKS_V4 = _MARKS_V6 | {
-    ("nat", "PREROUTING"): nat.DNAT_MARK,
-    ("nat", "OUTPUT"): nat.DNAT_MARK,
-    ("nat", "POSTROUTING"): nat.SNAT_MARK,
+    ("nat", "PREROUTING"): marks.DNAT,
+    ("nat", "OUTPUT"): marks.DNAT,
+    ("nat", "POSTROUTING"): marks.SNAT,
 }
 _JUMP = re.compile(r"-A (\S+) (?:.* )?-j (.+)")
 _IPT_SO_GET_INFO = 64
@@ -62,7 +62,7 @@ def _prefix(option: str, rule: str) -> ip.Prefix:
     return ip.parse_prefix(found[1]) if found else ip.DEFAULT_V4
 
 
-def _reachable(saved: str, marks: dict[tuple[str, str], int]) -> list[bool]:
+def _reachable(saved: str, wanted: dict[tuple[str, str], int]) -> list[bool]:
     targets: dict[tuple[str, str], list[str]] = {}
     table = ""
     for line in saved.splitlines():
@@ -77,7 +77,7 @@ def _reachable(saved: str, marks: dict[tuple[str, str], int]) -> list[bool]:
             for target in targets.get((table, chain), ())
         )
 
-    return [leads_to(*start, mark_target(bit)) for start, bit in marks.items()]
+    return [leads_to(*start, mark_target(bit)) for start, bit in wanted.items()]
 
 
 class LegacyTables:

@@ -12,6 +12,7 @@ from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import UNICAST, Leg, Packet, Way
 
 _RTA_SRC, _RTA_IIF, _RTA_IP_PROTO, _RTA_SPORT, _RTA_DPORT = 2, 3, 27, 28, 29
+_RTA_MARK = 16
 _RTM_F_FIB_MATCH = 0x2000
 _LOCAL = 2
 # ICMP, TCP, UDP and ICMPv6: the kernel takes no other protocol in a query.
@@ -81,7 +82,7 @@ def look_up(packet: Packet, ingress: str | None) -> Way:
 
 
 def _query(packet: Packet, ingress: str | None, flags: int = 0) -> bytes:
-    source, destination, protocol, source_port, port = packet
+    source, destination, protocol, source_port, port, mark = packet
     lengths = len(destination) * 8, len(source) * 8
     query = codec.ROUTE_HEADER.pack(
         ip.family(destination), *lengths, 0, 0, 0, 0, 0, flags
@@ -90,6 +91,8 @@ def _query(packet: Packet, ingress: str | None, flags: int = 0) -> bytes:
     if ingress:
         query += attribute(_RTA_SRC, source)
         query += attribute(_RTA_IIF, struct.pack("=I", socket.if_nametoindex(ingress)))
+    if mark:
+        query += attribute(_RTA_MARK, netlink.u32(mark))
     if protocol in _ROUTED_BY:
         query += attribute(_RTA_IP_PROTO, bytes([protocol]))
     if port:

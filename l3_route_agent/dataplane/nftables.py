@@ -16,6 +16,7 @@ from l3_route_agent.dataplane.set_types import (
     Schema,
     layout_of,
 )
+from l3_route_agent.model import nat
 from l3_route_agent.model.kernel import Elements, RuleOptions
 from l3_route_agent.plan.nat import TableChange
 
@@ -121,7 +122,7 @@ def others_that_drop() -> list[str]:
     ]
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=16)
 def expected_rules(options: RuleOptions) -> Rules:
     """Our rules as this nft and this kernel store them, tried in a spare namespace."""
     with namespaces.scratch(), Netlink(netlink.NETFILTER) as connection:
@@ -162,12 +163,18 @@ def _our_tables(connection: Netlink) -> list[bytes]:
     )
 
 
-def read_elements(connection: Netlink) -> Elements | None:
-    """None if a set is missing, or holds what we would never put there."""
-    try:
-        return {name: _read_set(connection, name) for name in SCHEMAS}
-    except (FileNotFoundError, _Misshapen):
-        return None
+def read_elements(connection: Netlink, options: RuleOptions) -> Elements | None:
+    """None if a set that every table has is missing, or any holds what we never add."""
+    elements: Elements = {name: {} for name in SCHEMAS}
+    for name in nat.sets_for(options):
+        try:
+            elements[name] = _read_set(connection, name)
+        except FileNotFoundError:
+            if name not in (*nat.PIN_SETS, *nat.GATEWAY_SETS):
+                return None
+        except _Misshapen:
+            return None
+    return elements
 
 
 class _Misshapen(Exception):

@@ -19,8 +19,10 @@ from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model import names
 from l3_route_agent.model.kernel import (
     MAIN_TABLE,
+    PIN_TABLES,
     Elements,
     Observed,
+    ObservedPins,
     ObservedPolicy,
     RuleOptions,
     Survey,
@@ -46,14 +48,20 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
         with Netlink() as host, namespaces.entered(namespace), Netlink() as inside:
             found_links, device_names = links.read(inside, host)
             own = {i: n for i, n in device_names.items() if names.is_router_device(n)}
-            routes = routing.read_routes(inside, device_names, survey.policy)
+            options = survey.rule_options and RuleOptions(*survey.rule_options)
+            rules = policy.read_rules(inside)
+            pin_rules = [each for each in rules if each.table in PIN_TABLES]
+            all_tables = survey.policy or bool(pin_rules or (options and options.pins))
+            routes = routing.read_routes(inside, device_names, all_tables)
+            others = [r for r in routes if r.table != MAIN_TABLE] if all_tables else []
             found_policy = ObservedPolicy([], [], {})
             if survey.policy:
                 found_policy = ObservedPolicy(
-                    policy.read_rules(inside),
-                    [route for route in routes if route.table != MAIN_TABLE],
+                    [each for each in rules if each.table not in PIN_TABLES],
+                    [each for each in others if each.table not in PIN_TABLES],
                     policy.read_neighbours(inside, own),
                 )
+            if others:
                 routes = [route for route in routes if route.table == MAIN_TABLE]
             return Observed(
                 sysctls.read(survey.sysctls),
@@ -61,15 +69,16 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
                 stranded,
                 routing.read_addresses(inside, own),
                 routes,
-                *_read_netfilter(namespace, survey),
+                *_read_netfilter(namespace, options, survey.use_ipv6),
                 *nexthops.read(inside, device_names),
                 found_policy,
                 [
                     each
                     for index, device in own.items()
-                    if device == survey.limited
+                    if device in survey.limited
                     for each in limits.read(inside, device, index)
                 ],
+                ObservedPins(pin_rules, [r for r in others if r.table in PIN_TABLES]),
             )
     except namespaces.NamespaceMissing:
         return None
@@ -94,16 +103,16 @@ def _stranded(survey: Survey) -> frozenset[str]:
 
 
 def _read_netfilter(
-    namespace: str, survey: Survey
+    namespace: str, options: RuleOptions | None, use_ipv6: bool
 ) -> tuple[Elements | None, bool, bool, bytes]:
     """The elements, whether the rules are intact and armed, and iptables' digest."""
-    if survey.rule_options is None:
+    if options is None:
         return None, True, True, b""
     with Netlink(netlink.NETFILTER) as netfilter:
         rules = nftables.read_rules(netfilter)
-        elements = nftables.read_elements(netfilter) if rules else None
-        found = _read_iptables(namespace, netfilter, survey.use_ipv6)
-    intact = nftables.are_ours(rules, RuleOptions(*survey.rule_options))
+        elements = nftables.read_elements(netfilter, options) if rules else None
+        found = _read_iptables(namespace, netfilter, use_ipv6)
+    intact = nftables.are_ours(rules, options)
     return elements, intact, all(found.armed), found.digest
 
 

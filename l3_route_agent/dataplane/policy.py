@@ -16,12 +16,13 @@ from l3_route_agent.dataplane.netlink import (
     u32,
 )
 from l3_route_agent.model import ip
-from l3_route_agent.model.kernel import Neighbours, Rule
+from l3_route_agent.model.kernel import PIN_TABLES, RULE_MARK_MASK, Neighbours, Rule
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 
 _RULE_HEADER = struct.Struct("=BBBBBxxBI")
 NEIGHBOUR_HEADER = struct.Struct("=BxxxiHBB")
 _FRA_SRC, _FRA_IIFNAME, _FRA_PRIORITY, _FRA_TABLE = 2, 3, 6, 15
+_FRA_FWMARK, _FRA_FWMASK = 10, 16
 # The kernel adds these to every rule.
 _FRA_SUPPRESS_PREFIXLEN, _FRA_PROTOCOL = 14, 21
 _PLAIN = frozenset(
@@ -42,12 +43,15 @@ _SIZES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
 
 
 def encode_rule(rule: Rule) -> bytes:
-    priority, table, source, length, device = rule
+    priority, table, source, length, device, mark = rule
     body = _RULE_HEADER.pack(ip.family(source), 0, length, 0, 0, _TO_TABLE, 0)
     body += attribute(_FRA_PRIORITY, u32(priority))
     body += attribute(_FRA_TABLE, u32(table))
     if length:
         body += attribute(_FRA_SRC, source)
+    if mark:
+        body += attribute(_FRA_FWMARK, u32(mark))
+        body += attribute(_FRA_FWMASK, u32(RULE_MARK_MASK))
     if device:
         name = links.require_router_device(device)
         body += attribute(_FRA_IIFNAME, name.encode() + b"\0")
@@ -61,6 +65,9 @@ def decode_rule(body: bytes) -> Rule | None:
     if family not in _SIZES or action != _TO_TABLE or tos or flags & _INVERTED:
         return None
     table = netlink.number(found[_FRA_TABLE])
+    mark = bytes(4)
+    if table in PIN_TABLES and found.get(_FRA_FWMASK) == u32(RULE_MARK_MASK):
+        mark, _ = found.pop(_FRA_FWMARK, mark), found.pop(_FRA_FWMASK)
     if table in codec.BUILT_IN_TABLES or not found.keys() <= _PLAIN:
         return None
     return Rule(
@@ -69,6 +76,7 @@ def decode_rule(body: bytes) -> Rule | None:
         found.get(_FRA_SRC, bytes(_SIZES[family])),
         length,
         netlink.text(found.get(_FRA_IIFNAME, b"")),
+        netlink.number(mark),
     )
 
 

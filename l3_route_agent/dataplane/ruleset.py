@@ -6,8 +6,9 @@ Only numbers, packed addresses and checked device names become text here.
 import socket
 from collections.abc import Iterable
 
+from l3_route_agent.dataplane import pin_rules
 from l3_route_agent.dataplane.set_types import SCHEMAS
-from l3_route_agent.model import forwards, ip, nat, reach
+from l3_route_agent.model import forwards, ip, marks, nat, reach
 from l3_route_agent.model.kernel import RuleOptions
 from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.nat import TableChange
@@ -113,12 +114,12 @@ def _if_marked(bit: int, also_clear: int = 0) -> str:
 
 
 def _chains(options: RuleOptions) -> str:
-    scope = f"meta mark & {nat.SCOPE_MASK:#x}"
-    stored_scope = f"ct mark & {nat.SCOPE_MASK:#x}"
+    scope = f"meta mark & {marks.SCOPE:#x}"
+    stored_scope = f"ct mark & {marks.SCOPE:#x}"
     flags = "fully-random" if options.random_fully else ""
     # A distributed router translates a floating IP only as it comes from outside.
     inbound = 'iifname "rfp-*" ' if options.distributed else ""
-    marked = _if_marked(nat.DNAT_MARK)
+    marked = _if_marked(marks.DNAT)
     dnat = f"{marked}; {inbound}dnat ip to ip daddr map @floating_to_fixed"
     dnat += "; ip daddr @forwarded goto translate_forwarded"
     block = f"(th dport & {0x1_0000 - forwards.BLOCK:#x})"
@@ -135,10 +136,52 @@ def _chains(options: RuleOptions) -> str:
     # The guards ask their maps by mapping: before Linux 6.5, a map is not a set.
     way_out = "rfp-*" if options.distributed else "qg-*"
     leaking_reply = (
-        f'ct direction reply oifname "{way_out}" ct mark & {nat.BEGAN_INSIDE:#x} != 0 '
-        "meta nfproto ipv4 rt ipsec missing"
+        f'ct direction reply oifname "{way_out}" '
+        f"ct mark & {marks.BEGAN_INSIDE:#x} != 0 meta nfproto ipv4 rt ipsec missing"
     )
-    return f"""
+    mark_again = f"""meta mark set meta nfproto . iifname map @port_scope
+    {inbound}meta mark set ct original ip daddr map @crossing_floating
+    iifname "qg-*" meta mark set meta mark | {options.ingress_mark:#x}"""
+    store_scope = f"""iifname "{way_out}" ct mark set {scope}
+    iifname != "{way_out}" ct mark set {scope} | {marks.BEGAN_INSIDE:#x}"""
+    judge_request = f"""ct direction reply accept
+    oifname "{way_out}" jump guard_exit
+    {store_scope}"""
+    optional = ""
+    if options.pins:
+        # Pins take the place of a packet's scope, before it is routed and after.
+        judge_request = f"""ct direction reply goto pin_reply
+    ct mark & {marks.ONWARD | marks.BACK:#x} == 0 jump store_scope
+    jump pin_request
+    jump mark_again
+    oifname "{way_out}" jump guard_exit"""
+        optional = f"""{pin_rules.chains(options.several_gateways)}
+chain mark_again {{ {mark_again}; }}
+chain store_scope {{ jump mark_again; {store_scope}; }}"""
+    is_routed = f"{scope} @routed_scope"
+    snat = f"""snat ip to ip saddr map @fixed_to_floating {flags}
+    oifname "qg-*" {is_routed} accept
+    oifname "qg-*" snat ip to meta nfproto map @gateway_source {flags}"""
+    guard_gateways = may_cross = prefer_owner = ""
+    if options.several_gateways:
+        is_routed = f"oifname . {scope} @routed_exits"
+        snat = f"""oifname != "qg-*" snat ip to ip saddr map @fixed_to_floating {flags}
+    snat ip to oifname . ip saddr map @floating_sources {flags}
+    {is_routed} accept
+    snat ip to oifname map @gateway_sources {flags}"""
+        # The router is no way from one provider to another. And a connection that
+        # needed no SNAT on one gateway may have fallen back on another.
+        guard_gateways = """iifname "qg-*" ct status & dnat == 0 drop
+    ct status & (confirmed | snat) == confirmed jump guard_untranslated"""
+        may_cross = "oifname . ip saddr @crossing_exits accept"
+        prefer_owner = 'iifname != "qg-*" meta mark set ip saddr map @floating_pins'
+        optional += f"""
+chain guard_untranslated {{
+    rt ipsec exists return
+    {is_routed} return
+    ip saddr set meta nfproto map @gateway_source drop
+}}"""
+    return f"""{optional}
 chain mark_scope {{
     type filter hook prerouting priority -160;
     {inbound}meta mark set ip daddr map @crossing_floating accept
@@ -148,7 +191,7 @@ chain mark_scope {{
 chain guard_invalid {{
     rt ipsec exists return
     ip saddr set ip saddr map @fixed_to_floating drop
-    {scope} @routed_scope return
+    {is_routed} return
     ip saddr set meta nfproto map @gateway_source drop
 }}
 chain guard_reply {{
@@ -160,32 +203,30 @@ chain guard_reply {{
 }}
 chain guard_exit {{
     ct state invalid jump guard_invalid
+    {guard_gateways}
     ip daddr {ip.show(reach.METADATA)} ip daddr != @routed_outside drop
     ct status expected ct status snat iifname != "{way_out}" return
     ct status dnat ip daddr != @routed_outside drop
 }}
 chain guard_scope {{
     type filter hook forward priority 10;
-    {_if_marked(nat.FORWARD_MARK, also_clear=nat.DNAT_MARK)}
+    {_if_marked(marks.FORWARD, also_clear=marks.DNAT)}
     {leaking_reply} iifname @hidden_ports jump guard_reply
-    ct direction reply accept
-    oifname "{way_out}" jump guard_exit
-    iifname "{way_out}" ct mark set {scope}
-    iifname != "{way_out}" ct mark set {scope} | {nat.BEGAN_INSIDE:#x}
+    {judge_request}
     meta nfproto . oifname . {scope} @allowed_exits accept
+    {may_cross}
     ip saddr @crossing_fixed oifname @outer_ports accept
     ct status expected accept
     ct status dnat ct original ip daddr @forwarded accept
     meta nfproto . oifname != @guarded_exits accept
-    meta mark set meta nfproto . iifname map @port_scope
-    {inbound}meta mark set ct original ip daddr map @crossing_floating
-    iifname "qg-*" meta mark set meta mark | {options.ingress_mark:#x}
+    {mark_again}
     meta nfproto . oifname . {scope} != @allowed_exits drop
 }}
 chain mark_local {{
     type filter hook input priority 10;
     iifname @hidden_ports ct direction original \\
-        ct mark set ct mark | {nat.BEGAN_INSIDE:#x}
+        ct mark set ct mark | {marks.BEGAN_INSIDE:#x}
+    {pin_rules.FOR_LOCAL * options.pins}
 }}
 chain guard_local {{
     type filter hook output priority 10;
@@ -199,6 +240,7 @@ chain translate_forwarded {{
 chain translate_arriving {{
     type nat hook prerouting priority -90;
     {dnat}
+    {prefer_owner}
 }}
 chain translate_local {{
     type nat hook output priority -90;
@@ -206,10 +248,8 @@ chain translate_local {{
 }}
 chain translate_leaving {{
     type nat hook postrouting priority 110;
-    {_if_marked(nat.SNAT_MARK)}
-    snat ip to ip saddr map @fixed_to_floating {flags}
-    oifname "qg-*" {scope} @routed_scope accept
-    oifname "qg-*" snat ip to meta nfproto map @gateway_source {flags}
+    {_if_marked(marks.SNAT)}
+    {snat}
     ct status dnat meta mark & 0xffff != {options.ingress_mark:#x} \\
         snat ip to meta nfproto map @hairpin_source {flags}
 }}
@@ -225,8 +265,8 @@ def render(change: TableChange, options: RuleOptions) -> str:
     lines = []
     if change.rebuild:
         sets = "\n".join(
-            schema.declare(name, options.count_floating_ips)
-            for name, schema in SCHEMAS.items()
+            SCHEMAS[name].declare(name, options.count_floating_ips)
+            for name in nat.sets_for(options)
         )
         lines.append(f"{deletion('inet')}table {_OURS} {{\n{sets}{_chains(options)}}}")
         if options.vrrp_subnet:

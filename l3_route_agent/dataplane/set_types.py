@@ -25,6 +25,10 @@ class _Type(NamedTuple):
 
 _VERSIONS: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 6}
 _ADDRESS = _Type("ipv4_addr", "4s", socket.inet_ntoa)
+_ADDRESS_V6 = _Type(
+    "ipv6_addr", "16s", functools.partial(socket.inet_ntop, socket.AF_INET6)
+)
+_MAC = _Type("ether_addr", "6s2x", lambda mac: bytes(mac).hex(":"))
 _PROTOCOL = _Type("inet_proto", "B3x", "{:d}".format)
 _PORT = _Type("inet_service", "H2x", "{:d}".format)
 _MARK = _Type("mark", "4s", "{:#x}".format, netlink.number)
@@ -171,4 +175,15 @@ SCHEMAS: dict[str, Schema] = {
     Set.COUNT_SENT: Schema(_ONE_ADDRESS, counts=True),
     Set.ROUTED_OUTSIDE: Schema(_ONE_ADDRESS),
     Set.STANDBY: Schema(_of(_VERSION), dynamic=True),
+    Set.FLOATING_SOURCES: Schema(_of(_DEVICE, _ADDRESS), _ONE_ADDRESS),
+    Set.GATEWAY_SOURCES: Schema(_of(_DEVICE), _ONE_ADDRESS),
+    Set.ROUTED_EXITS: Schema(_of(_DEVICE, _MARK)),
+    Set.CROSSING_EXITS: Schema(_of(_DEVICE, _ADDRESS)),
+    Set.GATEWAY_PINS: Schema(_of(_DEVICE), _of(_MARK)),
+    Set.OWNER_PINS: Schema(_ONE_ADDRESS, _of(_MARK)),
+    Set.FLOATING_PINS: Schema(_ONE_ADDRESS, _of(_MARK)),
+    Set.NEXTHOP_PINS_V4: Schema(_of(_DEVICE, _ADDRESS), _of(_MARK)),
+    Set.NEXTHOP_PINS_V6: Schema(_of(_DEVICE, _ADDRESS_V6), _of(_MARK)),
+    Set.SENDER_PINS: Schema(_of(_VERSION, _DEVICE, _MAC), _of(_MARK)),
+    Set.SAME_PINS: Schema(_of(_MARK, _MARK)),
 }

@@ -103,17 +103,19 @@ def _word(
         case steps.RemoveAddresses(addresses):
             yield from ((each, _STRAY) for each in addresses)
         case steps.Routes(changes):
-            every = reversed((*observed.routes, *observed.policy.routes))
+            every = reversed(
+                (*observed.routes, *observed.policy.routes, *observed.pins.routes)
+            )
             in_place = {(route.table, *route[:3]): route for route in every}
             for install, route in changes:
                 rival = in_place.get((route.table, *route[:3]))
                 fault = f"{_REPLACED}{rival}" if rival else _MISSING
                 yield route, fault if install else _STRAY
         case steps.Limits(limits):
-            policing = {(h, limit.direction): limit for h, limit in observed.limits}
+            policing = {(h, *limit[:2]): limit for h, limit in observed.limits}
             for install, limit, handle in limits:
                 if install and handle:
-                    terms = policing[handle, limit.direction].terms
+                    terms = policing[handle, limit.device, limit.direction].terms
                     yield limit, f"is {terms}, not {limit.terms}"
                 else:
                     yield limit, _MISSING if install else _STRAY
@@ -124,7 +126,8 @@ def _word(
         case steps.AddNexthops(wanted):
             for _, leg in wanted:
                 yield f"nexthop object for {ip.show(leg.nexthop)}", _MISSING
-        case steps.Steer(table, _, settings):
+        case steps.Steer(table, _, settings, _, rules):
+            yield from ((rule, _MISSING if adds else _STRAY) for adds, rule in rules)
             for each in settings:
                 yield f"nexthop group {each.number}", _group(each, table)
         case steps.DeleteNexthops(numbers):

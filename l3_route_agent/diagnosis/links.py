@@ -13,9 +13,8 @@ class Links:
         self._desired = desired
         self._kernel = kernel
         self._ports = {port.device: port for port in desired.router.ports}
-        gateway = desired.router.gateway
-        found = routes.default_gateways(gateway, desired.settings) if gateway else {}
-        self._upstreams = set(found.values())
+        found = routes.upstream_legs(desired.router, desired.settings).values()
+        self._upstreams = {leg.nexthop for legs in found for leg in legs}
 
     def word(self, legs: Sequence[Leg], destination: bytes) -> str:
         described = [

@@ -36,12 +36,13 @@ def roles_of(address: bytes, router: Router) -> Iterator[Role]:
             behind.append(ip.show(floating) + how)
     via = port_toward(router, address)
     if via and any(each.address == address for each in via.fixed_ips):
-        name = "gateway" if via is router.gateway else "interface"
+        name = "gateway" if via in router.gateways else "interface"
         yield Role(name, via, address, f"on {via.device}")
-    elif behind or (via and via is not router.gateway):
+    elif behind or (via and via not in router.gateways):
         yield Role(FIXED, via, address, f"behind {', '.join(behind)}" * bool(behind))
-    if router.gateway and any(s.gateway == address for s in router.gateway.subnets):
-        yield Role("upstream", router.gateway, address, f"on {router.gateway.device}")
+    for port in router.gateways:
+        if any(each.gateway == address for each in port.subnets):
+            yield Role("upstream", port, address, f"on {port.device}")
     routes = [
         *router.routes,
         *((r.destination, r.nexthop) for r in router.resources.valid),
@@ -63,7 +64,11 @@ def entered_by(packet: Packet, routers: Mapping[str, Router]) -> list[str]:
 
 
 def port_toward(router: Router, address: bytes) -> Port | None:
-    for port in filter(None, (*router.interfaces, router.gateway)):
-        if any(ip.contains(ip.prefix_of(*each), address) for each in port.fixed_ips):
-            return port
-    return None
+    """Of two gateways on one subnet, the one that has the address comes first."""
+    near = [
+        (each.address != address, place, port)
+        for place, port in enumerate((*router.interfaces, *router.gateways))
+        for each in port.fixed_ips
+        if ip.contains(ip.prefix_of(*each), address)
+    ]
+    return min(near)[2] if near else None

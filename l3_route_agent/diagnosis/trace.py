@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from l3_route_agent.diagnosis.firewall import Crossing
 from l3_route_agent.diagnosis.links import Links
 from l3_route_agent.diagnosis.steps import Dropped, Kernel, Passage, Trace
-from l3_route_agent.model import faults, ip, names, nat, reach
+from l3_route_agent.model import faults, ip, marks, names, nat, reach
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import (
     EGRESS,
@@ -20,7 +20,7 @@ from l3_route_agent.model.kernel import (
     Way,
 )
 from l3_route_agent.model.nat import Set
-from l3_route_agent.plan import owners, ports
+from l3_route_agent.plan import groups, owners, ports
 from l3_route_agent.plan.ports import port_fault
 
 _METADATA = tuple(map(ip.parse_address, ("169.254.169.254", "fe80::a9fe:a9fe")))
@@ -57,7 +57,10 @@ class Tracer:
         """conntrack undoes the request's NAT. Returns the leg by which it leaves."""
         ingress = passage.egress or None
         arriving, leaving = _turned(passage.leaving), _turned(passage.arriving)
-        routed = arriving._replace(destination=passage.arriving.source)
+        back = self._sets[Set.GATEWAY_PINS].get(passage.ingress, 0) & marks.BACK
+        routed = arriving._replace(
+            destination=passage.arriving.source, mark=back and back | marks.PINNED
+        )
         if ingress:
             self._links.check_unclaimed(ingress, arriving.destination)
             self._filter("PREROUTING", Crossing(arriving, ingress, "", True), trace)
@@ -72,7 +75,7 @@ class Tracer:
             self._filter("FORWARD", Crossing(routed, ingress, egress, True), trace)
         self._check_return(passage, way, trace)
         self._working_port(egress)
-        self._links.check_next(self._legs(way), leaving.destination, trace)
+        self._links.check_next(self._legs(way, routed), leaving.destination, trace)
         return way.leg
 
     def _follow(self, packet: Packet, ingress: str | None, trace: Trace) -> None:
@@ -104,6 +107,9 @@ class Tracer:
         was_floating = translated != packet
         note("DNAT", self._word_dnat(packet, translated))
 
+        if not (was_floating or names.is_way_out(ingress)):
+            mark = self._sets[Set.FLOATING_PINS].get(packet.source, 0)
+            translated = translated._replace(mark=mark)
         way = self._kernel.look_up(translated, ingress)
         if way.refusal:
             raise Dropped(self._why_unrouted(translated, way.refusal))
@@ -119,10 +125,13 @@ class Tracer:
             note("delivered", "to the router itself")
             trace.passage = Passage(ingress, packet, translated, "", translated)
             return
-        egress, legs = way.leg.device, self._legs(way)
+        egress, legs = way.leg.device, self._legs(way, translated)
         note("route", f"{way.prefix} on {egress}")
         self._check_forwarding(translated)
         self._check_exit(translated.destination, egress, was_floating)
+        is_transit = names.is_way_out(ingress) and names.is_way_out(egress)
+        if is_transit and self.desired.router.other_gateways and not was_floating:
+            raise Dropped("a router with several gateways is no way between them")
         note("nexthop", self._links.word(legs, translated.destination))
         self._filter("FORWARD", Crossing(translated, ingress, egress, False), trace)
         note("scope", self._scope(packet, ingress, egress))
@@ -140,7 +149,8 @@ class Tracer:
     def _ingress(self, packet: Packet) -> str:
         """Where Neutron puts the source; else, where a route leads to it."""
         router, source = self.desired.router, packet.source
-        for port in (*router.interfaces, *filter(None, [router.gateway])):
+        owner = reach.gateway_with(router, packet.destination) or router.gateway
+        for port in filter(None, (*router.interfaces, owner, *router.gateways)):
             if any(ip.contains(ip.prefix_of(*f), source) for f in port.fixed_ips):
                 if port.device not in self._ports:
                     raise Dropped(f"the port {port.device} is disabled in Neutron")
@@ -150,10 +160,13 @@ class Tracer:
         is_guess = (
             prefix and not prefix.length and reach.is_ours(router, packet.destination)
         )
-        if back and back.device in self._ports and not (is_guess and router.gateway):
+        is_inner = (
+            back and back.device in self._ports and not names.is_way_out(back.device)
+        )
+        if back and is_inner and not (is_guess and owner):
             return back.device
-        if router.gateway:
-            return router.gateway.device
+        if owner:
+            return owner.device
         raise Dropped(f"no port of the router leads to the source, {ip.show(source)}")
 
     def _filter(self, chain: str, crossing: Crossing, trace: Trace) -> None:
@@ -289,15 +302,14 @@ class Tracer:
         if destination == reach.METADATA:
             raise Dropped("only an extra route may send metadata requests outside")
 
-    def _legs(self, way: Way) -> list[Leg]:
+    def _legs(self, way: Way, packet: Packet) -> list[Leg]:
         """All legs in use: the kernel may hash a real packet with OVS's own hash."""
         assert way.leg
         observed, legs = self._observed, [way.leg]
         route = next((r for r in observed.routes if r[:2] == way.prefix), None)
-        if route and route.group in observed.groups:
-            members = observed.groups[route.group].weights
-            return sorted(filter(None, map(observed.nexthops.get, members))) or legs
-        return list(route.legs) if route and len(route.legs) > 1 else legs
+        found = groups.legs_in_use(route, observed.nexthops, observed.groups)
+        is_chosen = packet.mark and self.desired.router.other_gateways
+        return sorted(found) if way.leg in found and not is_chosen else legs
 
     def _mark(self, packet: Packet, ingress: str) -> int:
         own = self._sets[Set.PORT_SCOPE].get((ip.version(packet.source), ingress), 0)
@@ -309,7 +321,7 @@ class Tracer:
         sets, version = self._sets, ip.version(packet.source)
         if (version, egress, self._mark(packet, ingress)) in sets[Set.ALLOWED_EXITS]:
             return "allowed: the same address scope, or a floating IP into it"
-        if (
+        if (egress, packet.source) in sets[Set.CROSSING_EXITS] or (
             packet.source in sets[Set.CROSSING_FIXED]
             and egress in sets[Set.OUTER_PORTS]
         ):
@@ -328,7 +340,12 @@ class Tracer:
         if ip.version(source) == 6 or not (outward or was_floating):
             return source
         translation: bytes | None = sets[Set.FIXED_TO_FLOATING].get(source)
-        if translation is None and outward:
+        if outward and self.desired.router.other_gateways:
+            is_routed = (egress, self._mark(packet, ingress)) in sets[Set.ROUTED_EXITS]
+            translation = sets[Set.FLOATING_SOURCES].get((egress, source)) or (
+                source if is_routed else sets[Set.GATEWAY_SOURCES].get(egress)
+            )
+        elif translation is None and outward:
             if self._mark(packet, ingress) in sets[Set.ROUTED_SCOPE]:
                 return source
             translation = sets[Set.GATEWAY_SOURCE].get(4)
@@ -346,5 +363,5 @@ def _translation(before: bytes, after: bytes) -> str:
 
 
 def _turned(packet: Packet) -> Packet:
-    source, destination, protocol, source_port, port = packet
+    source, destination, protocol, source_port, port, _ = packet
     return Packet(destination, source, protocol, port, source_port)

@@ -62,7 +62,7 @@ def _differing(
 
 
 def _ports(router: Router) -> Iterator[Port]:
-    return filter(None, (router.gateway, *router.interfaces))
+    return iter((*router.gateways, *router.interfaces))
 
 
 def _port(port: Port) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from typing import Any
 
-from l3_route_agent.model import forwards
+from l3_route_agent.model import forwards, gateway_api
 from l3_route_agent.model.fields import OBSTACLE_KEY, quote
 from l3_route_agent.model.objects import Fields, fields_of
 from l3_route_agent.model.payload import PayloadError
@@ -44,7 +44,8 @@ def policy_users(
     """Each address that has a QoS policy, with that policy's id."""
     policy_id = (payload.get("external_gateway_info") or {}).get("qos_policy_id")
     if policy_id and GATEWAY_QOS in extensions:
-        for fixed in (payload.get("gw_port") or {}).get("fixed_ips") or ():
+        ports = gateway_api.ports_of(payload)
+        for fixed in (each for port in ports for each in port.get("fixed_ips") or ()):
             if ":" not in fixed["ip_address"]:
                 yield fixed["ip_address"], str(policy_id)
     keys = "_floatingips", forwards.FLOATING_IPS_KEY

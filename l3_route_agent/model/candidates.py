@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
+from l3_route_agent.model.checks import NO_CHECK, HealthCheck, Target, target_of
 from l3_route_agent.model.kernel import Leg
 
 
@@ -14,20 +15,27 @@ class Candidate(NamedTuple):
     # Its own weight is always 1: health and nexthop objects go by it.
     leg: Leg
     weight: int = 1
+    check: HealthCheck = NO_CHECK
+    # Otherwise it does not take over from a live leg of a later tier.
+    preempts: bool = True
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.leg, self.check)
 
 
 # Sorted, so the preferred ones come first.
 Candidates = tuple[Candidate, ...]
 
 
-def in_tiers(offers: Iterable[tuple[int, Leg, int]]) -> Candidates:
-    """Each offer is a distance, a leg and a weight. A tier of one needs no weight."""
+def in_tiers(offers: Iterable[Candidate]) -> Candidates:
+    """Each offer has its distance for a tier. A tier of one needs no weight."""
     by_distance = itertools.groupby(sorted(offers), lambda offer: offer[0])
     tiers = [list(equals) for _, equals in by_distance]
     return tuple(
-        Candidate(number, leg, weight if len(tier) > 1 else 1)
+        each._replace(tier=number, weight=each.weight if len(tier) > 1 else 1)
         for number, tier in enumerate(tiers)
-        for _, leg, weight in tier
+        for each in tier
     )
 
 

@@ -27,8 +27,8 @@ class Choice:
         return sorted({*self.included, *self.excluded}.difference(hosted))
 
     def for_server(self, ours: Collection[str]) -> str:
-        """Which distributed routers we leave to stock. It errs toward too many."""
-        kinds = {Kind.DISTRIBUTED, Kind.DISTRIBUTED_HA}.difference(self.kinds)
+        """Which routers we leave to stock. It errs toward too many."""
+        kinds = set(Kind).difference(self.kinds)
         words = [route_api.LEAVES + kind for kind in sorted(kinds)]
         sign, listed = route_api.LEAVES, sorted(self.excluded)
         if self.included or self.in_doubt or len(listed) > _MOST_LISTED:
@@ -40,3 +40,15 @@ class Choice:
             )
         words += (sign + each[: route_api.ID_LENGTH] for each in listed[:_MOST_LISTED])
         return "".join(words) + " " if words else ""
+
+
+def is_left(words: str, router_id: str, kind: Kind) -> bool:
+    """Reads what ``for_server`` has said."""
+    said, short_id = words.split(), router_id[: route_api.ID_LENGTH]
+
+    def says(sign: str, word: str) -> bool:
+        return (sign + word).strip() in said
+
+    return any(says(route_api.LEAVES, word) for word in (kind, short_id)) or (
+        says(route_api.LEAVES, route_api.ALL) and not says(route_api.TAKES, short_id)
+    )

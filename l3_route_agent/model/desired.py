@@ -1,10 +1,19 @@
 """Everything that the kernel should hold in one namespace."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 from l3_route_agent.model import ip, limits, names, nat, routes
-from l3_route_agent.model.kernel import Address, Elements, Limit, RuleOptions, Survey
+from l3_route_agent.model.kernel import (
+    MAIN_TABLE,
+    Address,
+    Elements,
+    Limit,
+    RuleOptions,
+    Survey,
+)
+from l3_route_agent.model.pins import Pins, pins_of
 from l3_route_agent.model.policy import Policy
 from l3_route_agent.model.router import Port, Router, Settings
 from l3_route_agent.model.virtual import Virtual, aliases_of, virtual_objects
@@ -15,6 +24,7 @@ HASH_POLICY_SYSCTLS = (
 )
 FIVE_TUPLE_HASH = 1
 ALL_FORWARDING_SYSCTL = "ipv6/conf/all/forwarding"
+ALL_REVERSE_PATH_SYSCTL = "ipv4/conf/all/rp_filter"
 COMPAT_MODE_SYSCTL = "ipv4/nexthop_compat_mode"
 # Rules that load only on a kernel that can have HA routers.
 HA_TRIAL = RuleOptions(True, 0, vrrp_subnet=(bytes(4), 32))
@@ -55,15 +65,32 @@ class Desired:
     # It belongs to a distributed router, and so has a policy.
     distributed: bool = False
     policy: Policy = dataclasses.field(default_factory=Policy)
-    # Devices whose nexthops' health is unknown: the router is on many hosts there.
-    unprobed: frozenset[str] = frozenset()
-    # On the way out. None if tc is not ours.
+    # Devices whose address and MAC the router has on many hosts.
+    replicated: frozenset[str] = frozenset()
+    # On the ways out. None if tc is not ours.
     limits: tuple[Limit, ...] | None = None
 
     @property
     def is_shared(self) -> bool:
         """Other routers have objects in the same namespace."""
         return self.namespace.startswith(names.FLOATING_NAMESPACE_PREFIX)
+
+    @property
+    def ways_out(self) -> tuple[Port, ...]:
+        return (self.way_out, *self.router.other_gateways) if self.way_out else ()
+
+    @functools.cached_property
+    def pins(self) -> Pins:
+        if not self.elements:
+            return Pins()
+        others = (r.prefix for r in self.policy.routes if r.table == MAIN_TABLE)
+        return pins_of(self.router, self.settings, self.selection, others)
+
+    @property
+    def reverse_path_sysctls(self) -> list[str]:
+        """Those of the devices where a strict filter would drop what pins let in."""
+        devices = sorted(self.pins.asymmetric_devices)
+        return [f"ipv4/conf/{each}/rp_filter" for each in devices]
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -76,6 +103,8 @@ class Desired:
         return rule_options(self.settings)._replace(
             distributed=self.distributed,
             vrrp_subnet=ip.prefix_of(*vrrp.port.fixed_ips[0]) if vrrp else None,
+            pins=bool(self.pins),
+            several_gateways=bool(self.router.other_gateways),
         )
 
     @property
@@ -88,15 +117,19 @@ class Desired:
     @property
     def survey(self) -> Survey:
         veth_pairs = self.policy.veth_pairs
-        limited = self.limits is not None and self.way_out
+        limited = () if self.limits is None else self.ways_out
+        loose = self.reverse_path_sysctls
         return Survey(
             devices=self.devices,
-            sysctls=(*self.sysctls, *HASH_POLICY_SYSCTLS),
+            sysctls=(
+                *(*self.sysctls, *HASH_POLICY_SYSCTLS),
+                *(*loose, *[ALL_REVERSE_PATH_SYSCTL] * bool(loose)),
+            ),
             rule_options=self.rule_options if self.elements else None,
             use_ipv6=self.settings.use_ipv6,
             policy=self.distributed,
             peer_namespace=veth_pairs[0].peer_namespace if veth_pairs else "",
-            limited=limited.device if limited else "",
+            limited=tuple(port.device for port in limited),
         )
 
     def on_standby(self) -> "Desired":
@@ -188,10 +221,12 @@ def desire(
 def _sysctls(router: Router, settings: Settings) -> dict[str, int]:
     sysctls = _SYSCTLS | (_NAT_LOG_SYSCTLS if settings.logs_nat else {})
     if settings.use_ipv6:
-        if router.gateway:
+        for port in router.gateways:
             # First: turning forwarding on drops learned defaults, unless this is 2.
-            learns = routes.learns_default_v6(router, settings)
-            conf = f"ipv6/conf/{router.gateway.device}"
+            learns = port is router.gateway and routes.learns_default_v6(
+                router, settings
+            )
+            conf = f"ipv6/conf/{port.device}"
             sysctls[f"{conf}/accept_ra"] = _ACCEPT_RA_WHILE_FORWARDING if learns else 0
             sysctls[f"{conf}/forwarding"] = 1
         sysctls[ALL_FORWARDING_SYSCTL] = 1

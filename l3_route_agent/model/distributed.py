@@ -78,8 +78,6 @@ class _Layout:
             desired,
             sysctls=desired.sysctls
             | {"ipv4/ip_nonlocal_bind": 1, "netfilter/nf_conntrack_tcp_loose": 0},
-            # Failing over here alone would send a flow's two directions different ways.
-            unprobed=frozenset(port.device for port in router.interfaces),
         )
 
     def local(self) -> Desired:
@@ -109,7 +107,7 @@ class _Layout:
                 router, whole, way_out, self._settings, self._marks
             ),
             way_out=way_out,
-            unprobed=frozenset(devices),
+            replicated=frozenset(devices),
             limits=limits.limits_on(way_out, router),
             distributed=True,
             policy=self._local_policy(

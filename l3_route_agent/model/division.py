@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Container, Iterable
 
-from l3_route_agent.model import ip, routes
+from l3_route_agent.model import ip, route_api, routes
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
     THROW,
@@ -12,6 +12,9 @@ from l3_route_agent.model.kernel import (
 from l3_route_agent.model.payload import floating_ip_subject
 from l3_route_agent.model.resources import Resources
 from l3_route_agent.model.router import Router
+
+# A disabled route still holds its prefix, but outranks no other.
+_BEYOND_DISTANCES = route_api.DISTANCES.stop
 
 
 def with_floating_ips(router: Router, ids: Container[str]) -> Router:
@@ -49,8 +52,8 @@ def outer_nexthops(router: Router) -> frozenset[bytes]:
     nexthops.update(each.nexthop for each in router.routes)
     direct = routes.direct_routes(router).items()
     devices = ip.PrefixTable((prefix, route.legs[0].device) for prefix, route in direct)
-    outward = router.gateway.device if router.gateway else ""
-    return frozenset(each for each in nexthops if each and devices.get(each) == outward)
+    outward = {port.device for port in router.gateways}
+    return frozenset(each for each in nexthops if each and devices.get(each) in outward)
 
 
 def outer_prefixes(router: Router, outer: Container[bytes]) -> dict[Prefix, int]:
@@ -63,7 +66,12 @@ def outer_prefixes(router: Router, outer: Container[bytes]) -> dict[Prefix, int]
     offers += (
         (r.destination, r.distance)
         for r in router.resources.valid
-        if r.nexthop in outer
+        if r.nexthop in outer and r.enabled
+    )
+    offers += (
+        (r.destination, _BEYOND_DISTANCES)
+        for r in router.resources.valid
+        if r.nexthop in outer and not r.enabled
     )
     return dict(sorted(offers, key=lambda offer: -offer[1]))
 

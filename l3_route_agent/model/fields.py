@@ -48,5 +48,11 @@ def as_text(value: object) -> str:
     return value
 
 
+def true_unless_false(value: object) -> bool:
+    if value is not None and not isinstance(value, bool):
+        raise ValueError("is neither true nor false")
+    return value is not False
+
+
 def as_optional_text(value: object) -> str | None:
     return None if value is None else as_text(value) or None

@@ -100,6 +100,11 @@ class Tracker:
         if self.health is Health.DOWN and self._mac:
             self._reprieved, self.due = True, now
 
+    def condemn(self) -> None:
+        """A host that can tell more has found it dead."""
+        self._deaths += self.health is Health.UP
+        self.health, self._answers, self._reprieved = Health.DOWN, 0, False
+
     def postpone(self, now: int) -> None:
         """The probe could not be sent, which says nothing of the nexthop."""
         self.due = now + _REST_ROUNDS - 1

@@ -21,6 +21,11 @@ MAIN_TABLE = 254
 # Nexthop objects with other ids are not ours. Each single one has a twin, at the
 # same place in the next range of this size.
 NEXTHOP_IDS = range(1_300_000_000, 1_310_000_000)
+# The tables that hold connections to their legs. No table of a distributed router's
+# has such a number, which is a multicast address.
+PIN_TABLES = range(3_800_000_000, 3_810_000_000)
+# A rule compares these bits of a packet's mark.
+RULE_MARK_MASK = 0xFFFF
 # In each resilient group. With more, a twin would get one.
 BUCKETS = 128
 # Why a nexthop object is refused, when that is no fault of the nexthop.
@@ -103,7 +108,7 @@ class Route(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """Looks up a table, for packets from a source or from a device."""
+    """Looks up a table, for packets from a source or a device, or with a mark."""
 
     priority: int
     table: int
@@ -111,9 +116,11 @@ class Rule(NamedTuple):
     source: bytes
     length: int
     device: str = ""
+    mark: int = 0
 
     def __str__(self) -> str:
         origin = self.device or f"{ip.show(self.source)}/{self.length}"
+        origin += f" with mark {self.mark:#x}" * bool(self.mark)
         return f"rule {self.priority} from {origin} to table {self.table}"
 
 
@@ -162,6 +169,7 @@ class Packet(NamedTuple):
     protocol: int = 0
     source_port: int = 0
     port: int = 0
+    mark: int = 0
 
 
 class Way(NamedTuple):
@@ -184,6 +192,9 @@ class RuleOptions(NamedTuple):
     vrrp_subnet: tuple[bytes, int] | None = None
     # 0 for no cap.
     most_connections: int = 0
+    # Connections stay on the legs where they began.
+    pins: bool = False
+    several_gateways: bool = False
 
 
 class Survey(NamedTuple):
@@ -197,8 +208,8 @@ class Survey(NamedTuple):
     policy: bool = False
     # Where the other ends of the veth pairs among ``devices`` belong.
     peer_namespace: str = ""
-    # The device whose limits are ours, if any.
-    limited: str = ""
+    # The devices whose limits are ours.
+    limited: tuple[str, ...] = ()
 
 
 class BridgePort(NamedTuple):
@@ -221,6 +232,11 @@ class ObservedPolicy(NamedTuple):
     # Of the tables that the kernel does not make by itself.
     routes: list[Route]
     neighbours: Neighbours
+
+
+class ObservedPins(NamedTuple):
+    rules: list[Rule]
+    routes: list[Route]
 
 
 class Observed(NamedTuple):
@@ -246,6 +262,8 @@ class Observed(NamedTuple):
     # These are empty unless the survey asks for them. Each limit comes with its handle.
     policy: ObservedPolicy = ObservedPolicy([], [], {})
     limits: Sequence[tuple[int, Limit]] = ()
+    # Those of PIN_TABLES, which ``policy`` leaves out.
+    pins: ObservedPins = ObservedPins([], [])
 
 
 class Neighbour(NamedTuple):

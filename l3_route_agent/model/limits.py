@@ -57,11 +57,11 @@ def limits_on(way_out: Port | None, router: Router) -> tuple[Limit, ...] | None:
     """For the addresses that this part of a router has. None leaves tc alone."""
     if router.bandwidth_rules is None or way_out is None:
         return None
-    own = set(router.floating_addresses.values())
-    if router.gateway:
-        own.update(address for address, _ in router.gateway.fixed_ips)
+    own = dict.fromkeys(router.floating_addresses.values(), way_out)
+    own |= {a: port for a, port in router.other_owners.items() if a in own}
+    own |= {address: port for port in router.gateways for address, _ in port.fixed_ips}
     return tuple(
-        limit_of(way_out.device, each)
+        limit_of(own[each.address].device, each)
         for each in router.bandwidth_rules
         if each.address in own
     )

@@ -7,16 +7,10 @@ from enum import StrEnum
 from typing import Any
 
 from l3_route_agent.model import forwards, ip, reach
-from l3_route_agent.model.kernel import Elements
+from l3_route_agent.model.kernel import Elements, RuleOptions
+from l3_route_agent.model.marks import SCOPE
 from l3_route_agent.model.router import Port, Router, Settings
 
-# iptables sets these mark bits, and our rules act only on packets that carry them.
-DNAT_MARK = 0x4000_0000
-SNAT_MARK = 0x2000_0000
-FORWARD_MARK = 0x1000_0000
-SCOPE_MASK = 0x0FFF_0000
-# Beside its scope in a connection's mark: it did not come in from outside.
-BEGAN_INSIDE = 0x0000_8000
 _FIRST_SCOPE_MARK = 1024 << 16
 
 # By address scope.
@@ -48,8 +42,25 @@ class Set(StrEnum):
     COUNT_SENT = "count_sent"
     ROUTED_OUTSIDE = "routed_outside"
     STANDBY = "standby"
+    FLOATING_SOURCES = "floating_sources"
+    GATEWAY_SOURCES = "gateway_sources"
+    ROUTED_EXITS = "routed_exits"
+    CROSSING_EXITS = "crossing_exits"
+    GATEWAY_PINS = "gateway_pins"
+    OWNER_PINS = "owner_pins"
+    FLOATING_PINS = "floating_pins"
+    NEXTHOP_PINS_V4 = "nexthop_pins_v4"
+    NEXTHOP_PINS_V6 = "nexthop_pins_v6"
+    SENDER_PINS = "sender_pins"
+    SAME_PINS = "same_pins"
 
 
+# The table has these only if its rules need them.
+GATEWAY_SETS = (
+    *(Set.FLOATING_SOURCES, Set.GATEWAY_SOURCES, Set.ROUTED_EXITS, Set.CROSSING_EXITS),
+    *(Set.GATEWAY_PINS, Set.OWNER_PINS, Set.FLOATING_PINS),
+)
+PIN_SETS = Set.NEXTHOP_PINS_V4, Set.NEXTHOP_PINS_V6, Set.SENDER_PINS, Set.SAME_PINS
 FORWARD_SETS = (
     Set.FORWARDED,
     Set.FORWARDED_PORTS,
@@ -67,8 +78,17 @@ ADDRESS_SETS = frozenset(
         Set.COUNT_RECEIVED,
         Set.COUNT_SENT,
         Set.ROUTED_OUTSIDE,
+        Set.OWNER_PINS,
+        Set.FLOATING_PINS,
     }
 )
+
+
+def sets_for(options: RuleOptions) -> list[Set]:
+    absent = PIN_SETS * (not options.pins) + GATEWAY_SETS * (
+        not options.several_gateways
+    )
+    return [name for name in Set if name not in absent]
 
 
 def show(value: object) -> str:
@@ -80,7 +100,7 @@ def show(value: object) -> str:
     if isinstance(value, tuple):
         return " . ".join(map(show, value))
     if isinstance(value, bytes):
-        return ip.show(value)
+        return value.hex(":") if len(value) == 6 else ip.show(value)
     if isinstance(value, int):
         return f"ipv{value}" if value in (4, 6) else f"{value:#010x}"
     return str(value)
@@ -97,15 +117,35 @@ def nat_elements(
     for name in (Set.COUNT_RECEIVED, Set.COUNT_SENT) if count_floating_ips else ():
         elements[name] = dict.fromkeys(router.floating_addresses.values())
     _add_forwards(router, elements)
-    fixed_ips = router.gateway.fixed_ips if router.gateway else ()
-    if source := next((a for a, _ in fixed_ips if ip.version(a) == 4), None):
+    if source := next(filter(None, map(_source_of, router.gateways)), None):
         elements[Set.HAIRPIN_SOURCE][4] = source
         if router.snat:
             elements[Set.GATEWAY_SOURCE][4] = source
     elements[Set.HIDDEN_PORTS] = dict.fromkeys(_hidden_ports(router, router))
     elements[Set.ROUTED_OUTSIDE] = dict.fromkeys(reach.routed_outside(router))
-    _add_scopes(router, elements, marks or scope_marks(router))
+    marks = marks or scope_marks(router)
+    _add_scopes(router, elements, marks)
+    if router.other_gateways:
+        _add_gateways(router, elements, marks)
     return elements
+
+
+def _source_of(gateway: Port) -> bytes | None:
+    return next((a for a, _ in gateway.fixed_ips if ip.version(a) == 4), None)
+
+
+def _add_gateways(router: Router, elements: Elements, marks: Marks) -> None:
+    """With several, the way out decides how a packet is translated."""
+    for port in router.gateways if router.snat else ():
+        if source := _source_of(port):
+            elements[Set.GATEWAY_SOURCES][port.device] = source
+        if scope := port.scope(4):
+            elements[Set.ROUTED_EXITS][port.device, marks[scope]] = None
+    for _, floating, fixed, scope in router.floating_ips:
+        owner = router.owner_of(floating)
+        elements[Set.FLOATING_SOURCES].setdefault((owner.device, fixed), floating)
+        if scope != owner.scope(4):
+            elements[Set.CROSSING_EXITS][owner.device, fixed] = None
 
 
 def distributed_elements(
@@ -165,33 +205,41 @@ def addresses_in(changed: Iterable[tuple[Any, Any]]) -> set[bytes]:
 
 def _hidden_ports(part: Router, whole: Router) -> list[str]:
     """The interfaces whose addresses SNAT is meant to hide."""
-    gateway = whole.gateway
-    if not (gateway and whole.snat):
-        return []
-    if all(ip.version(address) == 6 for address, _ in gateway.fixed_ips):
-        return []
-    outer = gateway.scope(4)
-    return [p.device for p in part.interfaces if not outer or p.scope(4) != outer]
+    outer = {
+        port.scope(4) for port in whole.gateways if whole.snat and _source_of(port)
+    }
+    return [
+        port.device
+        for port in part.interfaces
+        if any(not scope or port.scope(4) != scope for scope in outer)
+    ]
 
 
 def _add_scopes(router: Router, elements: Elements, marks: Marks) -> None:
-    gateway = router.gateway
-    outer_scope = gateway.scope(4) if gateway else None
-    crossing = [f for f in router.floating_ips if f.fixed_scope != outer_scope]
+    gateways, crossing = router.gateways, []
+    # The scopes that floating IPs cross into. They open only if there is just one.
+    entered = set()
+    for each in router.floating_ips:
+        outer_scope = router.owner_of(each.address).scope(4) if gateways else None
+        if each.fixed_scope != outer_scope:
+            crossing.append(each)
+            entered.add(outer_scope)
     for port in router.ports:
         if router.vrrp and port is router.vrrp.port:
             continue
         for version in {ip.version(address) for address, _ in port.fixed_ips}:
             mark = marks.get(port.scope(version), _FIRST_SCOPE_MARK)
             elements[Set.PORT_SCOPE][version, port.device] = mark
-            if crossing and version == 4 and port.scope(4) == outer_scope:
+            is_open = port not in gateways or not router.other_gateways
+            if is_open and version == 4 and {port.scope(4)} == entered:
                 elements[Set.OUTER_PORTS][port.device] = None
             # Any scope may leave by the gateway, once SNAT hides it.
-            if not (port is gateway and version == 4 and router.snat):
+            if not (port in gateways and version == 4 and router.snat):
                 elements[Set.GUARDED_EXITS][version, port.device] = None
                 elements[Set.ALLOWED_EXITS][version, port.device, mark] = None
-    if outer_scope and router.snat:
-        elements[Set.ROUTED_SCOPE][marks[outer_scope]] = None
+    for port in gateways if router.snat else ():
+        if port.scope(4):
+            elements[Set.ROUTED_SCOPE][marks[port.scope(4)]] = None
     for _, floating, fixed, scope in crossing:
         elements[Set.CROSSING_FLOATING][floating] = marks[scope]
         elements[Set.CROSSING_FIXED][fixed] = None
@@ -203,14 +251,15 @@ def scope_marks(router: Router) -> Marks:
     Our verdicts never depend on a stored mark, so renumbering is free for us.
     Stock's do, and after a hand-back it finds the connection marks that it expects.
     """
-    gateways = [router.gateway] if router.gateway else []
-    met = [None, *(port.scope(4) for port in gateways if router.snat)]
-    met += (s for port in (*router.interfaces, *gateways) for _, s in port.scopes)
+    first = router.gateways[:1]
+    met = [None, *(port.scope(4) for port in first if router.snat)]
+    met += (s for port in (*router.interfaces, *first) for _, s in port.scopes)
     met += (floating_ip.fixed_scope for floating_ip in router.floating_ips)
+    met += (s for port in router.other_gateways for _, s in port.scopes)
     marks = {
         scope: _FIRST_SCOPE_MARK + (number << 16)
         for number, scope in enumerate(dict.fromkeys(met))
     }
-    if max(marks.values()) > SCOPE_MASK:
+    if max(marks.values()) > SCOPE:
         raise TooManyScopes(f"it has {len(marks):,} address scopes, too many to mark")
     return marks

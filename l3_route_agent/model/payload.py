@@ -4,12 +4,13 @@ A malformed route, floating IP, forward or limit becomes a Problem. Anything els
 is malformed refuses the whole payload: leaving a port out would unplug it.
 """
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from l3_route_agent.model import forwards, ip, limits, names, route_api
+from l3_route_agent.model import forwards, gateway_api, ip, limits, names, route_api
 from l3_route_agent.model.fields import (
     as_mapping,
     as_optional_text,
@@ -18,6 +19,7 @@ from l3_route_agent.model.fields import (
     field,
     quote,
     refuse_if_hindered,
+    true_unless_false,
 )
 from l3_route_agent.model.resources import Resources, parse_resources
 from l3_route_agent.model.router import (
@@ -57,7 +59,7 @@ class PayloadError(ValueError):
 
 def parse_router(payload: object) -> Router:
     try:
-        raw = as_mapping(payload)
+        raw = as_mapping(gateway_api.merged(payload))
         router = _router(raw)
     except ValueError as error:
         raise PayloadError(str(error), payload) from None
@@ -77,30 +79,34 @@ def _router(raw: Mapping[str, Any]) -> Router:
     raw_resources = field(raw, route_api.PAYLOAD_KEY, as_sequence)
     raw_floating_ips = field(raw, "_floatingips", as_sequence)
     raw_interfaces = field(raw, "_interfaces", as_sequence)
-    raw_gateway = raw.get("gw_port")
+    field(raw, gateway_api.PORTS_KEY, as_sequence)
+    raw_gateways = gateway_api.ports_of(raw)
     for count, limit, what in (
         (len(raw_routes) + len(raw_resources), MAX_ROUTES, "routes"),
         (len(raw_floating_ips), MAX_FLOATING_IPS, "floating IPs"),
-        (len(raw_interfaces) + bool(raw_gateway), MAX_PORTS, "ports"),
+        (len(raw_interfaces) + len(raw_gateways), MAX_PORTS, "ports"),
+        # Requests that race may pass the server's limit.
+        (len(raw_gateways), 2 * gateway_api.MAX_GATEWAYS, "gateways"),
     ):
         if count > limit:
             raise ValueError(f"it has {count:,} {what}; the limit is {limit:,}")
 
-    gateway = parse_port(raw_gateway, names.GATEWAY_PREFIX) if raw_gateway else None
+    gateways = tuple(parse_port(port, names.GATEWAY_PREFIX) for port in raw_gateways)
     interfaces = tuple(
         parse_port(port, names.INTERNAL_PREFIX) for port in raw_interfaces
     )
-    if len({port.device for port in interfaces}) < len(interfaces):
-        raise ValueError("two of its interfaces would have the same device name")
+    for ports, what in ((interfaces, "interfaces"), (gateways, "gateways")):
+        if len({port.device for port in ports}) < len(ports):
+            raise ValueError(f"two of its {what} would have the same device name")
 
     malformed: list[Problem] = []
     unusable: list[Problem] = []
     return Router(
         id=field(raw, "id", _uuid),
-        gateway=gateway,
+        gateway=gateways[0] if gateways else None,
         interfaces=interfaces,
-        snat=field(raw, "enable_snat", _true_unless_false),
-        floating_ips=_floating_ips(raw_floating_ips, gateway, unusable),
+        snat=field(raw, "enable_snat", true_unless_false),
+        floating_ips=_floating_ips(raw_floating_ips, gateways, unusable),
         routes=_routes(raw_routes, malformed),
         resources=parse_resources(raw_resources),
         reported_statuses={
@@ -109,7 +115,31 @@ def _router(raw: Mapping[str, Any]) -> Router:
         malformed_routes=tuple(malformed),
         unusable_floating_ips=tuple(unusable),
         vrrp=_vrrp(raw) if raw.get("ha") and raw.get("_ha_interface") else None,
+        other_gateways=gateways[1:],
+        shares_default=raw.get("enable_default_route_ecmp") is True,
+        other_owners=_other_owners(raw, gateways),
     )
+
+
+def _other_owners(
+    raw: Mapping[str, Any], gateways: Sequence[Port]
+) -> dict[bytes, Port]:
+    """A floating IP belongs to the first gateway on its network."""
+    if len(gateways) < 2:
+        return {}
+    if raw.get("distributed"):
+        raise ValueError("it is distributed, and has several gateways")
+    by_network = {port.network_id: port for port in reversed(gateways)}
+    del by_network[gateways[0].network_id]
+    owners = {}
+    for key in ("_floatingips", forwards.FLOATING_IPS_KEY):
+        for each in by_key(field(raw, key, as_sequence)).values():
+            # One that is malformed is reported where it is parsed.
+            with contextlib.suppress(ValueError):
+                address = ip.parse_address(each.get("floating_ip_address"))
+                if port := by_network.get(str(each.get("floating_network_id"))):
+                    owners[address] = port
+    return owners
 
 
 def project_of(raw: Mapping[str, Any] | None) -> str:
@@ -135,7 +165,7 @@ def _with_forwards(router: Router, raw: Mapping[str, Any]) -> Router:
     taken, problems = None, list[Problem]()
     if router.gateway:
         taken = {each.address for each in router.floating_ips}
-        taken.update(each.address for each in router.gateway.fixed_ips)
+        taken.update(a for port in router.gateways for a, _ in port.fixed_ips)
     return dataclasses.replace(
         router,
         forwards=forwards.parse_forwards(raws, listed, taken, problems),
@@ -183,7 +213,7 @@ def _routes(raws: Sequence[Any], problems: list[Problem]) -> tuple[ExtraRoute, .
 
 
 def _floating_ips(
-    raws: Sequence[Any], gateway: Port | None, problems: list[Problem]
+    raws: Sequence[Any], gateways: Sequence[Port], problems: list[Problem]
 ) -> tuple[FloatingIp, ...]:
     parsed = []
     for raw in raws:
@@ -202,10 +232,10 @@ def _floating_ips(
             problems.append(Problem(floating_ip_subject(label), str(error)))
 
     accepted = []
-    taken = {fixed.address for fixed in gateway.fixed_ips} if gateway else set()
+    taken = {fixed.address for port in gateways for fixed in port.fixed_ips}
     # Sorted, so that a clash has the same winner whatever order the server used.
     for floating_ip in sorted(parsed, key=lambda item: item.id):
-        if gateway is None:
+        if not gateways:
             cause = "the router has no gateway"
         elif floating_ip.address in taken:
             cause = f"the router already uses {ip.show(floating_ip.address)}"
@@ -237,7 +267,7 @@ def parse_port(value: object, device_prefix: str) -> Port:
             device=names.device(device_prefix, port_id),
             mac=field(raw, "mac_address", parse_mac),
             mtu=field(raw, "mtu", _mtu),
-            enabled=field(raw, "admin_state_up", _true_unless_false),
+            enabled=field(raw, "admin_state_up", true_unless_false),
             fixed_ips=tuple(f for f in fixed_ips if ip.prefix_of(*f) != _UNDELEGATED),
             subnets=subnets,
             other_prefixes=tuple(s.prefix for s in _subnets(raw, "extra_subnets")),
@@ -278,12 +308,6 @@ def _uuid(value: object) -> str:
     if not names.is_uuid(text):
         raise ValueError("is not a UUID")
     return text
-
-
-def _true_unless_false(value: object) -> bool:
-    if value is not None and not isinstance(value, bool):
-        raise ValueError("is neither true nor false")
-    return value is not False
 
 
 def parse_mac(value: object) -> bytes:

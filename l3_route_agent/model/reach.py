@@ -4,7 +4,7 @@ import functools
 from collections.abc import Container
 
 from l3_route_agent.model import division, ip
-from l3_route_agent.model.router import Router
+from l3_route_agent.model.router import Port, Router
 from l3_route_agent.model.routes import Selection
 
 METADATA = ip.parse_address("169.254.169.254")
@@ -36,10 +36,18 @@ def routed_outside(router: Router) -> set[bytes]:
 
 
 def is_public(router: Router, address: bytes) -> bool:
-    """Whether it is one of the router's addresses on the external network."""
-    own = router.gateway.fixed_ips if router.gateway else ()
-    floating = router.floating_addresses.values()
-    return address in floating or any(each.address == address for each in own)
+    """Whether it is one of the router's addresses on an external network."""
+    return address in router.floating_addresses.values() or bool(
+        gateway_with(router, address)
+    )
+
+
+def gateway_with(router: Router, address: bytes) -> Port | None:
+    for port in router.gateways:
+        if any(each.address == address for each in port.fixed_ips):
+            return port
+    is_floating = router.gateway and address in router.floating_addresses.values()
+    return router.owner_of(address) if is_floating else None
 
 
 def is_inside(router: Router, address: bytes) -> bool:
@@ -62,7 +70,7 @@ class WaysIn:
             for port in router.interfaces
             for fixed in port.fixed_ips
         )
-        self._gateway = router.gateway and router.gateway.device
+        self._gateways = {port.device for port in router.gateways}
         self._selection = selection
         self._working = working
 
@@ -82,6 +90,8 @@ class WaysIn:
         legs = [each.leg for each in candidates] or self._selection.routes[prefix].legs
         return any(
             leg.device in self._working
-            and (leg.device != self._gateway or bool(leg.nexthop and prefix.length))
+            and (
+                leg.device not in self._gateways or bool(leg.nexthop and prefix.length)
+            )
             for leg in legs
         )

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from l3_route_agent.model import ip, route_api
+from l3_route_agent.model import checks, ip, route_api
+from l3_route_agent.model.checks import NO_CHECK, HealthCheck
 from l3_route_agent.model.fields import (
     as_mapping,
     as_optional_text,
     as_text,
     field,
     quote,
+    true_unless_false,
 )
 
 LONGEST_REASON = 255
@@ -24,6 +26,9 @@ class Resource(NamedTuple):
     distance: int
     weight: int
     unresolved_reason: str = ""
+    check: HealthCheck = NO_CHECK
+    enabled: bool = True
+    preempts: bool = True
 
 
 class Report(NamedTuple):
@@ -33,6 +38,7 @@ class Report(NamedTuple):
     status_reason: object
     nexthop: object
     revision_number: object
+    share: object = None
 
 
 class Malformed(NamedTuple):
@@ -50,6 +56,8 @@ class Resources:
     beliefs: tuple[tuple[str, Report], ...] = ()
     # The ids of those that some agent has been able to use.
     once_usable: frozenset[str] = frozenset()
+    # A server of an earlier release keeps none.
+    has_shares: bool = False
 
 
 def parse_resources(raws: Sequence[Any]) -> Resources:
@@ -68,17 +76,39 @@ def parse_resources(raws: Sequence[Any]) -> Resources:
                 once_usable.add(route_id)
         except ValueError as error:
             malformed.append(Malformed(route_id, quote(route_id or raw), str(error)))
+    excess = _excess_checks(valid, once_usable)
+    cause = f"the router has over {checks.MAX_PER_ROUTER} different health checks"
+    malformed += (Malformed(each, quote(each), cause) for each in sorted(excess))
     return Resources(
-        tuple(valid), tuple(malformed), tuple(beliefs.items()), frozenset(once_usable)
+        tuple(each for each in valid if each.id not in excess),
+        tuple(malformed),
+        tuple(beliefs.items()),
+        frozenset(once_usable),
+        any(isinstance(raw, dict) and "share" in raw for raw in raws),
     )
+
+
+def _excess_checks(valid: Sequence[Resource], once_usable: set[str]) -> set[str]:
+    """Routes that are in use keep theirs."""
+    checked = [each for each in valid if each.nexthop and each.check.protocol]
+    checked.sort(key=lambda each: (each.id not in once_usable, each.id))
+    places: dict[tuple[bytes | None, HealthCheck], int] = {}
+    return {
+        each.id
+        for each in checked
+        if places.setdefault((each.nexthop, each.check), len(places))
+        >= checks.MAX_PER_ROUTER
+    }
 
 
 def _resource(route_id: str, raw: Mapping[str, Any]) -> Resource:
     nexthop, reason = None, ""
+    check = field(raw, "health_check", checks.parse_check)
     if raw.get("nexthop") is None:
         reason = field(raw, "unresolved_reason", _reason)
     else:
         nexthop = field(raw, "nexthop", ip.parse_address)
+        checks.require_fit(check, nexthop)
     return Resource(
         route_id,
         field(raw, "destination", ip.parse_prefix),
@@ -86,6 +116,9 @@ def _resource(route_id: str, raw: Mapping[str, Any]) -> Resource:
         field(raw, "distance", _distance),
         field(raw, "weight", _weight),
         reason,
+        check,
+        field(raw, "admin_state_up", true_unless_false),
+        field(raw, "preempt", true_unless_false),
     )
 
 

@@ -11,8 +11,8 @@ WEIGHTS = range(1, 256)
 DEFAULT_DISTANCE = 1
 DEFAULT_WEIGHT = 1
 
-# In an agent's configurations: words that say which distributed routers it leaves on
-# the stock classes. Each is a sign, and then a kind, ALL, or the start of an id.
+# In an agent's configurations: words that say which routers it leaves on the stock
+# classes. Each is a sign, and then a kind, ALL, or the start of an id.
 CHOICE_KEY = "l3_route_agent_choice"
 LEAVES, TAKES, ALL = " -", " +", "all"
 ID_LENGTH = 8

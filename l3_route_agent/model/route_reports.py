@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.resources import LONGEST_REASON, Report, Resources
@@ -37,7 +38,7 @@ class Situation:
 
 def route_reports(
     situation: Situation,
-    health: Mapping[Leg, Health],
+    health: Mapping[Target, Health],
     members: Mapping[int, frozenset[Leg]],
 ) -> dict[str, Report]:
     """Leaves out routes whose pass, or whose nexthop's first probes, are under way."""
@@ -47,6 +48,7 @@ def route_reports(
         each.id: (State.REFUSED, each.cause) for each in asked.malformed if each.id
     }
     judge = installed and Judge(installed, health, members)
+    shares: dict[str, float] = {}
     applied = set(installed.router.resources.valid) if installed else set()
     for resource in asked.valid:
         if resource.nexthop is None:
@@ -59,12 +61,15 @@ def route_reports(
                 verdicts[resource.id] = found.state, _WHY_SHADOWED
             elif not found.provisional:
                 verdicts[resource.id] = found.state, found.reason
+                shares[resource.id] = round(found.share, 3)
         elif setback:
             verdicts[resource.id] = setback.value
     beliefs = dict(asked.beliefs)
     return {
         route_id: beliefs[route_id]._replace(
-            status=state.name, status_reason=reason[:LONGEST_REASON]
+            status=state.name,
+            status_reason=reason[:LONGEST_REASON],
+            share=shares.get(route_id, 0.0) if asked.has_shares else None,
         )
         for route_id, (state, reason) in verdicts.items()
     }

@@ -1,11 +1,12 @@
 """Each extra route's state, with the reason in plain words."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.candidates import Candidate, Candidates
+from l3_route_agent.model.checks import Check, Target, leg_of, target_of
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import BUCKETS, Leg
 from l3_route_agent.model.resources import Resource
@@ -49,7 +50,8 @@ class Installed:
     refused: Mapping[ip.Prefix, str]
     working_devices: frozenset[str]
     standby: bool = False
-    unprobed: frozenset[str] = frozenset()
+    # The prefixes whose connections stay on the legs where they began.
+    pinned: frozenset[ip.Prefix] = frozenset()
 
 
 class Finding(NamedTuple):
@@ -65,7 +67,7 @@ class RouteState(NamedTuple):
     destination: str
     nexthop: str
     finding: Finding
-    # None for an entry of the classic attribute.
+    # None for an entry of the classic attribute. For a gateway's route, its port's.
     id: str | None = None
     distance: int | None = None
     weight: int | None = None
@@ -83,7 +85,7 @@ _WHY_ACTIVE = {
 def route_states(
     router: Router,
     installed: Installed | None,
-    health: Mapping[Leg, Health],
+    health: Mapping[Target, Health],
     members: Mapping[int, frozenset[Leg]],
 ) -> list[RouteState]:
     judge = installed and Judge(installed, health, members)
@@ -101,7 +103,8 @@ def route_states(
             ip.show(route.nexthop),
             judge.of_route(route) if judge else _NOT_APPLIED,
             None,
-            *CLASSIC_TERMS,
+            CLASSIC_TERMS.distance,
+            CLASSIC_TERMS.weight,
         )
         for route in dict.fromkeys(router.routes)
     )
@@ -116,7 +119,7 @@ def route_states(
         )
         for each in router.resources.valid
     )
-    return states
+    return [*states, *(judge.of_gateways() if judge else ())]
 
 
 class Judge:
@@ -125,7 +128,7 @@ class Judge:
     def __init__(
         self,
         installed: Installed,
-        health: Mapping[Leg, Health],
+        health: Mapping[Target, Health],
         members: Mapping[int, frozenset[Leg]],
     ) -> None:
         self._installed = installed
@@ -138,7 +141,10 @@ class Judge:
             return Finding(State.PENDING, resource.unresolved_reason)
         route = ExtraRoute(resource.destination, resource.nexthop)
         found = self.of_route(route)
-        if resource.distance == self._installed.selection.terms[route].distance:
+        terms = self._installed.selection.terms[route]
+        if terms.enabled and not resource.enabled:
+            return Finding(State.DISABLED, "an equal route is enabled", found.leg)
+        if resource.distance == terms.distance or not terms.enabled:
             return found
         if found.state is State.ACTIVE:
             reason = "an equal route of lower distance is in use"
@@ -146,52 +152,82 @@ class Judge:
         return found._replace(share=0.0)
 
     def of_route(self, route: ExtraRoute) -> Finding:
-        installed, (prefix, nexthop) = self._installed, route
-        leg = self.legs.get(nexthop)
-        if verdict := installed.selection.verdicts.get(route):
+        selection, leg = self._installed.selection, self.legs.get(route.nexthop)
+        if verdict := selection.verdicts.get(route):
             return Finding(*verdict, leg)
+        terms = selection.terms.get(route, CLASSIC_TERMS)
+        if leg and not terms.enabled:
+            is_pinned = route.destination in self._installed.pinned
+            what = "new flows; running ones may finish" if is_pinned else "flows"
+            return Finding(State.DISABLED, f"it takes no {what}", leg)
+        return self._of_leg(route.destination, leg, leg and target_of(leg, terms.check))
+
+    def of_gateways(self) -> Iterator[RouteState]:
+        """The default routes of a router that has several."""
+        selection = self._installed.selection
+        ids = {port.device: port.id for port in self._installed.router.gateways}
+        for prefix in sorted(selection.gateway_defaults):
+            for tier, leg, weight, *_ in selection.ecmp.get(prefix, ()):
+                found = self._of_leg(prefix, leg, leg)
+                found = found._replace(reason=f"a gateway's default: {found.reason}")
+                nexthop = ip.show(leg.nexthop)
+                yield RouteState(
+                    str(prefix), nexthop, found, ids[leg.device], tier + 1, weight
+                )
+
+    def _of_leg(
+        self, prefix: ip.Prefix, leg: Leg | None, target: Target | None
+    ) -> Finding:
+        installed = self._installed
         if prefix in installed.refused:
             return Finding(State.REFUSED, installed.refused[prefix], leg)
         if installed.standby:
             return Finding(State.STANDBY, "this node is the router's standby", leg)
-        if leg is None or leg.device not in installed.working_devices:
+        if not (leg and target) or leg.device not in installed.working_devices:
             reason = "the router's port is down, or not wired yet"
             return Finding(State.PENDING, reason, leg)
         use = installed.uses.get(prefix) or Use((Candidate(0, leg),), {leg: 1.0})
         if leg in use.without_carrier:
             return Finding(State.PENDING, "the router's port has no carrier", leg)
         use = use.among(self._members.get(use.group))
-        health = self._health.get(leg, Health.UNPROBED)
-        state, reason = _weigh(leg, use, health)
-        if state is State.ACTIVE and leg.device in installed.unprobed:
-            reason = "installed; health unknown: the router's address is on many hosts"
+        health = self._health.get(target, Health.UNPROBED)
+        state, reason = _weigh(target, use, health)
         if state is State.ACTIVE and prefix in installed.uses and not use.group:
-            reason += "; plain multipath, so any change of legs moves flows"
+            reason += "; plain multipath"
+            if prefix not in installed.pinned:
+                reason += ", so any change of legs moves flows"
         share = use.shares.get(leg, 0.0)
         return Finding(state, reason, leg, share, health is Health.UNKNOWN)
 
 
-def _weigh(leg: Leg, use: Use, health: Health) -> tuple[State, str]:
+def _weigh(target: Target, use: Use, health: Health) -> tuple[State, str]:
+    leg = leg_of(target)
     in_use = leg in use.shares
     if health is Health.DOWN:
-        reason = f"no answer to unicast {'ARP' if len(leg.nexthop) == 4 else 'ND'}"
+        probe = f"unicast {'ARP' if len(leg.nexthop) == 4 else 'ND'}"
+        reason = f"no answer to {target if isinstance(target, Check) else probe}"
         if in_use:
             reason += "; kept, since the prefix has no healthy nexthop"
         return State.NEXTHOP_DOWN, reason
     if in_use:
         reason = _WHY_ACTIVE[health]
+        if health is Health.UP and isinstance(target, Check):
+            reason = f"{target} is answered"
         if use.shares[leg]:
             return State.ACTIVE, reason
         if fair_shares(use.candidates, use.shares)[leg] * BUCKETS < 1:
             return State.ACTIVE, f"{reason}; its weight is too small to get any flow"
         return State.ACTIVE, f"{reason}; it gets flows as buckets fall idle"
-    tiers = {each.leg: each.tier for each in use.candidates}
-    if any(tiers[other] < tiers[leg] for other in use.shares):
+    by_leg = {each.leg: each for each in use.candidates}
+    tier, used = by_leg[leg].tier, {by_leg[other].tier for other in use.shares}
+    if any(each < tier for each in used):
         return State.STANDBY, "a route of lower distance is in use"
     if health is Health.RECOVERING:
         return State.STANDBY, "the nexthop answers again; it must keep that up a while"
     if health is Health.UNKNOWN:
         return State.STANDBY, "it joins once the nexthop answers"
+    if not (by_leg[leg].preempts or tier in used):
+        return State.STANDBY, "a backup is in use, and this route does not preempt"
     if use.settling:
         return (
             State.STANDBY,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from l3_route_agent.model import ip
@@ -126,6 +126,7 @@ class Vrrp(NamedTuple):
 @dataclass(frozen=True)
 class Router:
     id: str
+    # The first, which is all that Neutron's own code knows of.
     gateway: Port | None
     interfaces: tuple[Port, ...]
     snat: bool
@@ -145,6 +146,19 @@ class Router:
     # None if the agent lists no QoS extension: tc is then left alone.
     bandwidth_rules: tuple[BandwidthRule, ...] | None = None
     unusable_rules: tuple[Problem, ...] = ()
+    other_gateways: tuple[Port, ...] = ()
+    # Otherwise the other gateways are backups.
+    shares_default: bool = False
+    # The floating IPs that are on those.
+    other_owners: Mapping[bytes, Port] = field(default_factory=dict)
+
+    @property
+    def gateways(self) -> tuple[Port, ...]:
+        return (self.gateway, *self.other_gateways) if self.gateway else ()
+
+    def owner_of(self, floating_address: bytes) -> Port:
+        assert self.gateway
+        return self.other_owners.get(floating_address, self.gateway)
 
     @functools.cached_property
     def floating_addresses(self) -> dict[str, bytes]:
@@ -168,5 +182,4 @@ class Router:
     def ports(self) -> tuple[Port, ...]:
         """The ports to plug. A disabled gateway is the L2 agent's to cut off."""
         enabled = tuple(port for port in self.interfaces if port.enabled)
-        others = self.gateway, self.vrrp and self.vrrp.port
-        return (*enabled, *filter(None, others))
+        return (*enabled, *self.gateways, *([self.vrrp.port] if self.vrrp else ()))

@@ -1,5 +1,6 @@
 """Route selection: from every candidate, the one route per prefix to install."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -7,12 +8,14 @@ from typing import NamedTuple
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.candidates import (
+    Candidate,
     Candidates,
     in_tiers,
     route_legs,
     tiers_of,
     weights_of,
 )
+from l3_route_agent.model.checks import NO_CHECK, HealthCheck, Target, target_of
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
     BUCKETS,
@@ -37,8 +40,6 @@ OVERRIDE_METRIC_V6 = 1022
 
 # Nexthop -> the kernel's message
 Refusals = Mapping[bytes, str]
-# A distance, a leg and a weight.
-_Offer = tuple[int, Leg, int]
 
 
 class State(StrEnum):
@@ -48,11 +49,15 @@ class State(StrEnum):
     PENDING = "pending"
     NEXTHOP_DOWN = "nexthop down"
     REFUSED = "refused"
+    DISABLED = "disabled"
 
 
 class Terms(NamedTuple):
     distance: int = DEFAULT_DISTANCE
     weight: int = DEFAULT_WEIGHT
+    check: HealthCheck = NO_CHECK
+    enabled: bool = True
+    preempts: bool = True
 
 
 CLASSIC_TERMS = Terms()
@@ -69,6 +74,10 @@ class Selection:
     routes: dict[Prefix, Route] = field(default_factory=dict)
     # The prefixes that have several legs, backups included. On an HA router, all.
     ecmp: dict[Prefix, Candidates] = field(default_factory=dict)
+    # The legs that take no new flow. With no other, their prefix is unreachable.
+    disabled: dict[Prefix, list[Target]] = field(default_factory=dict)
+    # The default routes that several gateways offer, and no extra route overrides.
+    gateway_defaults: set[Prefix] = field(default_factory=set)
     # Prefixes whose nexthops are all on no port: unreachable, if they were in use.
     # Each has the nexthops of its classic routes.
     pending: dict[Prefix, set[bytes]] = field(default_factory=dict)
@@ -77,6 +86,29 @@ class Selection:
     unresolved: list[Resource] = field(default_factory=list)
     # Why each extra route that is no candidate is not.
     verdicts: dict[ExtraRoute, tuple[State, str]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def rivals(self) -> dict[Prefix, frozenset[Target]]:
+        """All legs of each prefix that has several, or a disabled one."""
+        sets = {c: frozenset(each.target for each in c) for c in {*self.ecmp.values()}}
+        found = {p: sets[c] for p, c in self.ecmp.items() if len(c) > 1}
+        for prefix, disabled in self.disabled.items():
+            others = sets.get(self.ecmp.get(prefix, ()), frozenset())
+            found[prefix] = others.union(disabled)
+        return found
+
+    @property
+    def targets(self) -> set[Target]:
+        """All that has a health."""
+        checks = (
+            target_of(self.legs[route.nexthop], terms.check)
+            for route, terms in self.terms.items()
+            if terms.check.protocol and route not in self.verdicts
+        )
+        upstreams = (
+            each.leg for p in self.gateway_defaults for each in self.ecmp.get(p, ())
+        )
+        return {*self.legs.values(), *checks, *upstreams}
 
     @property
     def problems(self) -> list[Problem]:
@@ -101,11 +133,22 @@ def default_gateways(port: Port, settings: Settings) -> dict[int, bytes]:
 
 
 def learns_default_v6(router: Router, settings: Settings) -> bool:
+    """Only the first gateway does, and only if none has an upstream."""
     return (
         settings.use_ipv6
         and router.gateway is not None
-        and 6 not in default_gateways(router.gateway, settings)
+        and all(6 not in default_gateways(port, settings) for port in router.gateways)
     )
+
+
+def upstream_legs(router: Router, settings: Settings) -> dict[Prefix, list[Leg]]:
+    """For each default route, in the order of the gateways."""
+    legs: dict[Prefix, list[Leg]] = {}
+    for port in router.gateways:
+        for version, upstream in default_gateways(port, settings).items():
+            prefix = ip.DEFAULT_V4 if version == 4 else ip.DEFAULT_V6
+            legs.setdefault(prefix, []).append(Leg(port.device, upstream))
+    return legs
 
 
 def static_metric(prefix: Prefix) -> int:
@@ -149,16 +192,20 @@ def select_routes(
     usable = _usable_legs(router, extra, direct, selection)
     _note_pending(router, direct, selection)
     # Thousands of prefixes may have the same legs.
-    ranked: dict[tuple[_Offer, ...], tuple[Candidates, tuple[Leg, ...]]] = {}
-    for prefix, legs in usable.items():
-        selection.pending.pop(prefix, None)
-        best = tuple(legs)
-        if len(legs) > 1 or lost_devices or router.vrrp:
-            offers = _offers(prefix, legs, lost_devices, selection)
-            if offers not in ranked:
-                ranked[offers] = _rank(offers)
-            candidates, best = ranked[offers]
-            if len(candidates) > (0 if router.vrrp else 1):
+    rank = functools.cache(_rank)
+    with_disabled = {route.destination for route, t in terms.items() if not t.enabled}
+    defaults = _gateway_offers(router, settings, lost_devices, refusals)
+    selection.gateway_defaults.update(defaults.keys() - usable.keys())
+    for prefix in (*selection.gateway_defaults, *usable):
+        best = tuple(usable.get(prefix, ()))
+        if best:
+            selection.pending.pop(prefix, None)
+        if len(best) != 1 or lost_devices or router.vrrp or prefix in with_disabled:
+            offers = _offers(prefix, best, lost_devices, selection)
+            candidates, best = rank(offers if best else defaults[prefix])
+            # A disabled leg will be back, and can then join the group in place.
+            is_grouped = router.vrrp or prefix in selection.disabled
+            if len(candidates) > (0 if is_grouped else 1):
                 selection.ecmp[prefix] = candidates
         metric = extra_metric(prefix, router, settings)
         routes[prefix] = (
@@ -170,35 +217,70 @@ def select_routes(
 
 
 def _combine_owners(router: Router) -> dict[ExtraRoute, Terms]:
-    """Of equal routes, the lowest distance counts, and within it the highest weight."""
+    """Of equal routes one counts: by being enabled, by distance, then by weight."""
     owners: dict[ExtraRoute, list[Terms]] = {}
     for each in router.resources.valid:
         if each.nexthop:
             route = ExtraRoute(each.destination, each.nexthop)
-            owners.setdefault(route, []).append(Terms(each.distance, each.weight))
+            owners.setdefault(route, []).append(terms_of(each))
     for route in owners.keys() & router.routes if owners else ():
         owners[route].append(CLASSIC_TERMS)
+
+    def rank(terms: Terms) -> tuple[object, ...]:
+        is_unchecked = terms.check == NO_CHECK
+        return not terms.enabled, terms.distance, -terms.weight, is_unchecked, terms
+
+    return {route: min(terms, key=rank) for route, terms in owners.items()}
+
+
+def terms_of(route: Resource) -> Terms:
+    return Terms(
+        route.distance, route.weight, route.check, route.enabled, route.preempts
+    )
+
+
+def _gateway_offers(
+    router: Router, settings: Settings, lost_devices: frozenset[str], refusals: Refusals
+) -> dict[Prefix, Candidates]:
+    """Of the default routes that several gateways have."""
+    if not router.other_gateways:
+        return {}
     return {
-        route: min(terms, key=lambda each: (each.distance, -each.weight))
-        for route, terms in owners.items()
+        prefix: tuple(
+            Candidate(0 if router.shares_default else place, leg)
+            for place, leg in enumerate(legs)
+            if leg.device not in lost_devices and leg.nexthop not in refusals
+        )
+        for prefix, legs in upstream_legs(router, settings).items()
+        if len(legs) > 1
     }
 
 
 def _offers(
-    prefix: Prefix, legs: list[Leg], lost_devices: frozenset[str], selection: Selection
-) -> tuple[_Offer, ...]:
+    prefix: Prefix,
+    legs: Iterable[Leg],
+    lost_devices: frozenset[str],
+    selection: Selection,
+) -> Candidates:
+    """Each has its distance for a tier. It notes the disabled ones instead."""
     offers = []
-    for leg in set(legs):
-        terms = selection.terms.get(ExtraRoute(prefix, leg.nexthop), CLASSIC_TERMS)
-        offers.append((terms.distance, leg, terms.weight))
+    for leg in sorted(set(legs)):
+        route = ExtraRoute(prefix, leg.nexthop)
+        distance, weight, check, enabled, preempts = selection.terms.get(
+            route, CLASSIC_TERMS
+        )
+        if enabled:
+            offers.append(Candidate(distance, leg, weight, check, preempts))
+        elif leg.device not in lost_devices:
+            selection.disabled.setdefault(prefix, []).append(target_of(leg, check))
     offers.sort()
-    for _, leg, _ in offers[MAX_LEGS:]:
+    for each in offers[MAX_LEGS:]:
         verdict = State.REFUSED, f"the prefix has over {MAX_LEGS} nexthops"
-        selection.verdicts[ExtraRoute(prefix, leg.nexthop)] = verdict
-    return tuple(o for o in offers[:MAX_LEGS] if o[1].device not in lost_devices)
+        selection.verdicts[ExtraRoute(prefix, each.leg.nexthop)] = verdict
+    return tuple(o for o in offers[:MAX_LEGS] if o.leg.device not in lost_devices)
 
 
-def _rank(offers: tuple[_Offer, ...]) -> tuple[Candidates, tuple[Leg, ...]]:
+def _rank(offers: Candidates) -> tuple[Candidates, tuple[Leg, ...]]:
     """Also returns the legs of the best tier."""
     candidates = in_tiers(offers)
     return candidates, route_legs(weights_of(tiers_of(candidates)[0] if offers else ()))
@@ -287,26 +369,32 @@ def direct_routes(router: Router) -> dict[Prefix, Route]:
                 protocol=PROTOCOL_KERNEL,
                 source=address if is_v4 else b"",
             )
-    if gateway := router.gateway:
-        outlying_gateways = [
-            ip.host_prefix(subnet.gateway)
-            for subnet in gateway.subnets
-            if subnet.gateway
-            and not ip.contains(subnet.prefix, subnet.gateway)
-            and not ip.is_link_local_v6(subnet.gateway)
-        ]
+    for gateway in router.gateways:
         legs = (Leg(gateway.device),)
-        for prefix in (*gateway.other_prefixes, *outlying_gateways):
+        for prefix in _other_on_link(gateway):
             routes.setdefault(prefix, Route(*prefix, static_metric(prefix), legs))
     return routes
 
 
+def on_link_prefixes(gateway: Port) -> list[Prefix]:
+    own = (ip.prefix_of(*fixed) for fixed in gateway.fixed_ips)
+    return [*own, *_other_on_link(gateway)]
+
+
+def _other_on_link(gateway: Port) -> list[Prefix]:
+    outlying_gateways = [
+        ip.host_prefix(subnet.gateway)
+        for subnet in gateway.subnets
+        if subnet.gateway
+        and not ip.contains(subnet.prefix, subnet.gateway)
+        and not ip.is_link_local_v6(subnet.gateway)
+    ]
+    return [*gateway.other_prefixes, *outlying_gateways]
+
+
 def default_routes(router: Router, settings: Settings) -> dict[Prefix, Route]:
-    if router.gateway is None:
-        return {}
-    routes = {}
-    for version, upstream in default_gateways(router.gateway, settings).items():
-        prefix = ip.DEFAULT_V4 if version == 4 else ip.DEFAULT_V6
-        legs = (Leg(router.gateway.device, upstream),)
-        routes[prefix] = Route(*prefix, static_metric(prefix), legs)
-    return routes
+    """By the first gateway that has an upstream."""
+    return {
+        prefix: Route(*prefix, static_metric(prefix), (first,))
+        for prefix, (first, *_) in upstream_legs(router, settings).items()
+    }

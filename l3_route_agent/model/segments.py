@@ -23,13 +23,17 @@ def parse_subnet(fields: Mapping[str, Any]) -> NetworkSubnet:
 
 
 def off_link(router: Router) -> dict[str, bytes]:
-    """Floating IPs, by id."""
+    """Floating IPs, by id. Only a first gateway can be on a routed network."""
     gateway = router.gateway
     if not (gateway and gateway.fixed_ips):
         return {}
     prefixes = (*(each.prefix for each in gateway.subnets), *gateway.other_prefixes)
     on_link = ip.PrefixTable((prefix, True) for prefix in prefixes)
-    return {i: a for i, a in router.floating_addresses.items() if not on_link.get(a)}
+    return {
+        i: address
+        for i, address in router.floating_addresses.items()
+        if not (on_link.get(address) or address in router.other_owners)
+    }
 
 
 def obstacles(

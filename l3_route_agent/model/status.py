@@ -27,7 +27,6 @@ def floating_ip_statuses(
     """ACTIVE needs the way out, and a way in to its VM or to one of its forwards'."""
     router, way_out = desired.router, desired.way_out
     statuses = dict.fromkeys(router.reported_statuses, ERROR)
-    outside_works = way_out and way_out.fixed_ips and way_out.device in working_devices
     ways_in = WaysIn(router, desired.selection, working_devices)
     # A fip namespace leaves the way in to the router's own.
     works = (lambda _: True) if desired.is_shared else ways_in.works
@@ -37,6 +36,8 @@ def floating_ip_statuses(
     for floating_ip_id, address in router.floating_addresses.items():
         if floating_ip_id in statuses and address not in refused:
             serves = floating_ip_id in reached and address not in awaited
+            port = router.other_owners.get(address, way_out)
+            outside_works = port and port.fixed_ips and port.device in working_devices
             statuses[floating_ip_id] = ACTIVE if outside_works and serves else DOWN
     return statuses
 

@@ -6,7 +6,7 @@ from l3_route_agent.model import ip, routes
 from l3_route_agent.model.kernel import PROTOCOL_STATIC, Address, Route
 from l3_route_agent.model.router import Router, Settings
 
-# Added to a default route's metric while an extra route overrides it: keepalived and
+# Added to a default route's metric while a route of ours overrides it: keepalived and
 # we never write the same route, and either can go without a gap.
 _OVERRIDDEN = 10
 
@@ -19,10 +19,8 @@ class Virtual(NamedTuple):
 
 def aliases_of(router: Router) -> tuple[Address, ...]:
     """With these, the gateway answers ARP for the floating IPs."""
-    if gateway := router.gateway:
-        addresses = router.floating_addresses.values()
-        return tuple(Address(gateway.device, each, 32) for each in addresses)
-    return ()
+    addresses = router.floating_addresses.values() if router.gateway else ()
+    return tuple(Address(router.owner_of(each).device, each, 32) for each in addresses)
 
 
 def virtual_objects(router: Router, settings: Settings) -> Virtual:
@@ -34,6 +32,8 @@ def virtual_objects(router: Router, settings: Settings) -> Virtual:
     on_link = routes.direct_routes(router).values()
     asked = {each.destination for each in router.routes}
     asked.update(each.destination for each in router.resources.valid)
+    upstreams = routes.upstream_legs(router, settings).items()
+    asked.update(prefix for prefix, legs in upstreams if len(legs) > 1)
     defaults = (
         route._replace(metric=route.metric + _OVERRIDDEN * (prefix in asked))
         for prefix, route in routes.default_routes(router, settings).items()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from l3_route_agent.model import ip, routes
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.router import Port
+from l3_route_agent.model.router import FixedIp, Port
 
 # A namespace, and a device in it.
 Place = tuple[str, str]
@@ -52,8 +52,9 @@ class Heard(NamedTuple):
 def watches_of(desired: Desired, working: Container[str]) -> dict[Place, Watch]:
     router = desired.router
     found = {}
-    if (gateway := router.gateway) and gateway.device in working:
-        floating = router.floating_addresses.values()
+    for gateway in (port for port in router.gateways if port.device in working):
+        every = router.floating_addresses.values()
+        floating = {each for each in every if router.owner_of(each) is gateway}
         own = (
             {a.address for a in desired.policy.proxied}
             if desired.is_shared
@@ -103,10 +104,15 @@ def served_addresses(desired: Desired) -> set[bytes]:
 
 
 def source_for(port: Port, target: bytes) -> bytes | None:
+    found = fixed_ip_for(port, target)
+    return found and found.address
+
+
+def fixed_ip_for(port: Port, target: bytes) -> FixedIp | None:
     """The port's address on the target's subnet, or else any of that family."""
     own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(target)]
     near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), target)]
-    return (near or own)[0].address if own else None
+    return (near or own)[0] if own else None
 
 
 def listening_for(watch: Watch) -> Listening:

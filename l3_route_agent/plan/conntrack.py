@@ -3,11 +3,12 @@
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
-from l3_route_agent.model import ip, names, nat
+from l3_route_agent.model import ip, marks, names, nat
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Address, Elements
-from l3_route_agent.model.nat import SCOPE_MASK, Set
+from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.turns import Turn
 
 _SCOPE_SETS = (
@@ -32,6 +33,8 @@ class Sweep(NamedTuple):
     turns: tuple[tuple[Prefix, int], ...] = ()
     # What may cross between address scopes has changed.
     rescoped: bool = False
+    # Prefixes that no longer leave by a gateway, since their nexthop there is dead.
+    stranded: tuple[tuple[str, Prefix], ...] = ()
 
     def __bool__(self) -> bool:
         return any(iter(self))
@@ -46,6 +49,7 @@ class Sweep(NamedTuple):
             self.snat_began or other.snat_began,
             tuple(turns.items()),
             self.rescoped or other.rescoped,
+            tuple({*self.stranded, *other.stranded}),
         )
 
 
@@ -79,7 +83,7 @@ def sweep_for_table(before: Elements, after: Elements) -> Sweep:
         for name in (Set.FLOATING_TO_FIXED, *nat.FORWARD_SETS)
         for element in before[name].items() ^ after[name].items()
     )
-    for name in (Set.GATEWAY_SOURCE, Set.HAIRPIN_SOURCE):
+    for name in (Set.GATEWAY_SOURCE, Set.GATEWAY_SOURCES, Set.HAIRPIN_SOURCE):
         changed.update(a for _, a in before[name].items() - after[name].items())
     sources = after[Set.FIXED_TO_FLOATING].keys() - before[Set.FIXED_TO_FLOATING].keys()
     # For all ports, or for one that has left the external network's scope.
@@ -104,9 +108,23 @@ def sweep_for_routes(turns: dict[Prefix, Turn], desired: Desired) -> Sweep:
     )
 
 
+def sweep_for_dead(abandoned: Container[Target], desired: Desired) -> Sweep:
+    """A connection that has one gateway's address cannot go on by another."""
+    rivals = desired.selection.rivals if desired.router.other_gateways else {}
+    stranded = {
+        (each.device, prefix)
+        for prefix, targets in rivals.items()
+        for each in targets
+        if each in abandoned
+        and names.is_way_out(each.device)
+        and len(each.nexthop) == 4
+    }
+    return Sweep(stranded=tuple(stranded))
+
+
 def _has_scopes(elements: Elements) -> bool:
-    marks = {m for (version, _), m in elements[Set.PORT_SCOPE].items() if version == 4}
-    return len(marks) > 1
+    scopes = {m for (version, _), m in elements[Set.PORT_SCOPE].items() if version == 4}
+    return len(scopes) > 1
 
 
 def _routed_ports(elements: Elements) -> set[tuple[int, str]]:
@@ -125,7 +143,7 @@ def sweep_for_forwards(desired: Desired) -> Sweep:
 def full_sweep(desired: Desired) -> Sweep:
     """For when the past is unknown: a restart, a takeover, or lost rules."""
     doubted = list(map(ip.host_prefix, desired.router.floating_addresses.values()))
-    if gateway := desired.way_out:
+    for gateway in desired.ways_out:
         doubted += (ip.prefix_of(*fixed) for fixed in gateway.fixed_ips)
         doubted += gateway.other_prefixes
     rescoped = _has_scopes(desired.elements)
@@ -151,7 +169,19 @@ class Judge:
         self._snat_began = sweep.snat_began
         self._fixed_of = elements[Set.FLOATING_TO_FIXED]
         self._floating_of = elements[Set.FIXED_TO_FLOATING]
-        self._gateway = elements[Set.HAIRPIN_SOURCE].get(4)
+        # The device of each source address, if the router has several gateways.
+        self._owners = {a: d for d, a in elements[Set.GATEWAY_SOURCES].items()}
+        self._gateways = {*elements[Set.HAIRPIN_SOURCE].values(), *self._owners}
+        self._owners |= {a: d for (d, _), a in elements[Set.FLOATING_SOURCES].items()}
+        self._stranded = {
+            device: ip.PrefixTable((p, True) for d, p in sweep.stranded if d == device)
+            for device in {device for device, _ in sweep.stranded}
+        }
+        self._ways_out = [
+            device
+            for version, device in elements[Set.PORT_SCOPE]
+            if version == 4 and names.is_way_out(device)
+        ]
         self._snat = bool(elements[Set.GATEWAY_SOURCE])
         self._routed_scope = elements[Set.ROUTED_SCOPE]
         self._local = local
@@ -162,7 +192,7 @@ class Judge:
         self._elements = elements
 
     def is_stale(self, connection: Connection) -> bool:
-        if self._has_wrong_destination(connection):
+        if self._has_wrong_destination(connection) or self._is_stranded(connection):
             return True
         if connection.new_source != connection.source:
             return self._has_wrong_source(connection) or self._turned_in(connection)
@@ -172,6 +202,22 @@ class Judge:
             or (self._rescoped and self._is_forbidden(connection))
         )
 
+    def _is_stranded(self, connection: Connection) -> bool:
+        source, far = connection.source, connection.new_destination
+        dead = {device for device, table in self._stranded.items() if table.get(far)}
+        if not dead or source in self._local:
+            return False
+        egress = self._device_toward(far)
+        if egress in dead or not names.is_way_out(egress):
+            return False
+        if connection.new_source != source:
+            return self._owners.get(connection.new_source) in dead
+        # It needed no SNAT on the dead gateway, and does on this one.
+        sets = self._elements
+        scope = sets[Set.PORT_SCOPE].get((4, self._device_toward(source)))
+        routed = {device for device, mark in sets[Set.ROUTED_EXITS] if mark == scope}
+        return egress not in routed and not routed.isdisjoint(dead)
+
     def _has_wrong_destination(self, connection: Connection) -> bool:
         outside = connection.destination
         if outside in self._fixed_of:
@@ -180,7 +226,9 @@ class Judge:
         if outside in self._forwarded:
             return self._in_question(outside) and self._misses_forward(connection)
         translated = connection.new_destination != outside
-        return translated and outside != self._gateway and self._is_retired(outside)
+        return (
+            translated and outside not in self._gateways and self._is_retired(outside)
+        )
 
     def _misses_forward(self, connection: Connection) -> bool:
         """A helper may lead a port that has no forward to a VM, as FTP's does."""
@@ -199,7 +247,7 @@ class Judge:
             return wrong and self._in_question(outside)
         if outside in self._forwarded:
             return self._in_question(outside) and not connection.expected
-        if outside == self._gateway:
+        if outside in self._gateways:
             # A VM that gains a floating IP keeps these: they still work.
             hairpin = connection.new_destination != connection.destination
             return not (self._snat or hairpin) and self._in_question(outside)
@@ -253,24 +301,35 @@ class Judge:
             return self._snat
         device = self._device_toward(address)
         mark = self._elements[Set.PORT_SCOPE].get((4, device), connection.mark)
-        return mark & SCOPE_MASK not in self._routed_scope
+        return mark & marks.SCOPE not in self._routed_scope
 
     def _is_forbidden(self, connection: Connection) -> bool:
         """The guard stops only its original direction. Replies would go on."""
-        sets, (source, destination, _, new_destination, *_) = self._elements, connection
+        source, destination, _, new_destination, *_ = connection
         if connection.expected or new_destination in self._local:
             return False
         if destination in self._forwarded:
             return False
-        egress = self._device_toward(new_destination)
-        if (4, egress) not in sets[Set.GUARDED_EXITS] or names.is_pair_end(egress):
-            return False
-        if source in sets[Set.CROSSING_FIXED] and egress in sets[Set.OUTER_PORTS]:
-            return False
-        mark = sets[Set.CROSSING_FLOATING].get(destination) or sets[Set.PORT_SCOPE].get(
-            (4, self._device_toward(source))
+        return not any(
+            self._may_cross(connection, ingress, egress)
+            for egress in self._devices_toward(new_destination)
+            for ingress in self._devices_toward(source)
         )
-        return bool(mark) and (4, egress, mark) not in sets[Set.ALLOWED_EXITS]
+
+    def _devices_toward(self, address: bytes) -> list[str]:
+        """A connection may be pinned to any gateway."""
+        device = self._device_toward(address)
+        return self._ways_out if device in self._ways_out else [device]
+
+    def _may_cross(self, connection: Connection, ingress: str, egress: str) -> bool:
+        sets, source = self._elements, connection.source
+        if (4, egress) not in sets[Set.GUARDED_EXITS] or names.is_pair_end(egress):
+            return True
+        if source in sets[Set.CROSSING_FIXED] and egress in sets[Set.OUTER_PORTS]:
+            return True
+        mark = sets[Set.CROSSING_FLOATING].get(connection.destination)
+        mark = mark or sets[Set.PORT_SCOPE].get((4, ingress))
+        return not mark or (4, egress, mark) in sets[Set.ALLOWED_EXITS]
 
     def _in_question(self, address: bytes) -> bool:
         return address in self._changed or bool(self._doubted.get(address))

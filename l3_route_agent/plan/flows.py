@@ -48,9 +48,10 @@ def plan_steering(
     for router, steered in tenants:
         for port in (port for port in router.ports if port.id in vlans):
             addresses = [fixed.address for fixed in port.fixed_ips]
-            if port is router.gateway:
+            if port in router.gateways:
                 external.add(vlans[port.id])
-                addresses += router.floating_addresses.values()
+                every = router.floating_addresses.values()
+                addresses += (a for a in every if router.owner_of(a) is port)
             for address in (*addresses, _self_made(port)):
                 key = vlans[port.id], address
                 if owners.setdefault(key, port.mac) != port.mac or not steered:

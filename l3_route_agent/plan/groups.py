@@ -6,7 +6,7 @@ place, or copied first if other prefixes need it as it is.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from l3_route_agent.model.candidates import (
     unweighted,
     weights_of,
 )
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import (
@@ -30,7 +31,7 @@ from l3_route_agent.model.routes import Selection, unreachable
 from l3_route_agent.plan.choice import choose_legs
 from l3_route_agent.plan.routes import is_ours
 
-HealthOf = Callable[[Leg], Health]
+HealthOf = Callable[[Target], Health]
 
 
 def live_routes(ecmp: Collection[Prefix], observed: Observed) -> dict[Prefix, Route]:
@@ -102,7 +103,7 @@ def plan_groups(
             single = None
         cohorts.setdefault(_Cohort(group, single, candidates), []).append(prefix)
 
-    def is_pinned(cohort: _Cohort) -> bool:
+    def keeps_buckets(cohort: _Cohort) -> bool:
         """Its buckets matter. They never do where one leg at a time has them all."""
         group, single, candidates = cohort
         if not merge:
@@ -127,7 +128,7 @@ def plan_groups(
         tier = tier_in_use(cohort)
         wanted = weights_of(each for each in candidates if each.tier == tier)
         change = len(members(cohort).items() ^ wanted.items())
-        order = not is_pinned(cohort), tier is None, not group, change
+        order = not keeps_buckets(cohort), tier is None, not group, change
         return *order, -len(cohorts[cohort]), group, candidates
 
     plan = GroupPlan()
@@ -141,7 +142,7 @@ def plan_groups(
         equals = shared.setdefault(candidates, {})
         if tier is None:
             group = next(iter(equals.values()), 0) or next(fresh)
-        elif not is_pinned(cohort):
+        elif not keeps_buckets(cohort):
             group = equals.get(tier) or (old if inherits else next(fresh))
         elif inherits:
             group = old
@@ -193,10 +194,11 @@ def legs_in_use(
 
 
 def stale_objects(
-    observed: Observed, plan: GroupPlan, ids: Mapping[Leg, int]
+    observed: Observed, plan: GroupPlan, ids: Mapping[Leg, int], pinned: Iterable[Leg]
 ) -> list[int]:
     """Groups first: deleting a nexthop would rebuild the groups that hold it."""
     wanted = {ids[c.leg] for each in plan.candidates_of.values() for c in each}
+    wanted.update(ids[leg] for leg in pinned if leg in ids)
     return [
         *(observed.groups.keys() - plan.candidates_of.keys()),
         *(observed.nexthops.keys() - wanted),

@@ -5,14 +5,16 @@ from collections.abc import Set as AbstractSet
 
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.kernel import Observed, Route
+from l3_route_agent.model.kernel import UNREACHABLE, Leg, Observed, Route
 from l3_route_agent.model.router import ExtraRoute
 from l3_route_agent.model.routes import (
     State,
     default_gateways,
     extra_metric,
+    static_metric,
     unreachable,
 )
+from l3_route_agent.plan.groups import legs_in_use
 from l3_route_agent.plan.routes import RouteChange, is_ours
 
 # Route resources, by id and destination, that have been usable at some time.
@@ -27,7 +29,7 @@ def presumably_served(desired: Desired, observed: Observed) -> Served:
         for route in (observed.routes if waiting else ())
         if (prefix := route.prefix) in waiting
         and is_ours(route)
-        and not (route.is_on_link or _is_gateways_default(route, desired))
+        and not (route.is_on_link or _is_gateways_default(route, desired, observed))
         for route_id in waiting[prefix]
     }
 
@@ -60,7 +62,11 @@ def closed_routes(
         if (
             nexthops
             and is_ours(route)
-            and (not route.legs or any(leg.nexthop in nexthops for leg in route.legs))
+            and (
+                any(leg.nexthop in nexthops for leg in route.legs)
+                if route.legs
+                else not _is_gateways_default(route, desired, observed)
+            )
         ):
             closed.add(prefix)
     return _closing(closed, desired)
@@ -95,7 +101,7 @@ def plan_guards(
             and route.legs
             and all(leg.nexthop and not on_link.get(leg.nexthop) for leg in route.legs)
             and is_ours(route)
-            and not _is_gateways_default(route, desired)
+            and not _is_gateways_default(route, desired, observed)
         ]
     guards = closed_routes(desired, observed, served) | _closing(losing, desired)
     missing = set(guards.values()).difference(observed.routes if guards else ())
@@ -109,12 +115,23 @@ def _closing(
     return {p: unreachable(p, extra_metric(p, router, settings)) for p in prefixes}
 
 
-def _is_gateways_default(route: Route, desired: Desired) -> bool:
-    """The present gateway's, or that of one which has been replaced or cleared."""
-    if route.length or len(route.legs) != 1:
+def _is_gateways_default(route: Route, desired: Desired, observed: Observed) -> bool:
+    """Of present gateways, or of ones that have been replaced or cleared."""
+    if route.length:
         return False
-    (leg,), gateway = route.legs, desired.router.gateway
-    if gateway and leg.device == gateway.device:
-        upstreams = default_gateways(gateway, desired.settings).values()
-        return leg.nexthop in (*upstreams, *(s.gateway for s in gateway.subnets))
+    if route.kind == UNREACHABLE and route.metric > static_metric(route.prefix):
+        # It stands behind a group, or did until that lost its ports.
+        groups = (r for r in observed.routes if r[:2] == route[:2] and r.group)
+        if (grouped := next(groups, None)) is None:
+            return route.prefix in desired.selection.gateway_defaults
+        route = grouped
+    legs = legs_in_use(route, observed.nexthops, observed.groups)
+    return bool(legs) and all(_is_upstream(leg, desired) for leg in legs)
+
+
+def _is_upstream(leg: Leg, desired: Desired) -> bool:
+    for gateway in desired.router.gateways:
+        if leg.device == gateway.device:
+            upstreams = default_gateways(gateway, desired.settings).values()
+            return leg.nexthop in (*upstreams, *(s.gateway for s in gateway.subnets))
     return leg.device.startswith(names.GATEWAY_PREFIX)

@@ -28,6 +28,10 @@ class NotYet(Refused):
     """It needs only time."""
 
 
+class HasGateways(Refused):
+    """The stock classes know only the first."""
+
+
 class HasResources(Refused):
     """An ordinary route in their place would not outlast a failover."""
 

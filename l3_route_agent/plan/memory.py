@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import FIVE_TUPLE_HASH, Desired
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Leg, Observed, Route
@@ -49,7 +50,8 @@ class Memory(NamedTuple):
     routes: frozenset[Route] = frozenset()
     members: Mapping[int, frozenset[Leg]] = {}
     keepaliveds_sides: Sides | None = None
-    # If a failover can turn one of its prefixes.
+    abandoned: frozenset[Target] = frozenset()
+    # If a failover can turn one of its prefixes, or leave a gateway.
     two_sided: tuple[Desired, Installed] | None = None
 
     def doubting(self, sweep: Sweep) -> "Memory":

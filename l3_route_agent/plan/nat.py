@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Elements, Observed
 from l3_route_agent.model.nat import ADDRESS_SETS
 
@@ -21,13 +20,11 @@ class TableChange(NamedTuple):
         return "nftables " + ", ".join(sorted({*self.flush, *self.delete, *self.add}))
 
 
-def plan_table(desired: Desired, observed: Observed) -> TableChange | None:
-    if not desired.elements:
-        return None
+def plan_table(elements: Elements, observed: Observed) -> TableChange | None:
     if observed.elements is None or not observed.rules_intact:
-        return TableChange(True, [], {}, desired.elements)
+        return TableChange(True, [], {}, elements)
     change = TableChange(False, [], {}, {})
-    for name, wanted in desired.elements.items():
+    for name, wanted in elements.items():
         live = observed.elements[name]
         if live == wanted:
             continue

@@ -163,6 +163,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
             served=main.served,
             routes=frozenset(main.routes).difference(refused),
             members=main.groups.members(),
+            abandoned=main.groups.abandoned,
         )
     announce = [steps.Announce(due)] if due else []
     return Ending(result, memory, [*announce, *_plan_iptables(draft, translating)])
@@ -175,7 +176,9 @@ def _judge_routes(draft: Draft, main: routing.Routing, rerouted: bool) -> Memory
         return memory
     known = memory.keepaliveds_sides
     sides = turns.keepaliveds_sides(desired, memory.before, known)
-    can_turn = not desired.standby and turns.two_sided(installed)
+    can_turn = not desired.standby and (
+        desired.router.other_gateways or turns.two_sided(installed)
+    )
     judged = memory._replace(
         keepaliveds_sides=sides, two_sided=(desired, installed) if can_turn else None
     )
@@ -192,6 +195,8 @@ def _judge_routes(draft: Draft, main: routing.Routing, rerouted: bool) -> Memory
     if moved or _reweighs(draft):
         turned = turns.turns_of_failover(desired, installed, members)
         judged = judged.doubting(conntrack.sweep_for_routes(turned, desired))
+    if (abandoned := main.groups.abandoned) - memory.abandoned:
+        judged = judged.doubting(conntrack.sweep_for_dead(abandoned, desired))
     return judged
 
 

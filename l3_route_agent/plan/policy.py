@@ -1,6 +1,6 @@
 """Which rules, neighbours and routes of other tables to install and remove."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from l3_route_agent.model import ip, names
@@ -121,8 +121,10 @@ def table_routes(policy: Policy, tables: Tables) -> list[Route]:
     ]
 
 
-def plan_tables(wanted: Collection[Route], observed: Observed) -> list[RouteChange]:
-    live = set(observed.policy.routes)
+def table_changes(
+    wanted: Collection[Route], observed: Iterable[Route]
+) -> list[RouteChange]:
+    live = set(observed)
     missing = [route for route in wanted if route not in live]
     replaced = {(route.table, *route[:3]) for route in missing}
     return [

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from l3_route_agent.model.kernel import Address, BridgePort, Route
+from l3_route_agent.model.kernel import Address, BridgePort, Leg, Route
 from l3_route_agent.model.router import Problem
 from l3_route_agent.plan.groups import HealthOf
 from l3_route_agent.plan.memory import Memory
@@ -38,6 +38,8 @@ class Conditions(NamedTuple):
     verified_iptables: bytes = b""
     # keepalived has lacked these for so long that it is not about to add them.
     overdue: Sequence[Address | Route] = ()
+    # Of nexthops, as their probes were answered.
+    macs: Mapping[Leg, bytes] = {}
 
 
 class Stage(Enum):

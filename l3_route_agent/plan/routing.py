@@ -1,7 +1,9 @@
 """The planner's part for routes, and the nexthop objects and rules around them."""
 
 import collections
-from collections.abc import Iterable, Mapping
+import dataclasses
+from collections.abc import Container, Mapping
+from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
 from l3_route_agent.model import ip
@@ -11,7 +13,7 @@ from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import BUCKETS, NO_CARRIER, GroupSetting, Leg, Route
 from l3_route_agent.model.route_states import Installed, Use, fair_shares
 from l3_route_agent.model.routes import Selection
-from l3_route_agent.plan import groups, guards, policy, routes, steps
+from l3_route_agent.plan import groups, guards, pins, policy, routes, steps
 from l3_route_agent.plan.draft import Draft
 from l3_route_agent.plan.weights import GroupTable, Steered
 
@@ -34,9 +36,18 @@ def plan_main_table(draft: Draft, feasible: Desired) -> Routing:
         desired.selection,
         draft.conditions,
     )
+    served = draft.memory.served or frozenset()
+    closed = guards.closed_routes(desired, observed, served)
+    if not selection.gateway_defaults.isdisjoint(closed):
+        selection = _without(closed.keys(), selection)
+        desired = dataclasses.replace(desired, selection=selection)
     live = groups.live_routes(selection.ecmp, observed)
     classic, ecmp = _split_ecmp(draft, selection, live)
-    ids = _plan_nexthops(draft, desired, set(ecmp.values()))
+    pinned_legs = desired.pins.nexthops if desired.settings.use_groups else set()
+    legs = {each.leg for candidates in set(ecmp.values()) for each in candidates}
+    ids = _plan_nexthops(draft, desired, legs | pinned_legs)
+    # First, since the main table may be about to turn from a leg that has connections.
+    pin_rules, pin_routes = pins.plan_pins(draft, desired, ids)
     plan = groups.plan_groups(
         groups.with_objects(ecmp, ids),
         live,
@@ -45,12 +56,12 @@ def plan_main_table(draft: Draft, feasible: Desired) -> Routing:
         bool(desired.settings.idle_seconds),
         conditions.merge_groups,
     )
-    table = _plan_new_groups(draft, plan, ids)
+    pinned = desired.pins.prefixes & draft.desired.pins.prefixes
+    table = _plan_new_groups(draft, plan, ids, pinned)
+    table = table._replace(pins=pin_rules.pins, rules=pin_rules.rules)
     shapes = groups.shape_routes(
         selection, plan, classic, live, observed, conditions.health_of
     )
-    served = draft.memory.served or frozenset()
-    closed = guards.closed_routes(desired, observed, served)
     wanted = routes.wanted_routes(desired, closed, shapes)
     changes = routes.plan_routes(observed, wanted)
 
@@ -64,7 +75,8 @@ def plan_main_table(draft: Draft, feasible: Desired) -> Routing:
     steered = _plan_weights(draft, table)
     refused |= draft.add_batch(steps.Routes, late)
     # A group that could not be changed still needs its former nexthops.
-    if steered is not None and (stale := groups.stale_objects(observed, plan, ids)):
+    stale = groups.stale_objects(observed, plan, ids, pinned_legs)
+    if steered is not None and stale:
         draft.add(steps.DeleteNexthops(stale), "stray nexthop objects")
 
     table = steered or table
@@ -79,9 +91,19 @@ def plan_main_table(draft: Draft, feasible: Desired) -> Routing:
         refused=causes,
         working_devices=draft.working,
         standby=desired.standby,
-        unprobed=desired.unprobed,
+        pinned=pinned,
     )
-    return Routing(installed, wanted, table, guards.now_served(desired, served))
+    every = wanted + pin_routes
+    return Routing(installed, every, table, guards.now_served(desired, served))
+
+
+def _without(closed: AbstractSet[Prefix], selection: Selection) -> Selection:
+    """An extra default route that is closed closes the gateways' too."""
+    return dataclasses.replace(
+        selection,
+        ecmp={p: each for p, each in selection.ecmp.items() if p not in closed},
+        gateway_defaults=selection.gateway_defaults - closed,
+    )
 
 
 def plan_policy(
@@ -94,7 +116,9 @@ def plan_policy(
     draft.add_batch(steps.Neighbours, policy.plan_neighbours(wanted, observed))
     chosen = policy.choose_tables(wanted, observed, draft.conditions.health_of)
     every = policy.table_routes(wanted, chosen)
-    refused = draft.add_batch(steps.Routes, policy.plan_tables(every, observed))
+    refused = draft.add_batch(
+        steps.Routes, policy.table_changes(every, observed.policy.routes)
+    )
     tables = {}
     for number, table in wanted.tables.items():
         draft.problems += table.problems
@@ -163,15 +187,11 @@ def _split_ecmp(
     return classic, grouped
 
 
-def _plan_nexthops(
-    draft: Draft, desired: Desired, leg_sets: Iterable[Candidates]
-) -> dict[Leg, int]:
+def _plan_nexthops(draft: Draft, desired: Desired, legs: set[Leg]) -> dict[Leg, int]:
     """Returns each leg's id. One whose port has no carrier gets none."""
     observed = draft.observed
     ids = groups.nexthop_ids(observed)
-    missing = {c.leg for each in leg_sets for c in each}.difference(
-        ids, draft.refused(steps.AddNexthops)
-    )
+    missing = legs.difference(ids, draft.refused(steps.AddNexthops))
     if not missing:
         return ids
     on_link = [r for r in desired.selection.routes.values() if r.is_on_link]
@@ -185,15 +205,26 @@ def _plan_nexthops(
 
 
 def _plan_new_groups(
-    draft: Draft, plan: groups.GroupPlan, ids: Mapping[Leg, int]
+    draft: Draft,
+    plan: groups.GroupPlan,
+    ids: Mapping[Leg, int],
+    pinned: Container[Prefix],
 ) -> GroupTable:
     now, idle_seconds = draft.conditions.now, draft.desired.settings.idle_seconds
-    settling = {n: at for n, at in draft.memory.settles_at.items() if at > now}
+    unpinned = {n for prefix, n in plan.group_of.items() if prefix not in pinned}
     steered, settings = {}, []
     for number, candidates in plan.candidates_of.items():
+        is_pinned = number not in unpinned
         if found := draft.observed.groups.get(number):
+            # One that still has an idle time may have connections with no pin.
+            wait = found.idle_seconds if is_pinned else 0
+            settles_at = draft.memory.settles_at.get(number, now + wait)
             steered[number] = Steered(
-                candidates, found.weights, found.idle_seconds, settling.get(number, 0.0)
+                candidates,
+                found.weights,
+                found.idle_seconds,
+                settles_at if settles_at > now else 0.0,
+                is_pinned,
             )
             continue
         layout = plan.layouts.get(number, ())
@@ -202,11 +233,12 @@ def _plan_new_groups(
         ]
         settles_at = now + idle_seconds if layout else 0.0
         group = Steered(
-            candidates, collections.Counter(inherited), idle_seconds, settles_at
+            candidates, collections.Counter(inherited), 0, settles_at, is_pinned
         )
         weights = group.wanted_weights(ids, draft.conditions.health_of, now)
-        steered[number] = group._replace(weights=weights)
-        settings.append(GroupSetting(number, weights, idle_seconds, True, layout))
+        idle = group.wanted_idle_seconds(idle_seconds, now)
+        steered[number] = group._replace(weights=weights, idle_seconds=idle)
+        settings.append(GroupSetting(number, weights, idle, True, layout))
     if settings:
         draft.steps.append(steps.AddGroups(settings, plan.group_of))
     draft.memory = draft.memory._replace(
@@ -220,11 +252,13 @@ def _plan_weights(draft: Draft, table: GroupTable) -> GroupTable | None:
     """Returns the groups as they will be, or None if they cannot be changed."""
     conditions = draft.conditions
     settings = table.changes(conditions.health_of, conditions.now)
-    if table == conditions.groups and not settings:
+    rules = table.rule_changes(conditions.health_of)
+    if table == conditions.groups and not (settings or rules):
         return table
     vanished = bool(conditions.groups.groups.keys() - draft.observed.groups.keys())
-    step = steps.Steer(table, conditions.groups, settings, vanished)
-    return table.after(settings) if draft.add(step, "nexthop groups") else None
+    step = steps.Steer(table, conditions.groups, settings, vanished, rules)
+    is_taken = draft.add(step, "nexthop groups")
+    return table.after(settings).with_rules(rules) if is_taken else None
 
 
 def _uses(

@@ -11,6 +11,7 @@ from l3_route_agent.plan import (
     conntrack,
     guards,
     nat,
+    pin_numbers,
     policy,
     ports,
     steps,
@@ -93,6 +94,7 @@ def plan_sysctls(draft: Draft) -> dict[str, int]:
     if desired.standby and not observed.rules_intact and draft.refused(steps.Table):
         desired = desired.without_ipv6_forwarding()
     wanted = {**desired.sysctls, **(draft.memory.hash_policy or {})}
+    wanted |= sysctls.loosened(desired.reverse_path_sysctls, observed)
     if changes := sysctls.plan_sysctls(wanted, observed):
         draft.steps.append(steps.Sysctls(changes))
         draft.owe_announcements(announcements.learning(desired, changes))
@@ -108,7 +110,8 @@ def plan_nat(draft: Draft) -> bool:
     was_translating = live is not None and observed.rules_intact and observed.armed
     if not was_translating:
         draft.memory = draft.memory.doubting(conntrack.full_sweep(desired))
-    if change := nat.plan_table(desired, observed):
+    pins = pin_numbers.pin_elements(desired, observed, draft.conditions.macs)
+    if change := nat.plan_table(desired.elements | pins, observed):
         if live is not None:
             delta = conntrack.sweep_for_table(live, desired.elements)
             draft.memory = draft.memory.doubting(delta)

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from l3_route_agent.model.ip import Prefix
 from l3_route_agent.model.kernel import Address, GroupSetting, Leg
+from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.conntrack import Sweep
 from l3_route_agent.plan.limits import LimitChange
 from l3_route_agent.plan.nat import TableChange
@@ -90,7 +91,8 @@ class Table(Step):
     change: TableChange
 
     def repairs(self, refused: Refused) -> Iterable[object]:
-        return () if refused else [self.change]
+        is_learned = self.change.add.keys() == {Set.SENDER_PINS}
+        return () if refused or is_learned else [self.change]
 
 
 @dataclass(frozen=True)
@@ -177,9 +179,10 @@ class AddGroups(Step):
 
 @dataclass(frozen=True)
 class Steer(Step):
-    """Hands the groups to failover, which gives them their weights.
+    """Hands the groups and the pins to failover, which fits them to health.
 
-    Those are ``settings``, unless health has changed since ``replaces`` was read.
+    It writes ``settings`` and ``rules``, unless health has changed since ``replaces``
+    was read.
     """
 
     phase = "routes"
@@ -188,6 +191,7 @@ class Steer(Step):
     settings: Sequence[GroupSetting]
     # Somebody has deleted a group that failover has.
     vanished: bool
+    rules: Sequence[RuleChange] = ()
 
     def repairs(self, refused: Refused) -> Iterable[object]:
         return ["nexthop groups"] if self.vanished else ()

@@ -8,10 +8,16 @@ from l3_route_agent.private_names import Attribute, Method
 
 _SCHEDULER = "neutron.scheduler.l3_agent_scheduler:L3Scheduler"
 _ROUTERS = "neutron.services.l3_router.l3_router_plugin:L3RouterPlugin"
+_RPC = "neutron.api.rpc.handlers.l3_rpc:L3RpcCallback"
 _FORWARDS = "neutron.services.portforwarding.pf_plugin:PortForwardingPlugin"
 
-SYNC_ROUTERS = Method(
-    "neutron.api.rpc.handlers.l3_rpc:L3RpcCallback", "sync_routers", "context"
+SYNC_ROUTERS = Method(_RPC, "sync_routers", "context")
+REPORT_FLOATING_IPS = Method(
+    _RPC, "update_floatingip_statuses", "context router_id fip_statuses"
+)
+REPORT_ROLES = Method(_RPC, "update_ha_routers_states", "context")
+BIND_PORT = Method(
+    _RPC, "_ensure_host_set_on_port", "context host port router_id ha_router_port"
 )
 CANDIDATES = Method(_SCHEDULER, "_get_candidates", "plugin context router")
 SCHEDULE = Method(_SCHEDULER, "schedule", "plugin context router_id candidates")
@@ -33,6 +39,18 @@ FIND_USERS_OF_INTERFACE = Method(_ROUTERS, "_check_router_interface_not_in_use",
 GATEWAY_IS_USED = Method(
     _ROUTERS, "router_gw_port_has_floating_ips", "context router_id"
 )
+GET_ROUTER_ROW = Method(_ROUTERS, "_get_router", "context router_id")
+CHECK_GATEWAY = Method(_ROUTERS, "_validate_gw_info", "context info ext_ips router")
+CHECK_OVERLAP = Method(
+    _ROUTERS, "_check_for_dup_router_subnets", "context router subnets device_owner"
+)
+CREATE_GATEWAY_PORT = Method(
+    _ROUTERS, "_create_router_gw_port", "context router network_id ips update_gw_port"
+)
+DESCRIBE_PORTS = Method(
+    _ROUTERS, "_populate_mtu_and_subnets_for_ports", "context ports"
+)
+AGENT_CANDIDATES = Method(_ROUTERS, "get_l3_agent_candidates", "context router agents")
 DISASSOCIATE = Method(_ROUTERS, "disassociate_floatingips", "context port_id")
 # The one place where an association is made, moved or ended, within its transaction.
 ASSOCIATE = Method(_ROUTERS, "_update_fip_assoc", "context request floating_ip")

@@ -1,4 +1,4 @@
-"""Work that the floating IP plugins do outside requests: periodic, or after one."""
+"""Work that the plugins do outside requests: periodic, or after one."""
 
 import functools
 import time

@@ -1,7 +1,6 @@
 """One HA router on this node, between its passes and its other nodes."""
 
 import time
-from collections.abc import Mapping
 from concurrent import futures
 from typing import NamedTuple, Protocol
 
@@ -9,9 +8,8 @@ from oslo_log import log
 
 from l3_route_agent.agent.ha.drain import Drain
 from l3_route_agent.agent.ha.preparation import Preparation, Successor
-from l3_route_agent.model import peering, routes, succession
+from l3_route_agent.model import checks, names, peering, routes, succession
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.peers import (
     MOST_DEAD_NEXTHOPS,
     HaPort,
@@ -89,8 +87,8 @@ class Member:
         self.askers: dict[Key, Asker] = {}
         self._is_ready = self._has_rival = False
         self._unwired = 0
-        self._gateway = ""
-        self._legs: Mapping[bytes, Leg] = {}
+        # The keys of the nexthops that are not behind a gateway.
+        self._inner_keys: set[bytes] = set()
         self._rival_until = 0.0
         self._last_role: bool | None = None
         self._report_at: float | None = None
@@ -116,8 +114,8 @@ class Member:
         self.ports = tuple(p for p in router.ports if p is not own and p.enabled)
         self._is_ready = runs_vrrp and result.translating
         self._unwired = len({each.device for each in self.ports} - result.working)
-        self._gateway = gateway.device if gateway else ""
-        self._legs = desired.selection.legs
+        inner = (t for t in desired.selection.targets if not names.is_way_out(t.device))
+        self._inner_keys = set(map(checks.key_of, inner))
         if result.standby is None:
             self.is_active = None
             return
@@ -239,10 +237,7 @@ class Member:
         dead = self._owner.dead_nexthops
         if uplink is Uplink.DOWN:
             # Those behind it may well answer the other nodes.
-            legs = self._legs
-            dead = tuple(
-                n for n in dead if n in legs and legs[n].device != self._gateway
-            )
+            dead = tuple(each for each in dead if each in self._inner_keys)
         return dead[:MOST_DEAD_NEXTHOPS]
 
     def _tell(self, what: str) -> None:

@@ -12,7 +12,7 @@ from neutron_lib import constants
 from l3_route_agent.agent.neutron import compat
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.iptables import mark_target
-from l3_route_agent.model import nat
+from l3_route_agent.model import marks
 
 _METERING = "neutron-meter"
 _METERING_JUMP = re.compile(rf"-A (?!{_METERING})\S+ .*-j {_METERING}-\S+")
@@ -121,13 +121,13 @@ class HeldManager(_AfterMetering):
             "POSTROUTING", f"! -o {gateway} -m conntrack ! --ctstate DNAT -j ACCEPT"
         )
         for table, chain, bit in (
-            (self.ipv4["nat"], "PREROUTING", nat.DNAT_MARK),
-            (self.ipv4["nat"], "OUTPUT", nat.DNAT_MARK),
+            (self.ipv4["nat"], "PREROUTING", marks.DNAT),
+            (self.ipv4["nat"], "OUTPUT", marks.DNAT),
             # The last chain, which a packet that VPNaaS accepts never reaches.
-            (self.ipv4["nat"], "snat", nat.SNAT_MARK),
+            (self.ipv4["nat"], "snat", marks.SNAT),
             # In the table of stock's own guard, so that one commit swaps the two.
-            (self.ipv4["filter"], "FORWARD", nat.FORWARD_MARK),
-            (self.ipv6["filter"], "FORWARD", nat.FORWARD_MARK),
+            (self.ipv4["filter"], "FORWARD", marks.FORWARD),
+            (self.ipv6["filter"], "FORWARD", marks.FORWARD),
         ):
             table.add_rule(chain, f"-j {mark_target(bit)}")
 

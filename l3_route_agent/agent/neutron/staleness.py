@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from neutron_lib import constants
 
 from l3_route_agent.agent.timers import Timers
+from l3_route_agent.model import gateway_api
 from l3_route_agent.model.objects import Fields, fields_of
 
 # Every node of the cloud hears of an external subnet at the same moment.
@@ -58,14 +59,14 @@ class Staleness:
         heard = self._heard.pop(subnet["id"], None)
         delay = random.uniform(0, _EXTERNAL_SPREAD_SECONDS)
         for router in self._routers():
-            gateway = router.accepted.get("gw_port")
+            gateways = gateway_api.ports_of(router.accepted)
             for port in _ports(router):
                 subnets = (
                     *(port.get("subnets") or ()),
                     *(port.get("extra_subnets") or ()),
                 )
                 known = next((s for s in subnets if s.get("id") == subnet["id"]), None)
-                outside = port is gateway
+                outside = port in gateways
                 if known or (
                     outside and port["network_id"] == subnet.get("network_id")
                 ):
@@ -125,7 +126,7 @@ class Staleness:
 def _ports(router: Hosted) -> Iterator[Mapping[str, Any]]:
     payload = router.accepted
     interfaces = payload.get(constants.INTERFACE_KEY) or ()
-    return filter(None, (*interfaces, payload.get("gw_port")))
+    return filter(None, (*interfaces, *gateway_api.ports_of(payload)))
 
 
 def _pushed_subnet(subnet: Fields) -> tuple[object, ...]:

@@ -8,12 +8,13 @@ from l3_route_agent.agent.nexthops.prober import Prober
 from l3_route_agent.agent.nexthops.resolver import Key, Resolver
 from l3_route_agent.agent.status.log import LineLimit, describe
 from l3_route_agent.agent.timers import Debouncer, Timers
-from l3_route_agent.model import ip
+from l3_route_agent.model import checks
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.router import Port
-from l3_route_agent.model.watches import source_for
+from l3_route_agent.model.watches import fixed_ip_for
 from l3_route_agent.plan.groups import HealthOf
 
 LOG = log.getLogger(__name__)
@@ -41,13 +42,13 @@ class Failover:
         self._subject = describe(namespace)
         self._steer = steer
         self._on_news = on_news
-        self._unprobeable: set[Leg] = set()
+        self._unprobeable: set[Target] = set()
         # The legs that share a prefix with another.
-        self._rivals: frozenset[Leg] = frozenset()
+        self._rivals: frozenset[Target] = frozenset()
         self._lines = LineLimit(self._subject, "nexthops' health", "routes")
         self._desired: Desired | None = None
         self.standby = False
-        # Of the legs that share a prefix. A standby has the active node's word.
+        # The keys of those legs. A standby has the active node's word.
         self.dead: tuple[bytes, ...] = ()
 
     def current_health(self) -> HealthOf:
@@ -55,12 +56,16 @@ class Failover:
         if not prober.is_on:
             return lambda _: Health.UNPROBED
         health = prober.latest_health(self._namespace)
-        for leg in self._unprobeable:
-            health[leg] = Health.DOWN if leg.nexthop in self.dead else Health.UNPROBED
+        for each in self._unprobeable:
+            is_dead = checks.key_of(each) in self.dead
+            health[each] = Health.DOWN if is_dead else Health.UNPROBED
         # A leg that an update is removing is no longer probed, and must not rejoin.
         return lambda leg: health.get(leg, Health.UNKNOWN)
 
-    def deciding_health(self) -> dict[Leg, Health]:
+    def macs(self) -> dict[Leg, bytes]:
+        return self._prober.macs(self._namespace)
+
+    def deciding_health(self) -> dict[Target, Health]:
         """Of the legs that share a prefix: no other's changes the kernel."""
         health_of = self.current_health()
         return {leg: health_of(leg) for leg in self._rivals}
@@ -85,32 +90,28 @@ class Failover:
             desired.selection,
             *desired.policy.tables.values(),
         ]
-        legs = {
-            leg
-            for each in selections
-            for leg in each.legs.values()
-            if leg.device in ports
-        }
+        targets = {t for each in selections for t in each.targets if t.device in ports}
         sources = {
-            leg: source
-            for leg in legs
-            if not (self.standby or leg.device in desired.unprobed)
-            and (source := source_for(ports[leg.device], leg.nexthop))
+            each: source
+            for each in (() if self.standby else targets)
+            if (source := fixed_ip_for(ports[each.device], each.nexthop))
         }
-        self._unprobeable = legs - sources.keys()
-        peers: dict[Leg, set[Leg]] = {}
-        for candidates in {
-            each for selection in selections for each in selection.ecmp.values()
-        }:
-            rivals = {each.leg for each in candidates}
-            for leg in rivals:
-                peers.setdefault(leg, set()).update(rivals - {leg})
-        self._rivals = frozenset(leg for leg, others in peers.items() if others)
+        self._unprobeable = targets - sources.keys()
+        peers: dict[Target, set[Target]] = {}
+        for rivals in {some for each in selections for some in each.rivals.values()}:
+            for each in rivals:
+                peers.setdefault(each, set()).update(rivals - {each})
+        self._rivals = frozenset(peers)
         self._prober.watch(
-            self._namespace, sources, peers, self._health_changed, self.dead
+            self._namespace,
+            sources,
+            peers,
+            self._health_changed,
+            frozenset(self.dead),
+            desired.replicated,
         )
         self._list_the_dead()
-        keys = frozenset(_key(ports[leg.device], leg) for leg in legs)
+        keys = frozenset(_key(ports[each.device], each) for each in targets)
         self._resolver.watch(self._namespace, keys, self._on_news)
 
     def note_working(self, devices: frozenset[str]) -> None:
@@ -123,12 +124,10 @@ class Failover:
     def _list_the_dead(self) -> None:
         if self._desired and self._desired.virtual and not self.standby:
             health = self._prober.health(self._namespace)
-            dead = {
-                leg.nexthop for leg in self._rivals if health.get(leg) is Health.DOWN
-            }
-            self.dead = tuple(sorted(dead))
+            dead = (each for each in self._rivals if health.get(each) is Health.DOWN)
+            self.dead = tuple(sorted(set(map(checks.key_of, dead))))
 
-    def _health_changed(self, changes: Mapping[Leg, Health]) -> None:
+    def _health_changed(self, changes: Mapping[Target, Health]) -> None:
         self._list_the_dead()
         # A prefix's only nexthop stays, whatever its health.
         can_fail_over = not (changes and self._rivals.isdisjoint(changes))
@@ -137,9 +136,9 @@ class Failover:
         elif can_fail_over:
             self._large_failover.request(0)
         self._on_news()
-        for leg, health in self._lines.allow(changes.items()):
+        for target, health in self._lines.allow(changes.items()):
             report = LOG.warning if health is Health.DOWN else LOG.info
-            report("%s: nexthop %s is %s", self._subject, ip.show(leg.nexthop), health)
+            report("%s: %s is %s", self._subject, checks.describe(target), health)
 
     def _fail_over(self) -> None:
         try:
@@ -150,5 +149,5 @@ class Failover:
         self._run_pass()
 
 
-def _key(port: Port, leg: Leg) -> Key:
+def _key(port: Port, leg: Target) -> Key:
     return port.network_id or "", leg.nexthop

@@ -1,4 +1,4 @@
-"""Keeps each resilient group's members in step with its nexthops' health.
+"""Keeps resilient groups' members, and pins, in step with nexthops' health.
 
 This is the failover path. It reads nothing from the kernel, and does not wait for the
 router's lock, which a large update or another extension may hold for long.
@@ -25,7 +25,12 @@ class Steering:
     def adopt(self, table: GroupTable, replaces: GroupTable) -> bool:
         """Returns whether the kernel had members that we did not leave there."""
         with self._lock:
-            groups, left = dict(table.groups), self.table.groups
+            groups, left, rules = dict(table.groups), self.table.groups, table.rules
+            known, wanted = (
+                {rule for each in some.pins.values() for rule in each.rules}
+                for some in (self.table, table)
+            )
+            kept = known & wanted
             common = groups.keys() & left.keys()
             if self.table is not replaces:
                 # A failover came after the kernel was read.
@@ -33,22 +38,32 @@ class Steering:
                     groups[number] = groups[number]._replace(
                         weights=left[number].weights
                     )
-            self.table = table._replace(groups=groups)
-            return any(groups[n].weights != left[n].weights for n in common)
+                rules = rules - kept | self.table.rules & kept
+            had_other_rules = rules & kept != self.table.rules & kept
+            self.table = table._replace(groups=groups, rules=rules)
+            return had_other_rules or any(
+                groups[n].weights != left[n].weights for n in common
+            )
 
     def members(self) -> dict[int, frozenset[Leg]]:
         with self._lock:
             return self.table.members()
 
     def steer(self) -> None:
-        """Raises OSError if the kernel refuses a group. The others are changed."""
+        """Raises OSError if the kernel refuses a change. The others are made."""
         with self._lock:
-            settings = self.table.changes(self._current_health(), time.monotonic())
-            if not settings:
-                return
-            refused = entrypoints.write_groups(self._namespace, settings)
-            self.table = self.table.after(
-                s for s in settings if s.number not in refused
-            )
-            for number, cause in refused.items():
-                raise OSError(f"cannot change nexthop group {number}: {cause}")
+            health_of, faults = self._current_health(), list[str]()
+            if settings := self.table.changes(health_of, time.monotonic()):
+                refused = entrypoints.write_groups(self._namespace, settings)
+                self.table = self.table.after(
+                    s for s in settings if s.number not in refused
+                )
+                faults += (f"nexthop group {n}: {why}" for n, why in refused.items())
+            if rules := self.table.rule_changes(health_of):
+                refused = entrypoints.change_rules(self._namespace, rules)
+                self.table = self.table.with_rules(
+                    each for n, each in enumerate(rules) if n not in refused
+                )
+                faults += (f"{rules[n].rule}: {why}" for n, why in refused.items())
+            if faults:
+                raise OSError(f"cannot change {faults[0]}")

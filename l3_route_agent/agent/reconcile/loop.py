@@ -229,6 +229,7 @@ class NamespaceLoop:
             self.reconciler.memory,
             self.nexthops.deciding_health(),
             self.reconciler.verified_iptables,
+            self.nexthops.macs(),
         )
 
     def _repair(self, urgent: bool) -> bool:

@@ -79,6 +79,7 @@ class Reconciler:
                 hold=self._hold(),
                 verified_iptables=self.verified_iptables,
                 overdue=overdue,
+                macs=self._nexthops.macs(),
             )
             with work.phase("plan"):
                 plan = planner.plan(
@@ -122,8 +123,9 @@ class Reconciler:
             turned = turns.turns_of_failover(
                 desired, installed, self.steering.members()
             )
-            sweep = conntrack.sweep_for_routes(turned, desired)
-            self._applier.sweeper.sweep(desired, sweep)
+            dead = conntrack.sweep_for_dead(self.steering.table.abandoned, desired)
+            if sweep := conntrack.sweep_for_routes(turned, desired).merged(dead):
+                self._applier.sweeper.sweep(desired, sweep)
 
     def _apply(
         self,

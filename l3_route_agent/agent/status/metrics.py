@@ -17,9 +17,9 @@ from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.counters import Counters
 from l3_route_agent.dataplane.namespaces import NamespaceMissing
 from l3_route_agent.model import ip, names
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.faults import Condition, Fault
 from l3_route_agent.model.health import Health
-from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.routes import State
 from l3_route_agent.model.status import Sync
 from l3_route_agent.state import State as Folder
@@ -51,7 +51,7 @@ class Summary(NamedTuple):
 class Metrics(registry.Collector):
     def __init__(
         self,
-        health: Callable[[str], Mapping[Leg, Health]],
+        health: Callable[[str], Mapping[Target, Health]],
         readiness: Readiness,
         per_floating_ip: bool,
         summaries: dict[str, Summary],

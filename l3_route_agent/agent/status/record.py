@@ -12,7 +12,8 @@ from oslo_log import log
 from l3_route_agent.agent.status.history import History, Spells, now
 from l3_route_agent.agent.status.metrics import Summary
 from l3_route_agent.agent.timers import Debouncer, Timers
-from l3_route_agent.model import faults, ip
+from l3_route_agent.model import checks, faults, ip
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.faults import Fault
 from l3_route_agent.model.health import Health
@@ -64,7 +65,7 @@ class Facts:
 class Sources(NamedTuple):
     """What is known of a router apart from its passes."""
 
-    health: Callable[[str], Mapping[Leg, Health]]
+    health: Callable[[str], Mapping[Target, Health]]
     resolution: Callable[[tuple[str, bytes]], Resolution]
     faults: Callable[[Desired], Iterable[Fault]]
 
@@ -183,12 +184,12 @@ def _subnets(facts: Facts) -> list[tuple[ip.Prefix, str]]:
 
 
 def _spells(
-    shown: Iterable[Fault], health: Iterable[Mapping[Leg, Health]], is_paused: bool
+    shown: Iterable[Fault], health: Iterable[Mapping[Target, Health]], is_paused: bool
 ) -> Spells:
     spells = {("health", each.reason): f"no longer: {each.reason}" for each in shown}
-    for leg, state in (item for each in health for item in each.items()):
+    for target, state in (item for each in health for item in each.items()):
         if state in (Health.DOWN, Health.RECOVERING):
-            subject = f"nexthop {ip.show(leg.nexthop)}"
+            subject = checks.describe(target)
             spells["failover", f"{subject} is down"] = (
                 f"{subject} no longer counts as down"
             )

@@ -8,6 +8,7 @@ from typing import Any
 from l3_route_agent.agent.status.sender import Send, Sender
 from l3_route_agent.agent.status.told import Told
 from l3_route_agent.agent.timers import Debouncer, Timers
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
@@ -42,7 +43,7 @@ class RouteStatuses:
         timers: Timers,
         sender: Sender[Report],
         send: Send[Report],
-        health: Callable[[str], Mapping[Leg, Health]],
+        health: Callable[[str], Mapping[Target, Health]],
     ) -> None:
         self._router_id = router_id
         self._timers = timers

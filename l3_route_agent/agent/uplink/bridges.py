@@ -145,7 +145,7 @@ class GatewayKeeper:
 
 def _external_ports(tenants: Sequence[Tenant]) -> Iterable[Port]:
     """A router may also have an ordinary interface on an external network."""
-    external = {r.gateway.network_id for r, *_ in tenants if r.gateway}
+    external = {port.network_id for r, *_ in tenants for port in r.gateways}
     return (p for r, *_ in tenants for p in r.ports if p.network_id in external)
 
 

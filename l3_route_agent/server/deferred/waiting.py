@@ -167,5 +167,8 @@ def _interface_changed(
 
 
 def _router_updated(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:
-    if payload.states[0]["gw_port_id"] != payload.latest_state["gw_port_id"]:
+    before, after = payload.states[0], payload.latest_state
+    if any(
+        before.get(key) != after.get(key) for key in ("gw_port_id", "external_gateways")
+    ):
         review_router(payload.context, payload.resource_id)

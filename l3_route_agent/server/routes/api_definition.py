@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from neutron_lib.api import converters
 from neutron_lib.api.definitions import l3
 from neutron_lib.db import constants as db_constants
 
@@ -13,7 +14,7 @@ from l3_route_agent.server.routes import errors, fields
 ALIAS = "router-routes"
 NAME = "Router routes"
 DESCRIPTION = "Static routes with an id, a port as nexthop, a distance and a status."
-UPDATED_TIMESTAMP = "2026-12-25T00:00:00-00:00"
+UPDATED_TIMESTAMP = "2026-12-31T00:00:00-00:00"
 RESOURCE_NAME = "router_route"
 COLLECTION_NAME = "router_routes"
 REQUIRED_EXTENSIONS = [l3.ALIAS]
@@ -56,6 +57,11 @@ def _number(name: str, allowed: range, default: int) -> dict[str, Any]:
     return _attribute(post=True, put=True, default=default, convert_to=convert)
 
 
+def _switch() -> dict[str, Any]:
+    convert = converters.convert_to_boolean
+    return _attribute(post=True, put=True, default=True, convert_to=convert)
+
+
 _PROJECT = _attribute(
     post=True,
     required_by_policy=True,
@@ -88,6 +94,17 @@ RESOURCE_ATTRIBUTE_MAP = {
             "distance", route_api.DISTANCES, route_api.DEFAULT_DISTANCE
         ),
         "weight": _number("weight", route_api.WEIGHTS, route_api.DEFAULT_WEIGHT),
+        "admin_state_up": _switch(),
+        "preempt": _switch(),
+        "health_check": _attribute(
+            post=True,
+            put=True,
+            default=None,
+            convert_to=_converter("health_check", fields.health_check, nullable=True),
+            is_filter=False,
+            is_sort_key=False,
+        ),
+        "share": _attribute(is_filter=False, is_sort_key=False),
         "resolved_nexthop": _attribute(
             convert_to=_converter("resolved_nexthop", fields.nexthop)
         ),

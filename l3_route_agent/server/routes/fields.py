@@ -3,8 +3,9 @@
 import ipaddress
 import re
 import reprlib
+from typing import Any
 
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import checks, ip, names
 
 _DIGITS = re.compile(r"[0-9]{1,18}")
 
@@ -46,6 +47,16 @@ def whole_number(value: object, allowed: range) -> int:
     if type(value) is not int or value not in allowed:
         raise ValueError(f"is not a whole number from {allowed[0]} to {allowed[-1]}")
     return value
+
+
+def health_check(value: object) -> dict[str, Any]:
+    return checks.parse_check(value).as_json()
+
+
+def check_health_check(value: object, prefix: str, address: str | None) -> None:
+    """A port's address is not known yet, and the agent checks that."""
+    stand_in = "2001:db8::1" if ":" in prefix else "192.0.2.1"
+    checks.require_fit(checks.parse_check(value), ip.parse_address(address or stand_in))
 
 
 def check_target(prefix: str, address: str | None, port_id: str | None) -> None:

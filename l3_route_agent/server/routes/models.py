@@ -1,11 +1,27 @@
 """The plugin's two tables. A change here needs a migration."""
 
+import json
+from typing import Any
+
 import sqlalchemy as sa
 from neutron_lib.db import model_base, standard_attr
 
 from l3_route_agent.server.routes import api_definition
 
 REASON_LENGTH = 255
+
+
+class JsonText(sa.TypeDecorator[Any]):
+    """MariaDB and MySQL do not agree on a JSON type."""
+
+    impl = sa.String
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Any) -> str | None:
+        return None if value is None else json.dumps(value)
+
+    def process_result_value(self, value: Any, dialect: Any) -> Any:
+        return None if value is None else json.loads(value)
 
 
 class StaticRoute(
@@ -30,6 +46,9 @@ class StaticRoute(
     nexthop_port_id = sa.Column(sa.String(36), index=True)
     distance = sa.Column(sa.SmallInteger, nullable=False)
     weight = sa.Column(sa.SmallInteger, nullable=False)
+    admin_state_up = sa.Column(sa.Boolean, nullable=False, server_default=sa.true())
+    preempt = sa.Column(sa.Boolean, nullable=False, server_default=sa.true())
+    health_check = sa.Column[Any](JsonText(255))
     # So that its prefix stays closed after a reboot, and on another node.
     was_usable = sa.Column(sa.Boolean, nullable=False, default=False)
 
@@ -64,3 +83,4 @@ class RouteReport(model_base.BASEV2):
     nexthop = sa.Column(sa.String(64))
     status = sa.Column(sa.String(16), nullable=False)
     status_reason = sa.Column(sa.String(REASON_LENGTH))
+    share = sa.Column(sa.Double)

@@ -77,6 +77,7 @@ def _beyond(marker: Route, order: Sequence[Sort]) -> sa.ColumnElement[bool]:
     condition: sa.ColumnElement[bool] = sa.false()
     for name, ascends in reversed(order):
         key, value = _sort_key(name), "" if marker[name] is None else marker[name]
+        value = sa.literal(value, key.type)
         further = key > value if ascends else key < value
         condition = sa.or_(further, sa.and_(key == value, condition))
     return condition

@@ -15,7 +15,12 @@ from l3_route_agent.server.routes.models import REASON_LENGTH
 
 Report = Mapping[str, Any]
 
-_USABLE = (State.ACTIVE.name, State.STANDBY.name, State.NEXTHOP_DOWN.name)
+_USABLE = (
+    State.ACTIVE.name,
+    State.STANDBY.name,
+    State.NEXTHOP_DOWN.name,
+    State.DISABLED.name,
+)
 _reports = view.reports
 _senders = view.bindings.alias("sender_bindings")
 
@@ -75,6 +80,7 @@ def _store(
                 "nexthop": route.resolved_nexthop,
                 "status": report["status"],
                 "status_reason": _storable(report["status_reason"]),
+                "share": report.get("share"),
             }
             if route.reported_before:
                 later.append(row | {"key": route.id})

@@ -22,7 +22,8 @@ RoutesById = dict[str, dict[str, Any]]
 _QUERY = view.select(
     *("router_id", "id", "destination", "resolved_nexthop", "nexthop_port_id"),
     *("unresolved_reason", "distance", "weight", "revision_number"),
-    *("status", "status_reason"),
+    *("admin_state_up", "preempt", "health_check"),
+    *("status", "status_reason", "share"),
 ).add_columns(view.routes.c.was_usable)
 
 

@@ -189,6 +189,9 @@ COLUMNS: dict[str, Any] = {
     "nexthop_port_id": routes.c.nexthop_port_id,
     "distance": routes.c.distance,
     "weight": routes.c.weight,
+    "admin_state_up": routes.c.admin_state_up,
+    "preempt": routes.c.preempt,
+    "health_check": routes.c.health_check,
     "description": attributes.c.description,
     "revision_number": attributes.c.revision_number,
     "created_at": attributes.c.created_at,
@@ -197,6 +200,7 @@ COLUMNS: dict[str, Any] = {
     "unresolved_reason": _unresolved_reason,
     "status": sa.case((_doubt.is_(None), reports.c.status), else_=PENDING),
     "status_reason": sa.func.coalesce(_doubt, reports.c.status_reason),
+    "share": sa.case((_doubt.is_(None), reports.c.share)),
 }
 
 _SOURCE = (

@@ -18,7 +18,14 @@ from l3_route_agent.server.routes.models import StaticRoute
 from l3_route_agent.server.routes.reading import Route
 
 _TARGETS = ("nexthop", "nexthop_port_id")
-_FORWARDING = (*_TARGETS, "distance", "weight")
+_FORWARDING = (
+    *_TARGETS,
+    "distance",
+    "weight",
+    "admin_state_up",
+    "preempt",
+    "health_check",
+)
 _GIVEN = ("router_id", "destination", "name", "description", *_FORWARDING)
 
 
@@ -129,6 +136,9 @@ def _lock_route(context: Any, route_id: str, if_match: int | None) -> Any:
 def _check_target(route: Route) -> None:
     try:
         fields.check_target(route["destination"], *(route[name] for name in _TARGETS))
+        fields.check_health_check(
+            route["health_check"], route["destination"], route["nexthop"]
+        )
     except ValueError as error:
         raise errors.BadRoute(cause=error) from None
 

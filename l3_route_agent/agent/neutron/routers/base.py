@@ -19,7 +19,7 @@ from l3_route_agent.agent.neutron.routers.context import RouterContext
 from l3_route_agent.agent.neutron.segments import SegmentCheck
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import Owner
-from l3_route_agent.model import additions, names, segments
+from l3_route_agent.model import additions, gateway_api, names, segments
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.forwards import PAYLOAD_KEY as FORWARDS_KEY
 from l3_route_agent.model.objects import Fields
@@ -341,6 +341,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             table.remove_chain("scope")
 
     def _accept_payload(self) -> None:
+        self.router = gateway_api.merged(self.router)
         try:
             router = parse_router(self.router)
             payload = self._with_objects(self.router)

@@ -1,0 +1,1 @@
+"""The ``router_gateways`` service plugin: several external gateways."""

@@ -1,0 +1,216 @@
+"""Adds, replaces and removes a router's gateways.
+
+A change from at most one gateway to at most one is Neutron's own update of the router.
+Any other makes its ports first, and takes them back if one fails.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from neutron import policy
+from neutron_lib.api.definitions import l3_enable_default_route_ecmp
+from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.db import api as db_api
+from neutron_lib.exceptions import l3_ext_gw_multihoming as multihoming_exceptions
+from oslo_utils import excutils
+
+from l3_route_agent.model.gateway_api import MAX_GATEWAYS
+from l3_route_agent.server import compat, sweeps
+from l3_route_agent.server.gateways import ports, requests
+from l3_route_agent.server.gateways.api_definition import BadGateways
+from l3_route_agent.server.gateways.requests import (
+    FIXED_IPS,
+    GATEWAYS,
+    SNAT,
+    Port,
+    Request,
+)
+
+_INFO = "external_gateway_info"
+_ECMP = l3_enable_default_route_ecmp.ENABLE_DEFAULT_ROUTE_ECMP
+_NOT_DISTRIBUTED = "a distributed router has at most one"
+
+Router = dict[str, Any]
+# Each gateway that a router is to have, with its port if it has that already.
+Wanted = Sequence[tuple[Request, Port | None]]
+
+
+def install() -> None:
+    owner = compat.UPDATE_ROUTER.find_owner()
+    for action in (
+        add_external_gateways,
+        update_external_gateways,
+        remove_external_gateways,
+    ):
+        setattr(owner, action.__name__, action)
+    compat.UPDATE_ROUTER.wrap(_update_router)
+    registry.subscribe(_creating, resources.ROUTER, events.PRECOMMIT_CREATE)
+    registry.subscribe(_updating, resources.ROUTER, events.PRECOMMIT_UPDATE)
+
+
+def add_external_gateways(
+    plugin: Any, context: Any, router_id: str, body: Any
+) -> Router:
+    router, asked = plugin.get_router(context, router_id), requests.parse(body)
+    _enforce(context, "add_external_gateways", router, asked)
+    present = ports.of_router(context, router_id)
+    for name, value in requests.shared_settings(asked).items() if router[_INFO] else ():
+        if value != router[_INFO].get(name):
+            raise BadGateways(cause=f"{name} is one setting for all of a router's")
+    wanted = [*map(_kept, present), *((each, None) for each in asked)]
+    return _change(context, router, present, wanted)
+
+
+def update_external_gateways(
+    plugin: Any, context: Any, router_id: str, body: Any
+) -> Router:
+    router, asked = plugin.get_router(context, router_id), requests.parse(body)
+    _enforce(context, "update_external_gateways", router, asked)
+    present = ports.of_router(context, router_id)
+    wanted = list(zip(asked, requests.pair_up(asked, present), strict=True))
+    return _change(context, router, present, wanted)
+
+
+def remove_external_gateways(
+    plugin: Any, context: Any, router_id: str, body: Any
+) -> Router:
+    router, asked = plugin.get_router(context, router_id), requests.parse(body)
+    present = ports.of_router(context, router_id)
+    left = list(present)
+    for request in asked:
+        meant = [port for port in left if requests.may_mean(request, port)]
+        if len(meant) != 1:
+            reason = f"{len(meant)} gateways on network {request['network_id']} match"
+            raise multihoming_exceptions.UnableToMatchGateways(
+                router_id=router_id, reason=reason + "; give an address" * bool(meant)
+            )
+        left.remove(meant[0])
+    return _change(context, router, present, list(map(_kept, left)))
+
+
+def _kept(port: Port) -> tuple[Request, Port]:
+    return {"network_id": port["network_id"]}, port
+
+
+def _enforce(
+    context: Any, action: str, router: Router, asked: Sequence[Request]
+) -> None:
+    """Neutron checks only the action. Older releases lack its attributes' rules."""
+    for name in {SNAT, FIXED_IPS}.intersection(name for each in asked for name in each):
+        for rule in (f"{action}:{GATEWAYS}:{name}", f"update_router:{_INFO}:{name}"):
+            policy.enforce(context, rule, router, pluralized="routers")
+
+
+def _change(
+    context: Any, router: Router, present: list[Port], wanted: Wanted
+) -> Router:
+    plugin, router_id = sweeps.router_plugin(), router["id"]
+    asked = [request for request, _ in wanted]
+    # Neutron would set it back to its default.
+    settings = {SNAT: router[_INFO][SNAT]} if router[_INFO] else {}
+    settings |= requests.shared_settings(asked)
+    if len(wanted) > MAX_GATEWAYS:
+        raise BadGateways(cause=f"a router has at most {MAX_GATEWAYS}")
+    if len(wanted) > 1 and router.get("distributed"):
+        raise BadGateways(cause=_NOT_DISTRIBUTED)
+    if not wanted or (len(wanted) == 1 and len(present) <= 1):
+        info = asked[0] | settings if wanted else {}
+        return {
+            "router": plugin.update_router(
+                context, router_id, {"router": {_INFO: info}}
+            )
+        }
+
+    kept = [port for _, port in wanted if port]
+    leaving = [port for port in present if port not in kept]
+    ports.require_unused(
+        context, router, leaving, {each["network_id"] for each in asked}
+    )
+    for request in asked[1:]:
+        ports.require_unsegmented(context, request["network_id"])
+    try:
+        first = _make_ports(context, router_id, present, wanted, settings)
+        ports.put_first(context, router_id, first["id"])
+        for port in leaving:
+            ports.delete(context, port)
+        if present and any(router[_INFO].get(n) != v for n, v in settings.items()):
+            info = {"network_id": first["network_id"]} | settings
+            plugin.update_router(context, router_id, {"router": {_INFO: info}})
+    finally:
+        updated = _announce(context, router)
+    return {"router": updated}
+
+
+def _make_ports(
+    context: Any, router_id: str, present: list[Port], wanted: Wanted, settings: Request
+) -> Port:
+    """Returns the one that is to be first."""
+    plugin, made = sweeps.router_plugin(), list[Port]()
+    try:
+        for request, port in wanted:
+            if port is None:
+                if present or made:
+                    ports.create(context, router_id, request)
+                else:
+                    info = {_INFO: request | settings}
+                    plugin.update_router(context, router_id, {"router": info})
+                known = {each["id"] for each in (*present, *made)}
+                now = ports.of_router(context, router_id)
+                made += (each for each in now if each["id"] not in known)
+        for request, port in wanted:
+            if port and not requests.is_exactly(request, port):
+                ports.readdress(context, port, request)
+    except Exception:
+        with excutils.save_and_reraise_exception():
+            if made and not present:
+                plugin.update_router(context, router_id, {"router": {_INFO: {}}})
+            for each in made if present else ():
+                ports.delete(context, each)
+    return wanted[0][1] or made[0]
+
+
+def _announce(context: Any, before: Router) -> Router:
+    plugin = sweeps.router_plugin()
+    after: Router = plugin.get_router(context, before["id"])
+    with db_api.CONTEXT_READER.using(context):
+        row = compat.GET_ROUTER_ROW(plugin, context, before["id"])
+    payload = events.DBEventPayload(
+        context,
+        resource_id=before["id"],
+        metadata={"request_attrs": {}, "router_db": row},
+        states=(before, after),
+    )
+    registry.publish(resources.ROUTER, events.AFTER_UPDATE, plugin, payload=payload)
+    plugin.notify_router_updated(context, before["id"])
+    return after
+
+
+def _update_router(
+    stock: Callable[..., Any], context: Any, id: str, router: Any
+) -> Any:
+    """To a client that knows only one gateway, clearing that clears all."""
+    request, plugin = router["router"], sweeps.router_plugin()
+    clears = _INFO in request and not request[_INFO]
+    if not (clears or request.get("distributed") is True):
+        return stock(context, id, router)
+    others = ports.of_router(context, id)[1:]
+    if others and not clears:
+        raise BadGateways(cause=_NOT_DISTRIBUTED)
+    if not others:
+        return stock(context, id, router)
+    before = plugin.get_router(context, id)
+    ports.require_unused(context, before, others, set())
+    stock(context, id, router)
+    for port in others:
+        ports.delete(context, port)
+    return plugin.get_router(context, id)
+
+
+def _creating(_resource: str, _event: str, plugin: Any, payload: Any) -> None:
+    if (value := payload.latest_state.get(_ECMP)) is not None:
+        plugin.set_extra_attr_value(payload.metadata["router_db"], _ECMP, value)
+
+
+def _updating(_resource: str, _event: str, plugin: Any, payload: Any) -> None:
+    if (value := (payload.request_body or {}).get(_ECMP)) is not None:
+        plugin.set_extra_attr_value(payload.desired_state, _ECMP, value)
