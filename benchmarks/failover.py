@@ -10,7 +10,8 @@ import psutil
 from benchmarks import work
 from benchmarks.watching import processor_seconds
 from functional.node import agent, base
-from functional.sandbox import crashes
+from functional.node.route_plugin import RoutePlugin
+from functional.sandbox import crashes, firewalls
 from functional.sandbox.flows import Flows
 from functional.sandbox.hosts import Host
 from functional.sandbox.privsep import privileged_daemon
@@ -137,6 +138,39 @@ def beside_silence(running):
     }
 
 
+def hung_appliance(dead_after):
+    """From its hanging, with a check that pings it, until no flow goes there."""
+    agent.cfg.CONF.set_override("nexthop_dead_after", dead_after, "l3_route_agent")
+    agent.cfg.CONF.set_override("nexthop_rejoin_after", 0.1, "l3_route_agent")
+    server = agent.Server()
+    plugin, running, router = RoutePlugin(server), agent.Agent(server), new_router()
+    legs = [host(running.ovs, 2, f"10.2.0.{31 + n}/16") for n in range(2)]
+    router["router_routes"] = [
+        payloads.resource(SERVICE, leg.address(), health_check={"type": "icmp"})
+        for leg in legs
+    ]
+    running.update(router)
+    steering, seconds = TimedSteering(), []
+    for number in range(DEATHS):
+        wait_until(lambda: all_up(running, router, 2 * len(legs)), "both legs", 120)
+        time.sleep(random.uniform(1, 2))
+        steering.writes.clear()
+        firewalls.hang(victim := legs[number % len(legs)])
+        hung = time.perf_counter()
+        seconds.append(wait_until(lambda: steering.writes, "a failover")[0][1] - hung)
+        firewalls.unhang(victim)
+    running.remove(router["id"])
+    running.halt()
+    plugin.stop()
+    for leg in legs:
+        leg.destroy()
+    row = f"A failed check at nexthop_dead_after = {dead_after}"
+    return {
+        f"{row}, median, s": statistics.median(seconds),
+        f"{row}, slowest of {DEATHS}, s": max(seconds),
+    }
+
+
 def probing(running):
     answering = host(running.ovs, 2, "10.2.0.10/16")
     addresses = [f"10.2.{1 + n // 250}.{1 + n % 250}" for n in range(NEXTHOPS)]
@@ -157,13 +191,12 @@ def probing(running):
     time.sleep(PROBING_SECONDS)
     used = processor_seconds(processes) - before
     assert all_up(running, router, NEXTHOPS)
+    running.remove(router["id"])
     return {f"Probing {NEXTHOPS:,} nexthops, % of a core": used / PROBING_SECONDS * 100}
 
 
 if __name__ == "__main__":
     under_test = agent.Agent(agent.Server())
-    print(
-        json.dumps(
-            failover(under_test) | beside_silence(under_test) | probing(under_test)
-        )
-    )
+    figures = failover(under_test) | beside_silence(under_test) | probing(under_test)
+    under_test.halt()
+    print(json.dumps(figures | hung_appliance(2) | hung_appliance(0.3)))

@@ -20,8 +20,9 @@ _COUNT, _FLOATING_IPS, _FIRST_PORT = 1000, 10, 10_000
 _VM = "10.1.0.10"
 _REPEATS = 7
 _CONNECTIONS = 3000
-# A rate is the median of this many short turns, so that both meet the same noise.
-_TURNS = 31
+# A rate is the median of this many short turns, in either order, so that both meet
+# the same noise.
+_TURNS = 200
 
 
 def _target(number):
@@ -78,8 +79,8 @@ def connection_rates(bench, router):
     for each in senders:
         each.bind(("", 0))
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    for _ in range(_TURNS):
-        for name, target in targets.items():
+    for turn in range(_TURNS):
+        for name, target in sorted(targets.items(), reverse=turn % 2):
             ends.namespace.run("conntrack", "--flush")
             sends = [(each, target) for each in senders]
             rates[name].append(ends.datagrams_per_second(sends))

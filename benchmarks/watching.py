@@ -1,7 +1,8 @@
-"""A node with many routers: repair, commands and metrics. Runs in a sandbox."""
+"""A node with many routers: repair, health, commands and metrics. Runs in a sandbox."""
 
 import concurrent.futures
 import functools
+import ipaddress
 import json
 import random
 import statistics
@@ -13,7 +14,7 @@ import urllib.request
 
 import psutil
 
-from benchmarks import work
+from benchmarks import outages, work
 from functional.node import agent, base
 from functional.sandbox import command
 from functional.sandbox.iptables import LegacyBackend
@@ -48,7 +49,8 @@ def processor_seconds(processes):
 
 def seconds_to_repair(node, router, edit):
     command = edit.format(
-        address="198.18.1.0", gateway=base.device_of(router["gw_port"], "qg-")
+        address=router["_floatingips"][0]["floating_ip_address"],
+        gateway=base.device_of(router["gw_port"], "qg-"),
     )
     repairs = node.repairs
     # Or each edit would fall at the same point between two polls.
@@ -105,17 +107,26 @@ def scraping(running, routers):
     return figures | {"The same amid back-to-back scrapes, ms": updates.result()}
 
 
+def on_one_network(number):
+    """A usual router, whose gateway shares its network with all others'."""
+    first = ipaddress.ip_address("198.18.1.0") + 4 * number
+    floating_ips = payloads.many_floating_ips(3, first, "10.1.1.0")
+    return work.usual_router(number) | {
+        "gw_port": payloads.port(outages.EXTERNAL, f"{first + 3}/16"),
+        "_floatingips": [each | {"status": "ACTIVE"} for each in floating_ips],
+    }
+
+
 def main(count, backend):
     if backend == "legacy":
         LegacyBackend().setUp()
     server = agent.Server()
     agent.open_vswitch()
-    # Probes have a benchmark of their own.
-    agent.cfg.CONF.set_override("nexthop_dead_after", 0, "l3_route_agent")
     agent.cfg.CONF.set_override("metrics_port", METRICS_PORT, "l3_route_agent")
     running = agent.Agent(server)
     processes = [psutil.Process(), privileged_daemon()]
-    routers = [work.usual_router(number) for number in range(count)]
+    network = outages.Outages(running)
+    routers = list(map(on_one_network, range(count)))
     server.routers = {router["id"]: router for router in routers}
     running.sync()
     for router in routers:
@@ -123,6 +134,7 @@ def main(count, backend):
     wait_until(lambda: set(server.statuses.values()) == {"ACTIVE"}, "the statuses")
     # The last announcements and link-local addresses are not idle work.
     time.sleep(10)
+    figures = dict(network.rows(routers))
 
     # Their turns would fall in this time, had the routers not all been built at once.
     due = routers[: round(count * IDLE_SECONDS / loop.FULL_COMPARISON_SECONDS)]
@@ -131,9 +143,10 @@ def main(count, backend):
         running.services.watcher.revisit(
             base.namespace_of(router).namespace, random.uniform(0, IDLE_SECONDS / 3)
         )
-    time.sleep(IDLE_SECONDS)
+    asked = network.requests_per_second(IDLE_SECONDS)
     used = processor_seconds(processes) - before
-    figures = {
+    figures |= {
+        "ARP requests that the upstream hears, each second": asked,
         "Idle cost, % of a core": used / IDLE_SECONDS * 100,
         "Threads in the agent and its daemon": sum(p.num_threads() for p in processes),
     }

@@ -185,6 +185,9 @@ class HistoryTest(testtools.TestCase):
         self.assertLessEqual(
             closed, agent.result.installed.selection.pending.keys(), seed
         )
+        if not closed.isdisjoint(desired.selection.gateway_defaults):
+            # Their pins are gone with them.
+            return
         for each in (ours, theirs):
             each["routes"] = {r for r in each["routes"] if r[:2] not in closed}
         self.assertEqual(theirs, ours, seed)

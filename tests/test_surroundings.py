@@ -47,12 +47,21 @@ class Node:
     def hear(self, place):
         return self._heard.setdefault(place, Heard({}, []))
 
+    def call_roll(self, caller):
+        self.sent["roll call"] += 1
+        for place in set(self.outer) - self.cut_off - {caller}:
+            if caller not in self.cut_off:
+                self._heard[place] = self.hear(place)._replace(has_roll_call=True)
+
     def run(self, rounds):
         for _ in range(rounds):
             heard, self._heard = self._heard, {}
             self.model.conclude(heard, ())
             for place, probes in self.model.next_probes().items():
-                for _, target, mac, seeks_rival in probes:
+                for _, target, mac, seeks_rival, calls_roll in probes:
+                    if calls_roll:
+                        self.call_roll(place)
+                        continue
                     self.sent["rival" if seeks_rival else target] += 1
                     answer = self.hosts.get(target) or (
                         not mac and self.responder.get(target)
@@ -149,3 +158,18 @@ class SurroundingsTest(testtools.TestCase):
             covered = {n for first, last in ranges for n in range(first, last + 1)}
             self.assertLessEqual(len(ranges), 64)
             self.assertTrue(covered == numbers if size <= 64 else covered > numbers)
+
+    def test_one_port_that_is_cut_off_is_found_in_time_on_a_full_node(self):
+        for routers in (2, 3, 500):
+            node = Node(routers)
+            node.run(200)
+            for phase in range(6):
+                node.run(phase)
+                node.cut_off = {place := node.outer[phase * 83 % routers]}
+                found = {(place[0], Cause.UPSTREAM_SILENT)}
+                self.assertEqual(found, node.run(IN_TIME), (routers, phase))
+                node.cut_off = set()
+                self.assertEqual(set(), node.run(30))
+            node.sent.clear()
+            node.run(100)
+            self.assertEqual(20, node.sent["roll call"])

@@ -34,6 +34,7 @@ def shared():
         "router",
         "port_forwarding",
         config.ROUTE_PLUGIN,
+        config.GATEWAY_PLUGIN,
         *config.FLOATING_IP_PLUGINS,
     )
     cluster = Cluster(

@@ -85,7 +85,7 @@ class DistributedTest(DistributedTestCase):
         with contextlib.closing(Flows(self.near, appliances, FAR)) as flows:
             wait_until(lambda: set(flows.survey()) == set(appliances), "both legs")
         self.assertRouteStatus(outer, "ACTIVE", "answers")
-        self.assertRouteStatus(inner, "ACTIVE", "health unknown")
+        self.assertRouteStatus(inner, "ACTIVE", "answers")
         self.use_stock(self.inner)
         self.assertRouteStatus(inner, "PENDING", "lacks the l3_route_agent extension")
         excluded = {"l3_route_agent": {"exclude_routers": self.router.id}}

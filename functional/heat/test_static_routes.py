@@ -2,6 +2,7 @@
 
 from functional.heat import base
 from functional.heat.stacks import StackFailed, example
+from functional.sandbox import firewalls
 from functional.sandbox.waiting import map_at_once, wait_until
 
 BEHIND = "10.200.0.1"
@@ -35,9 +36,12 @@ class StaticRouteTest(base.HeatTestCase):
         self.assertReaches(client, second, at=BEHIND)
         self.assertStatuses(stack, "STANDBY", "ACTIVE")
 
-        second.run("ip", "link", "set", "eth0", "down")
+        firewalls.hang(second)
         self.assertReaches(client, first, at=BEHIND)
         self.assertStatuses(stack, "ACTIVE", "NEXTHOP_DOWN")
+        self.assertEqual(1, stack.attributes("route_1")["share"])
+        stack.update(first_enabled=False)
+        self.assertStatuses(stack, "DISABLED", "NEXTHOP_DOWN")
         stack.delete()
 
     def test_two_stacks_own_one_route_by_names_and_change_it_in_place(self):
@@ -61,14 +65,22 @@ class StaticRouteTest(base.HeatTestCase):
 
         names = "nexthop", "nexthop_port_id", "weight", "description"
         second.template = one_route(
-            **common, nexthop=appliance.address(), description="d"
+            **common,
+            nexthop=appliance.address(),
+            description="d",
+            preempt=False,
+            health_check={"type": "tcp", "port": 22},
         )
         second.update()
         self.assertEqual((appliance.address(), None, 1, "d"), fields(*names))
         self.assertIn(second.name, *fields("name"))
+        self.assertEqual(
+            (False, {"type": "tcp", "port": 22}), fields("preempt", "health_check")
+        )
         second.template = by_port
         second.update()
         self.assertEqual((None, appliance.port.id, 5, "", "a"), fields(*names, "name"))
+        self.assertEqual((True, None), fields("preempt", "health_check"))
         self.assertReaches(client, appliance, at=BEHIND)
 
         self.api.delete(f"/router-routes/{route_id}")

@@ -15,6 +15,8 @@ from functional.sandbox.waiting import side_by_side, wait_until
 
 _NEUTRON = Login("neutron", "service")
 
+_PLUGINS = "router", config.ROUTE_PLUGIN, config.GATEWAY_PLUGIN
+
 
 class KeystoneStack(Stack):
     """It runs the route plugin. `keystone` is a Daemon.
@@ -23,7 +25,7 @@ class KeystoneStack(Stack):
     what a Cloud builds.
     """
 
-    def __init__(self, service_plugins=("router", config.ROUTE_PLUGIN), **options):
+    def __init__(self, service_plugins=_PLUGINS, **options):
         super().__init__(
             service_plugins=service_plugins, server=_server_settings(), **options
         )

@@ -184,6 +184,7 @@ class PairTest(Base):
         )
         self.assertEqual(seen[0], firewalls.connections_seen(pair[0]))
 
+        wait_until(lambda: command.table("check") == (0, []), "the record")
         command.run("pause", self.router["id"])
         rule = self.namespace.ip(f"-{self.version}", "rule")[1]
         words = f"-{self.version} rule delete table {rule['table']}".split()

@@ -185,6 +185,14 @@ class OutageTest(HealthTestCase):
             self.assertTrue(
                 2 <= len(set(requests())) <= len(requests()) <= 7, requests()
             )
+        # OVSDB shows nothing of this.
+        cut = others[0]
+        device = base.device_of(cut["gw_port"], "qg-")
+        run("ovs-ofctl", "mod-port", "br-int", device, "no-forward")
+        self.await_causes("upstream_silent", router_id=cut["id"])
+        self.await_causes()
+        run("ovs-ofctl", "mod-port", "br-int", device, "forward")
+
         self.outside.remove_address("198.18.0.1/24")
         for each in others:
             self.await_causes("upstream_silent", router_id=each["id"])

@@ -1,6 +1,8 @@
 """Runs the installed `openstack` command against the sandbox's API."""
 
-from functional.sandbox import config, processes
+import shlex
+
+from functional.sandbox import config, guides, processes
 
 NO_LOGIN = ("--os-auth-type", "none", "--os-endpoint", config.API_URL)
 
@@ -15,3 +17,14 @@ def run(*arguments, prefix=config.PREFIX):
 
 def static_route(*arguments, prefix=config.PREFIX):
     return run("router", "static", "route", *arguments, prefix=prefix)
+
+
+def follow(page, heading):
+    """Runs the shell commands under a heading of the docs."""
+    text = (config.CHECKOUT / f"docs/{page}.md").read_text()
+    blocks = guides.steps_by_heading(text)[heading]
+    script = "".join(each for language, each in blocks if language == "sh")
+    assert script, f"{heading!r} has no commands"
+    return processes.run(
+        "bash", "-ec", f'openstack() {{ {shlex.join(command())} "$@"; }}\n{script}'
+    )

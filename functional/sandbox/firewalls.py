@@ -8,12 +8,12 @@ table inet firewall {
     chain forward {
         type filter hook forward priority 0;
         ct state invalid drop
-        ct state new meta l4proto tcp counter name connections
+        ct status & confirmed == 0 meta l4proto tcp counter name connections
     }
 }"""
 _HUNG = """
 table inet hung {
-    chain all {
+    chain arriving {
         type filter hook prerouting priority 0; policy drop;
         icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept
     }

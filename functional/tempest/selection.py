@@ -2,6 +2,7 @@
 
 _CORE = "tempest.api.network"
 _PLUGIN = "neutron_tempest_plugin.api"
+_MULTIHOMING = f"{_PLUGIN}.test_routers.ExternalGWMultihomingRoutersTest"
 
 MODULES = (
     f"{_CORE}.test_floating_ips",
@@ -28,10 +29,9 @@ EXCLUDED = {
     f"{_PLUGIN}.test_router_interface_fip.": (
         "Neutron does not have the extension router-interface-fip"
     ),
-    f"{_PLUGIN}.test_routers.ExternalGWMultihomingRoutersTest.": (
-        "only OVN's router plugin has the extension external-gateway-multihoming"
-    ),
+    f"{_MULTIHOMING}.test_create_router_enable_default_route_bfd": "we refuse BFD",
+    f"{_MULTIHOMING}.test_update_router_enable_default_route_bfd": "we refuse BFD",
 }
 
 # How many tests that leaves.
-EXPECTED = 127
+EXPECTED = 135

@@ -8,9 +8,13 @@ parameters:
     type: string
     default: 10.200.0.0/16
   first_distance:
-    description: Raise it above 10 to drain the first firewall.
+    description: Above 10, the first firewall is the backup.
     type: number
     default: 1
+  first_enabled:
+    description: Turn it off to service the first firewall.
+    type: boolean
+    default: true
 
 resources:
   router:
@@ -66,6 +70,8 @@ resources:
       destination: {get_param: destination}
       nexthop_port: {get_resource: firewall_1}
       distance: {get_param: first_distance}
+      admin_state_up: {get_param: first_enabled}
+      health_check: {type: icmp}
   route_2:
     type: L3RouteAgent::StaticRoute
     properties:
@@ -73,6 +79,7 @@ resources:
       destination: {get_param: destination}
       nexthop_port: {get_resource: firewall_2}
       distance: 10
+      health_check: {type: icmp}
 
 outputs:
   statuses:

@@ -5,6 +5,7 @@ The kernel keeps only the frames that concern a port, and queues them between ro
 
 import contextlib
 import errno
+import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,6 +19,8 @@ from l3_route_agent.dataplane import (
 from l3_route_agent.model.watches import Heard, Listening, Probe
 
 _OPERATION, _SENDER, _TARGET, _ARP_BYTES = 20, 28, 38, 42
+# In the end of a request's target MAC, which means nothing to its receivers.
+_TOKEN, _ROLL_CALL = slice(34, 38), os.urandom(4)
 _BUFFER_BYTES = 512 * 1024
 # Fewer than the buffer holds: at this many, answers may have been dropped.
 _MOST_READS = 512
@@ -32,7 +35,8 @@ def _filter(listening: Listening) -> bytes:
     program = bpf.load(_SENDER) + ours
     program += bpf.load(bpf.PACKET_TYPE) + bpf.when(socket.PACKET_HOST, answers)
     if listening.hears_requests:
-        program += bpf.load(_TARGET) + ours
+        program += bpf.load(_TARGET) + ours + bpf.load(_TOKEN.start)
+        program += bpf.when(int.from_bytes(_ROLL_CALL), bpf.keep())
     return program + bpf.DROP
 
 
@@ -64,23 +68,29 @@ class HealthSockets:
             if not all(lookups.is_local(routes, s) for s in {p[0] for p in wanted}):
                 raise OSError(errno.EADDRNOTAVAIL, "the router has lost its address")
         mac = self._arp.getsockname()[4]
-        for source, target, target_mac, seeks_rival in wanted:
+        for source, target, target_mac, seeks_rival, calls_roll in wanted:
             frames.check_probe(source, target, target_mac)
-            self._arp.send(
+            frame = bytearray(
                 frames.duplicate_probe(mac, target, target_mac)
                 if seeks_rival and (source == target or len(target) == 16)
                 else frames.probe(mac, source, target, target_mac)
             )
+            if calls_roll:
+                frame[_TOKEN] = _ROLL_CALL
+            self._arp.send(frame)
 
     def read(self) -> Heard:
         heard, own_mac = Heard({}, []), self._arp.getsockname()[4]
+        self._has_roll_call = False
         read = list(self._frames())
         for address, mac, asked in read:
             # A search with no sender must not set off ours.
             if mac != own_mac and any(address):
                 heard.senders[address] = mac or heard.senders.get(address, b"")
                 heard.asked.extend([asked] if asked else ())
-        return heard._replace(is_partial=len(read) >= _MOST_READS)
+        return heard._replace(
+            is_partial=len(read) >= _MOST_READS, has_roll_call=self._has_roll_call
+        )
 
     def _frames(self) -> Iterator[tuple[bytes, bytes, bytes | None]]:
         for listener in self.sockets:
@@ -88,6 +98,7 @@ class HealthSockets:
                 for _ in range(_MOST_READS):
                     data = listener.recv(64)
                     if listener is self._arp and len(data) >= _ARP_BYTES:
+                        self._has_roll_call |= data[_TOKEN] == _ROLL_CALL
                         yield frames.read_arp(data)
                     elif listener is not self._arp and len(data) >= 24:
                         yield *frames.read_any_advertisement(data), None

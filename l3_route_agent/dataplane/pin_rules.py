@@ -53,7 +53,7 @@ def _untracked() -> str:
         + f"""
 chain follow_untracked {{
     type filter hook prerouting priority -156;
-    ct state != invalid,new accept
+    ct state & (invalid | new) == 0 accept
     meta l4proto != tcp accept
     tcp flags & syn == syn accept
     meta mark set {marks.PINNED:#x}

@@ -2,13 +2,14 @@
 
 import collections
 import heapq
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.claims import Claims, Key
 from l3_route_agent.model.faults import OPERATOR, TENANT, Cause, Fault
 from l3_route_agent.model.health import Health, Tracker
+from l3_route_agent.model.roll_calls import ROUNDS_BETWEEN_CALLS, RollCalls
 from l3_route_agent.model.upstreams import Upstream
 from l3_route_agent.model.watches import Heard, Place, Probe, Watch, source_for
 
@@ -30,6 +31,7 @@ class Surroundings:
         self._upstreams: dict[tuple[str | None, bytes], Upstream] = {}
         self._vms: dict[Key, Tracker] = {}
         self._claims = Claims()
+        self._roll_calls = RollCalls()
         self._unsearched = collections.deque[Key](maxlen=_MOST_UNSEARCHED)
         self._routine = collections.deque[Key]()
         # The probes that are out, each with what takes its answer.
@@ -59,17 +61,23 @@ class Surroundings:
         if old:
             self._claims.keep_only(place, watch.own if watch else ())
 
-    def conclude(self, heard: Mapping[Place, Heard], unsent: Container[Place]) -> None:
+    def conclude(self, heard: Mapping[Place, Heard], unsent: Collection[Place]) -> None:
         """Takes what came since the last probes. ``unsent`` ports prove nothing."""
         self._now += 1
         out, self._out = self._out, []
         for (place, address), tracker, take in out:
-            senders, _, is_partial = heard.get(place, _NOTHING)
+            senders, _, is_partial, _ = heard.get(place, _NOTHING)
             if place in unsent or (is_partial and address not in senders):
                 tracker.postpone(self._now)
             else:
                 take(self._now, senders.get(address))
-        for place, (senders, asked, _) in heard.items():
+        present = {
+            p for p, each in heard.items() if each.has_roll_call or each.is_partial
+        }
+        absent = self._roll_calls.absent(present, unsent)
+        for upstream in self._upstreams.values() if present or absent else ():
+            upstream.hear_roll(present, absent)
+        for place, (senders, asked, *_) in heard.items():
             if watch := self._watches.get(place):
                 # With local proxy ARP, an upstream answers for every address.
                 proxies = {self._upstreams[key].mac for key in _upstream_keys(watch)}
@@ -85,7 +93,26 @@ class Surroundings:
             if source := source_for(self._watches[place].port, target):
                 probe = Probe(source, target, mac, seeks_rival)
                 probes.setdefault(place, []).append(probe)
+        if self._now % ROUNDS_BETWEEN_CALLS == 0:
+            for place, own in self._roll_callers():
+                probes.setdefault(place, []).append(Probe(own, own, b"", True, True))
         return probes
+
+    def _roll_callers(self) -> Iterator[tuple[Place, bytes]]:
+        """Each with its IPv4 address."""
+        networks: dict[str | None, set[Place]] = {}
+        for (network, _), upstream in self._upstreams.items():
+            networks.setdefault(network, set()).update(upstream.ports)
+        addresses = {
+            place: address
+            for ports in networks.values()
+            for place in ports
+            for address, _ in self._watches[place].port.fixed_ips
+            if ip.version(address) == 4
+        }
+        return (
+            (p, addresses[p]) for p in self._roll_calls.callers(networks, addresses)
+        )
 
     def findings(self, is_overlay: Callable[[str], bool]) -> Findings:
         """An external network that is an overlay is one that a tenant may have made."""

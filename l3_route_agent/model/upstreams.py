@@ -1,6 +1,7 @@
 """Decides whether an upstream answers, with one probe for all routers that share it."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Collection, Container, Iterable, Iterator
 
 from l3_route_agent.model.health import Health, Tracker
 from l3_route_agent.model.watches import Place
@@ -30,19 +31,34 @@ class Upstream:
         self._suspects.pop(place, None)
 
     @property
+    def ports(self) -> Collection[Place]:
+        return self._ports
+
+    def hear_roll(self, present: Container[Place], absent: Iterable[Place]) -> None:
+        """A port that hears no broadcast need not wait for its turn to be found out."""
+        for place, tracker in list(self._suspects.items()):
+            if place in present and not tracker.due:
+                del self._suspects[place]
+        for place in absent if self._shared.health is not Health.DOWN else ():
+            if place in self._ports:
+                self._suspects.setdefault(place, Tracker(hold=0))
+
+    @property
     def mac(self) -> bytes:
         return self._shared.mac
 
     def due(self, now: int) -> Iterator[tuple[Place, Tracker]]:
-        """At most two in a round, however many ports there are."""
-        if self._suspects and self._shared.health is not Health.DOWN:
-            place = min(self._suspects, key=lambda each: self._suspects[each].due)
-            if self._suspects[place].due <= now:
-                yield place, self._suspects[place]
-        if self._shared.due <= now:
-            trusted = [p for p in self._ports if p not in self._suspects] or [
-                *self._ports
-            ]
+        """At most three in a round, however many ports there are."""
+        is_silent = self._shared.health is Health.DOWN
+        suspects = {} if is_silent else self._suspects
+        for place in heapq.nsmallest(2, suspects, lambda each: suspects[each].due):
+            if suspects[place].due <= now:
+                yield place, suspects[place]
+        # A port that is cut off must not speak for all, while another may be cleared.
+        is_open = any(each.health is not Health.DOWN for each in suspects.values())
+        trusted = [each for each in self._ports if each not in self._suspects]
+        if self._shared.due <= now and (trusted or not is_open):
+            trusted = trusted or [*self._ports]
             # After a miss, far apart: ports that were built together may fail together.
             place = trusted[int(len(self._recent) * _GOLDEN % 1 * len(trusted))]
             self._ports[place] = self._ports.pop(place)

@@ -38,6 +38,8 @@ class Probe(NamedTuple):
     mac: bytes
     # The target is our own, so only a rival answers.
     seeks_rival: bool = False
+    # A search that this node's other ports on the network should hear.
+    calls_roll: bool = False
 
 
 class Heard(NamedTuple):
@@ -47,6 +49,7 @@ class Heard(NamedTuple):
     asked: list[bytes]
     # So much came that an answer may have been lost.
     is_partial: bool = False
+    has_roll_call: bool = False
 
 
 def watches_of(desired: Desired, working: Container[str]) -> dict[Place, Watch]:
