@@ -82,9 +82,10 @@ OPTIONS = [
         default=60,
         min=0,
         max=_DAY,
-        help="The seconds for which a bucket of flows must have been idle before a "
-        "nexthop that joins a group may take it. 0 evens the shares at once, and "
-        "moves flows.",
+        help="The seconds for which a prefix's second nexthop waits, so that running "
+        "connections get pinned to the first. Where there are no pins, how long a "
+        "bucket of flows must have been idle before another nexthop may take it. 0 "
+        "evens the shares at once, and moves flows.",
     ),
     cfg.BoolOpt(
         "ha_fast_failover",

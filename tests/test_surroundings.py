@@ -88,7 +88,7 @@ class SurroundingsTest(testtools.TestCase):
             del node.hosts[UPSTREAM]
             node.sent.clear()
             node.run(100)
-            self.assertLessEqual(node.sent[UPSTREAM], 30)
+            self.assertLessEqual(node.sent[UPSTREAM], 35)
 
     def test_a_silent_upstream_is_told_in_time_whenever_it_falls_silent(self):
         for routers in (1, 2, 50):

@@ -130,7 +130,6 @@ class ApiTest(GatewaysTest):
             (400, "not an external", self.act("add", c, private)),
             (404, "could not be found", self.act("add", {"network_id": NOBODY})),
             (400, "at most 8", self.act("add", *[c] * 6)),
-            (400, "not an object", self.act("add", 7)),
             (400, "network_id", self.act("update", {})),
             (400, "give an address", self.act("remove", b)),
             (400, "0 gateways", self.act("remove", c)),

@@ -11,7 +11,6 @@ from neutron import policy
 from neutron_lib.api.definitions import l3_enable_default_route_ecmp
 from neutron_lib.callbacks import events, registry, resources
 from neutron_lib.db import api as db_api
-from neutron_lib.exceptions import l3_ext_gw_multihoming as multihoming_exceptions
 from oslo_utils import excutils
 
 from l3_route_agent.model.gateway_api import MAX_GATEWAYS
@@ -20,7 +19,6 @@ from l3_route_agent.server.gateways import ports, requests
 from l3_route_agent.server.gateways.api_definition import BadGateways
 from l3_route_agent.server.gateways.requests import (
     FIXED_IPS,
-    GATEWAYS,
     SNAT,
     Port,
     Request,
@@ -52,7 +50,7 @@ def add_external_gateways(
     plugin: Any, context: Any, router_id: str, body: Any
 ) -> Router:
     router, asked = plugin.get_router(context, router_id), requests.parse(body)
-    _enforce(context, "add_external_gateways", router, asked)
+    _enforce(context, router, asked)
     present = ports.of_router(context, router_id)
     for name, value in requests.shared_settings(asked).items() if router[_INFO] else ():
         if value != router[_INFO].get(name):
@@ -65,7 +63,7 @@ def update_external_gateways(
     plugin: Any, context: Any, router_id: str, body: Any
 ) -> Router:
     router, asked = plugin.get_router(context, router_id), requests.parse(body)
-    _enforce(context, "update_external_gateways", router, asked)
+    _enforce(context, router, asked)
     present = ports.of_router(context, router_id)
     wanted = list(zip(asked, requests.pair_up(asked, present), strict=True))
     return _change(context, router, present, wanted)
@@ -80,10 +78,8 @@ def remove_external_gateways(
     for request in asked:
         meant = [port for port in left if requests.may_mean(request, port)]
         if len(meant) != 1:
-            reason = f"{len(meant)} gateways on network {request['network_id']} match"
-            raise multihoming_exceptions.UnableToMatchGateways(
-                router_id=router_id, reason=reason + "; give an address" * bool(meant)
-            )
+            cause = f"{len(meant)} gateways on network {request['network_id']} match"
+            raise BadGateways(cause=cause + "; give an address" * bool(meant))
         left.remove(meant[0])
     return _change(context, router, present, list(map(_kept, left)))
 
@@ -92,13 +88,10 @@ def _kept(port: Port) -> tuple[Request, Port]:
     return {"network_id": port["network_id"]}, port
 
 
-def _enforce(
-    context: Any, action: str, router: Router, asked: Sequence[Request]
-) -> None:
-    """Neutron checks only the action. Older releases lack its attributes' rules."""
+def _enforce(context: Any, router: Router, asked: Sequence[Request]) -> None:
+    """These actions must be no way around the policy for one gateway."""
     for name in {SNAT, FIXED_IPS}.intersection(name for each in asked for name in each):
-        for rule in (f"{action}:{GATEWAYS}:{name}", f"update_router:{_INFO}:{name}"):
-            policy.enforce(context, rule, router, pluralized="routers")
+        policy.enforce(context, f"update_router:{_INFO}:{name}", router)
 
 
 def _change(

@@ -28,7 +28,7 @@ _SPECIFICATION = {
 
 
 def parse(body: object) -> list[Request]:
-    """Neutron checks nothing in the body of an action."""
+    """Neutron does not validate the body of an action."""
     router = body.get("router") if isinstance(body, dict) else None
     raws = router.get(GATEWAYS) if isinstance(router, dict) else None
     # The client sends an empty object for no gateways.
