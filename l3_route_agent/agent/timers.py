@@ -93,3 +93,24 @@ class Backoff:
     @property
     def remaining(self) -> float:
         return max(0.0, self._until - time.monotonic())
+
+
+class Routine:
+    """A call that is made round after round, and rests after a failure."""
+
+    def __init__(
+        self, purpose: str, call: Callable[[], None], spacing: float = 0
+    ) -> None:
+        self._purpose, self._call, self._spacing = purpose, call, spacing
+        self._backoff, self._due = Backoff(), 0.0
+
+    def run_if_due(self) -> None:
+        if time.monotonic() < self._due or self._backoff.remaining:
+            return
+        self._due = time.monotonic() + self._spacing
+        try:
+            self._call()
+            self._backoff.reset()
+        except Exception as error:
+            delay = self._backoff.fail()
+            LOG.error("Cannot %s; retrying in %.0f s: %r", self._purpose, delay, error)

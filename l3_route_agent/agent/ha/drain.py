@@ -4,7 +4,7 @@ import time
 
 from l3_route_agent.state import State
 
-_ROUND_SECONDS = 0.2
+ROUND_SECONDS = 0.2
 
 
 class Drain:
@@ -32,7 +32,7 @@ class Drain:
         if now < self._next_turn:
             return False
         # Rounds are not exact, and at a high pace each has several turns.
-        self._next_turn = max(self._next_turn, now - _ROUND_SECONDS) + self._spacing
+        self._next_turn = max(self._next_turn, now - ROUND_SECONDS) + self._spacing
         return True
 
     def note_moved(self, router_id: str) -> None:

@@ -1,5 +1,6 @@
 """Hears and speaks for all of the node's HA routers, in rounds, on one thread."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -7,9 +8,9 @@ from concurrent import futures
 
 from oslo_log import log
 
-from l3_route_agent.agent.ha.drain import Drain
+from l3_route_agent.agent.ha.drain import ROUND_SECONDS, Drain
 from l3_route_agent.agent.ha.member import HaSettings, Member, Owner
-from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.agent.timers import Routine, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.peers import Advert, HaPort, Hello, Message, Received
 from l3_route_agent.model.succession import Progress
@@ -18,7 +19,7 @@ from l3_route_agent.model.watches import Place
 
 LOG = log.getLogger(__name__)
 
-_ROUND_SECONDS, _QUICK_ROUND_SECONDS = 0.2, 0.1
+_QUICK_ROUND_SECONDS = 0.1
 _UPLINK_ROUND_SECONDS = 0.18
 _DRAIN_READING_SECONDS = 1
 _PREPARERS = 4
@@ -50,17 +51,19 @@ class HaRounds:
         self._uplinks = UplinkChecks()
         self._uplinks_due = 0.0
         self._may_ask = self._needs_a_witness = False
-        self._steps = [
-            _Step(drain.read, _DRAIN_READING_SECONDS),
-            *[_Step(self._hear_upstreams, 0)] * may_probe,
-            _Step(self._exchange, 0),
-            *[_Step(self._ask_upstreams, 0)] * may_probe,
+        routine = functools.partial(Routine, "watch HA routers")
+        self._reading_drain = routine(drain.read, _DRAIN_READING_SECONDS)
+        self._routines = [
+            self._reading_drain,
+            *[routine(self._hear_upstreams)] * may_probe,
+            routine(self._exchange),
+            *[routine(self._ask_upstreams)] * may_probe,
         ]
 
     def new_member(self, owner: Owner) -> Member:
         with self._lock:
             # Before keepalived is first configured.
-            self._steps[0].run()
+            self._reading_drain.run_if_due()
         return Member(owner, self._settings, self._drain, self._workers)
 
     def join(self, router_id: str, member: Member) -> None:
@@ -91,10 +94,10 @@ class HaRounds:
     def _run_round(self) -> None:
         assert self._timers
         began, members = time.monotonic(), self.members.values()
-        for step in self._steps if members or self._ports or self._macs else ():
-            step.run()
+        for each in self._routines if members or self._ports or self._macs else ():
+            each.run_if_due()
         is_quick = self._settings.fast_failover or any(m.is_in_a_hurry for m in members)
-        delay = _QUICK_ROUND_SECONDS if is_quick else _ROUND_SECONDS
+        delay = _QUICK_ROUND_SECONDS if is_quick else ROUND_SECONDS
         spent = min(time.monotonic() - began, delay / 2)
         self._timers.call_later(delay - spent, self._run_round)
 
@@ -118,7 +121,7 @@ class HaRounds:
                     LOG.exception("Router %s: cannot deal with its peers", router_id)
         is_news = (daemon, ports) != (self._daemon, self._ports)
         # Also with nothing to say, now and then: the daemon opens what it has lost.
-        if messages or is_news or int(now) != int(now - _ROUND_SECONDS):
+        if messages or is_news or int(now) != int(now - ROUND_SECONDS):
             self._daemon = ""
             entrypoints.tell_peers(ports if is_news else None, messages)
             self._daemon, self._ports = daemon, ports
@@ -154,23 +157,6 @@ class HaRounds:
                 self._uplinks.conclude({}, probes)
                 raise
             self._macs = macs
-
-
-class _Step:
-    def __init__(self, call: Callable[[], None], spacing: float) -> None:
-        self._call, self._spacing = call, spacing
-        self._backoff, self._due = Backoff(), 0.0
-
-    def run(self) -> None:
-        if time.monotonic() < self._due or self._backoff.remaining:
-            return
-        self._due = time.monotonic() + self._spacing
-        try:
-            self._call()
-            self._backoff.reset()
-        except Exception as error:
-            delay = self._backoff.fail()
-            LOG.error("Cannot watch HA routers; retrying in %.0f s: %r", delay, error)
 
 
 def _typed(

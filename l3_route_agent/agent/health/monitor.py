@@ -4,9 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from oslo_log import log
-
-from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.agent.timers import Routine, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model import faults, watches
 from l3_route_agent.model.desired import Desired
@@ -16,8 +14,6 @@ from l3_route_agent.model.surroundings import Findings, Surroundings
 from l3_route_agent.model.watches import Heard, Listening, Place
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan.result import PassResult
-
-LOG = log.getLogger(__name__)
 
 # An upstream's silence takes nine rounds at most to tell.
 _ROUND_SECONDS = 0.8
@@ -52,7 +48,9 @@ class HealthMonitor:
         self._port_faults: dict[str, dict[Fault, int]] = {}
         self._round = 0
         self._findings: Findings = {}
-        self._steps = [(self._read_ports, Backoff()), (self._probe, Backoff())]
+        self._routines = [
+            Routine("watch health", each) for each in (self._read_ports, self._probe)
+        ]
         self.timers = Timers("Watching health")
         self.timers.call_later(_ROUND_SECONDS, self._run_round)
 
@@ -87,21 +85,11 @@ class HealthMonitor:
         try:
             self._round += 1
             self._take_news()
-            for step, backoff in self._steps:
-                if not backoff.remaining:
-                    self._try(step, backoff)
+            for each in self._routines:
+                each.run_if_due()
             self._publish()
         finally:
             self.timers.call_later(_ROUND_SECONDS, self._run_round)
-
-    @staticmethod
-    def _try(step: Callable[[], None], backoff: Backoff) -> None:
-        try:
-            step()
-            backoff.reset()
-        except Exception as error:
-            delay = backoff.fail()
-            LOG.error("Cannot watch health; retrying in %.0f s: %r", delay, error)
 
     def _take_news(self) -> None:
         with self._lock:

@@ -12,7 +12,7 @@ from typing import Protocol
 from oslo_log import log
 
 from l3_route_agent.agent import locks
-from l3_route_agent.agent.timers import Backoff, Timers
+from l3_route_agent.agent.timers import Routine, Timers
 from l3_route_agent.dataplane import admission, entrypoints
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
@@ -57,9 +57,9 @@ class DriftWatcher:
         self._hurried: set[str] = set()
         self._rows: Mapping[str, BridgePort] = {}
         self._stranded: set[str] = set()
-        self._sources = [
-            (self._notice_events, Backoff()),
-            (self._notice_ports, Backoff()),
+        self._routines = [
+            Routine("watch routers", lambda: self._notice_events(self.all())),
+            Routine("watch routers", lambda: self._notice_ports(self.all())),
         ]
         self._pool = futures.ThreadPoolExecutor(_WORKERS, "Repairing routers")
         self._hurried_pool = futures.ThreadPoolExecutor(
@@ -120,17 +120,8 @@ class DriftWatcher:
 
     def _poll(self) -> None:
         self._timers.call_later(_POLL_SECONDS, self._poll)
-        routers = self.all()
-        for notice, backoff in self._sources:
-            if routers and not backoff.remaining:
-                try:
-                    notice(routers)
-                    backoff.reset()
-                except Exception as error:
-                    delay = backoff.fail()
-                    LOG.error(
-                        "Cannot watch routers; retrying in %.0f s: %r", delay, error
-                    )
+        for each in self._routines if self.all() else ():
+            each.run_if_due()
         self._dispatch()
 
     def _notice_events(self, routers: Collection[Watched]) -> None:
