@@ -30,7 +30,7 @@ def random_routers():
         history = History(seed, with_resources=True)
         desired = desired_of(history.with_choices(history.step(), seed % 2))
         main = {**desired.selection.routes, **direct_routes(desired.router)}
-        longest = ip.PrefixTable((p, p) for p in (*main, *desired.selection.pending))
+        longest = ip.PrefixTable((p, p) for p in main)
         addresses = [ip.parse_address(a) for a in ("203.0.113.1", "2001:db8:ffff::1")]
         addresses += (
             p.network[:-1] + bytes([p.network[-1] | n]) for p in main for n in (0, 9)
@@ -53,8 +53,7 @@ class TablesTest(testtools.TestCase):
                     leg = look_up(found.tables[target], address)
                     rivals = desired.selection.rivals.get(prefix, ())
                     may = prefix in found.prefixes and target in rivals
-                    if leg != Leg(target.device):
-                        self.assertEqual(checks.leg_of(target) if may else None, leg)
+                    self.assertEqual(checks.leg_of(target) if may else None, leg)
                     kept += may
         self.assertGreater(kept, 100)
 
@@ -71,6 +70,34 @@ class TablesTest(testtools.TestCase):
                         taken += 1
                         self.assertLessEqual({each.device for each in usual}, gateways)
         self.assertGreater(taken, 100)
+
+    def test_a_new_connection_prefers_a_gateway_only_for_the_default_and_on_link(self):
+        preferred = 0
+        for desired, main, prefixes in random_routers():
+            for table in desired.pins.preferences.values():
+                for address, prefix in prefixes.items():
+                    if leg := look_up(table, address):
+                        preferred += 1
+                        self.assertEqual(bool(leg.nexthop), not prefix.length)
+                        self.assertTrue(
+                            all(g.device[:2] == "qg" for g in main[prefix].legs)
+                        )
+        self.assertGreater(preferred, 100)
+
+    def test_disabled_routes_count_toward_a_prefixes_limit(self):
+        routes = [
+            payloads.resource("172.16.0.0/16", f"10.1.0.{n}", admin_state_up=n > 200)
+            for n in range(2, 202)
+        ]
+        (rivals,) = (
+            some
+            for prefix, some in desired_of(
+                two_gateways(router_routes=routes)
+            ).selection.rivals.items()
+            if prefix.length
+        )
+        self.assertEqual(128, len(rivals))
+        self.assertIn(ip.parse_address("10.1.0.201"), [each.nexthop for each in rivals])
 
     def test_past_a_limit_only_the_gateways_have_pins(self):
         def pinned(count):

@@ -11,7 +11,7 @@ from l3_route_agent.diagnosis.findings import findings
 from l3_route_agent.model import ip, marks
 from l3_route_agent.model.forwards import PAYLOAD_KEY as FORWARDS_KEY
 from l3_route_agent.model.health import Health
-from l3_route_agent.model.kernel import UNREACHABLE, Address
+from l3_route_agent.model.kernel import PIN_TABLES, UNREACHABLE, Address
 from l3_route_agent.model.nat import Set
 from l3_route_agent.model.parts import desire_parts
 from l3_route_agent.model.router import Settings
@@ -117,6 +117,12 @@ def forwarding(kernel):
     def leg_in(mark):
         return legs.get(mark & marks.ONWARD or mark & marks.BACK)
 
+    elements[Set.OWN_LEG_PINS] = {
+        tuple(map(leg_in, k)) for k in elements.get(Set.OWN_LEG_PINS, ())
+    }
+    elements[Set.FOREIGN_PINS] = {
+        (d, leg_in(m)) for d, m in elements.get(Set.FOREIGN_PINS, ())
+    }
     for name in (*numbered, Set.OWNER_PINS, Set.FLOATING_PINS):
         elements[name] = {k: leg_in(m) for k, m in elements.get(name, {}).items()}
     elements[Set.SAME_PINS] = {leg_in(m) for m, _ in elements.get(Set.SAME_PINS, ())}
@@ -132,7 +138,7 @@ def forwarding(kernel):
         "rest": (kernel.links, kernel.rows, kernel.addresses, elements),
         "limits": sorted(kernel.limits.values()),
         "policy": (
-            {(*r[:-1], leg_in(r.mark)) for r in kernel.rules},
+            {(*r._replace(mark=0), leg_in(r.mark)) for r in kernel.rules},
             kernel.neighbours,
         ),
     }
@@ -189,6 +195,8 @@ class HistoryTest(testtools.TestCase):
             # Their pins are gone with them.
             return
         for each in (ours, theirs):
+            if closed:
+                each["routes"] = {r for r in each["routes"] if r[8] not in PIN_TABLES}
             each["routes"] = {r for r in each["routes"] if r[:2] not in closed}
         self.assertEqual(theirs, ours, seed)
 

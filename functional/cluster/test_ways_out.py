@@ -43,7 +43,7 @@ class DistributedTest(base.ClusterTestCase):
 
         # The L2 agent still answers broadcasts for it.
         primary.run("ip", "link", "set", "eth0", "arp", "off")
-        primary.run("nft", "flush chain inet hung all")
+        primary.run("nft", "flush chain inet hung arriving")
         assert_served(backup, *FAR.values())
         sessions = [
             self.enterContext(probes.TcpSession(client, backup, address))

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import select
+import socket
 
 from functional.node import base, test_route_resources
 from functional.node.base import A, B
@@ -9,7 +11,7 @@ from functional.sandbox import command, firewalls, probes
 from functional.sandbox.capture import Capture
 from functional.sandbox.crashes import kill, revive
 from functional.sandbox.waiting import wait_until
-from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane import entrypoints, frames
 from l3_route_agent.model import ip
 from l3_route_agent.model.probing import Manner
 from tests import payloads
@@ -74,7 +76,9 @@ class ServicingTest(Base):
             self.assertReported(called, "NEXTHOP_DOWN", f"{self.service} port {PORT}")
             listener.listen()
             self.assertReported(called, "ACTIVE", "is answered")
-            self.assertEqual([], capture.packets(protocol="tcp"))
+            self.assertEqual(
+                [], capture.packets(protocol="tcp", destination=self.service)
+            )
         self.assertShares((pinged, 0.5), (called, 0.5), (unchecked, 1))
         # Enough to keep nearly every bucket busy.
         steady = self.flows(count=400)
@@ -96,6 +100,7 @@ class ServicingTest(Base):
 
     def test_a_disabled_route_lets_its_flows_finish_and_a_primary_may_wait(self):
         first, second, _ = self.appliances
+        self.namespace.set_sysctls({"net/ipv4/conf/all/rp_filter": 1})
         alone = self.route(first, self.other_prefix)
         self.set_resources(alone)
         unnumbered = self.sessions(self.client, first, self.other_service, 2)
@@ -218,7 +223,36 @@ class OneWayTest(Base):
         self.assertAlive(sessions)
 
 
-class GuardTest(Base):
+class CheckTest(Base):
+    def test_an_answer_that_takes_longer_than_a_round_counts(self):
+        first = self.appliances[0]
+        first.set_sysctls({"net/ipv4/icmp_echo_ignore_all": 1})
+        pings = self.enterContext(first.socket(kind=socket.SOCK_RAW, protocol=1))
+        route = self.route(first, health_check={"type": "icmp"})
+        self.set_resources(route)
+        self.assertReported(route, "NEXTHOP_DOWN")
+
+        def answer_the_last_but_one():
+            while select.select([pings], [], [], 0)[0]:
+                heard.append(pings.recv(64)[20:])
+                for echo in heard[-2:-1]:
+                    reply = bytes(4) + echo[4:]
+                    reply = bytes(2) + frames.checksum(reply) + reply[4:]
+                    pings.sendto(reply, ("10.2.0.1", 0))
+            return self.server.route_statuses[route["id"]]["status"] == "ACTIVE"
+
+        heard = []
+        wait_until(answer_the_last_but_one, "the route to be used")
+
+    def test_a_first_reply_goes_back_even_to_a_nexthop_that_counts_as_dead(self):
+        first, second, _ = self.appliances
+        dead = self.route(first, health_check={"type": "tcp", "port": PORT})
+        self.set_resources(dead, self.route(second))
+        self.assertReported(dead, "NEXTHOP_DOWN")
+        self.assertReaches(self.client, second, at=self.service)
+        for address in ("10.1.0.1", self.client.address()):
+            first.run("ping", "-c1", "-w5", "-I", self.service, address)
+
     def test_no_check_goes_to_a_link_local_address(self):
         first, link_local = self.appliances[0], "169.254.7.7"
         bad = self.route(first, health_check={"type": "icmp", "address": link_local})

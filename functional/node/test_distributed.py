@@ -127,10 +127,9 @@ class DistributedTest(base.NodeTest):
             ]
 
         wait_until(
-            lambda: "answers" in reasons()[1],
-            lambda: f"a probe's verdict in {reasons()}",
+            lambda: all("answers" in each for each in reasons()),
+            lambda: f"the probes' verdicts in {reasons()}",
         )
-        self.assertIn("health unknown", reasons()[0])
 
     def test_drift_is_repaired_in_every_namespace(self):
         self.build(self.router)

@@ -170,7 +170,7 @@ class TakenOverTest(appliances.AppliancesTest):
             self.spread_over(flows, alive)
             revive(dead)
             self.assertState(dead, "active", "plain multipath")
-        self.assertEqual([], self.namespace.ip("nexthop"))
+        self.assertNotIn("group", "".join(kernel_state.routes(self.namespace)))
 
         command.run("convert", self.router["id"])
         self.spread_over(flows, first, second)

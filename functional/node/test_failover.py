@@ -203,7 +203,9 @@ class WithoutGroupsTest(appliances.AppliancesTest):
         self.spread_over(flows, first, third)
         self.assertState(first, "active", "plain multipath")
         revive(second)
-        self.spread_over(flows, *self.appliances)
+        self.assertState(second, "active", "plain multipath")
+        self.spread_over(self.flows(), *self.appliances)
+        self.spread_over(flows, first, third)
         self.assertEqual(
             ([], 0), (self.namespace.ip("nexthop"), self.agent.services.repairs)
         )

@@ -26,6 +26,7 @@ def on_second(floating_ip):
 
 class GatewaysTest(base.NodeTest):
     extensions = (*agent.OURS, "port_forwarding")
+    with_route_plugin = True
 
     def setUp(self):
         super().setUp()
@@ -195,6 +196,54 @@ class BackupTest(GatewaysTest):
         self.assertReaches(self.plain, self.second, at=FAR, as_source=SECOND_IP)
         self.assertTrue(staying.alive())
         self.assertEqual(3, len(self.namespace.ip("rule")))
+
+    def test_routes_and_lost_ports_send_no_address_out_by_another_gateway(self):
+        firewall, beside = (
+            self.vm(B, 11),
+            self.host(OUTSIDE, "198.18.0.254/24", gateways=[GATEWAY_IP]),
+        )
+        firewall.add_address(PARTNER, "lo")
+        beside.add_address(FAR, "lo")
+        self.router["router_routes"] = [
+            payloads.resource(f"{PARTNER}/32", firewall.address()),
+            payloads.resource(f"{PARTNER}/32", self.first.address(), distance=2),
+            payloads.resource(f"{FAR}/32", "10.9.0.5"),
+            *(
+                payloads.resource("0.0.0.0/0", host.address(), distance=distance)
+                for distance, host in enumerate((self.first, beside, self.second), 1)
+            ),
+        ]
+        self.build(self.router)
+        capture = self.enterContext(Capture(self.second))
+        self.assertReaches(self.on_first, firewall, at=PARTNER)
+        self.assertEachKeepsToItsGateway()
+
+        # Too big for the VM's network, which only the sender's provider can tell it.
+        self.router["_interfaces"][0]["mtu"] = 1300
+        self.build(self.router)
+        with probes.TcpSession(self.on_second, self.second, FAR) as session:
+            self.assertTrue(session.download(50_000, 10))
+        self.assertIn(
+            "mtu 1300",
+            self.second.run("ip", "route", "get", SECOND_FLOATING, "from", FAR),
+        )
+
+        kill(self.first)
+        self.assertReaches(self.plain, beside, at=FAR, as_source=GATEWAY_IP)
+        self.assertReaches(beside, self.on_first, at=FLOATING_IP, source=FAR)
+
+        flows = Flows(self.on_first, [beside, self.second], FAR, 8)
+        self.addCleanup(flows.close)
+        self.assertOn(flows, beside)
+        # The server would have the port brought up again.
+        self.server.failure = TimeoutError("the server is away")
+        self.namespace.run(
+            "ip", "link", "set", base.device_of(self.router["gw_port"], "qg-"), "down"
+        )
+        self.assertOn(flows, self.second)
+        self.assertOnlyOwnSources(capture, {SECOND_IP, SECOND_FLOATING})
+        self.server.failure = None
+        self.build(self.router)
 
     def test_stock_serves_the_first_and_release_says_what_to_do(self):
         self.build(self.router)

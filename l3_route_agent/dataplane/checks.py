@@ -107,7 +107,9 @@ class Checking(probes.WireSockets):
                 is_from_there = frame[family.source_at :].startswith(check.address)
                 if is_from_there and is_tcp == (check.protocol == checks.TCP):
                     self._passed.add(check)
-                    self._out.pop(check, None)
+                    waiting = self._out[check]
+                    while sent in waiting:
+                        waiting.popleft()
                     if is_tcp:
                         # Or the far end would send its answer again and again.
                         self._send(check, sent, _RESET)

@@ -66,19 +66,34 @@ chain pin_untracked {{
     )
 
 
-_FIND_OWNER = "meta mark set ct reply ip daddr map @owner_pins"
-# Whatever its health, and whenever the connection began.
-_PIN_TO_OWNER = f"""
-chain pin_to_owner {{
-    ct direction original ct status snat ct mark & {marks.BEGAN_INSIDE:#x} != 0 \\
-        {_FIND_OWNER} goto pin_onward
+# A translated connection goes by the gateway that has its address, whenever it began.
+# Its own leg comes first, if that is on this gateway.
+_FOR_GATEWAYS = f"""
+chain follow_own_leg {{
+    meta mark set (meta mark & {marks.BACK:#x}) . (ct mark & {marks.ONWARD:#x}) \\
+        map @own_leg_pins
+    accept
+}}
+chain follow_owner {{
     ct direction reply ct status dnat ct mark & {marks.BEGAN_INSIDE:#x} == 0 \\
-        meta mark set ct original ip daddr map @owner_pins goto pin_back
+        meta mark set ct original ip daddr map @owner_pins accept
+    ct direction original ct status & (snat | dnat) == snat \\
+        ct mark & {marks.BEGAN_INSIDE:#x} != 0 \\
+        meta mark set ct reply ip daddr map @owner_pins goto follow_own_leg
+}}
+chain guard_source {{
+    type filter hook postrouting priority 130;
+    oifname "qg-*" meta mark set ip saddr map @owner_pins \\
+        oifname . meta mark & {marks.BACK:#x} @foreign_pins drop
 }}"""
 
 
 def chains(several_gateways: bool) -> str:
-    """``guard_scope`` jumps to ``pin_request`` and ``pin_reply``."""
+    """``guard_scope`` jumps to ``pin_request`` and ``pin_reply``.
+
+    An early reply goes back even to a nexthop that counts as dead. It may answer the
+    check by which another router would take that nexthop back.
+    """
 
     def with_gateways(rule: str) -> str:
         return rule * several_gateways
@@ -86,7 +101,7 @@ def chains(several_gateways: bool) -> str:
     return f"""
 {_copy("pin_onward", marks.ONWARD)}
 {_copy("pin_back", marks.BACK)}
-{with_gateways(_PIN_TO_OWNER)}
+{with_gateways(_FOR_GATEWAYS)}
 {_untracked()}
 chain find_nexthop {{
     meta mark set 0
@@ -99,11 +114,9 @@ chain pin_to_sender {{
 }}
 chain pin_request {{
     jump pin_to_sender
-    {with_gateways(f"ct status snat {_FIND_OWNER} return")}
     jump find_nexthop
-    meta mark 0 return
-    ct state invalid goto pin_untracked
-    goto pin_onward
+    ct state invalid meta mark != 0 goto pin_untracked
+    ct state != invalid goto pin_onward
 }}
 chain pin_reply {{
     {with_gateways('oifname "qg-*" accept')}
@@ -111,14 +124,18 @@ chain pin_reply {{
     meta mark != 0 jump pin_back
     accept
 }}
-chain follow_pins {{
-    type filter hook prerouting priority -80;
-    ct mark & {_SCOPE} == 0 accept
-    {with_gateways("jump pin_to_owner")}
+chain follow_pin {{
+    {with_gateways("jump follow_owner")}
     ct direction original {_routed_by(marks.ONWARD)} accept
     ct direction reply {_routed_by(marks.BACK)}
+    ct mark & {marks.BACK:#x} != 0 ct status & assured == 0 \\
+        meta mark set meta mark | {marks.EARLY:#x}
 }}
-chain follow_pins_locally {{
+chain follow_arriving {{
+    type filter hook prerouting priority -80;
+    ct mark & {_SCOPE} != 0 goto follow_pin
+}}
+chain follow_local {{
     type route hook output priority -80;
-    ct direction reply ct mark & {marks.BACK:#x} != 0 {_routed_by(marks.BACK)}
+    ct mark & {marks.SCOPE | marks.BACK:#x} != 0 goto follow_pin
 }}"""

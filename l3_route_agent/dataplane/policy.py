@@ -16,7 +16,7 @@ from l3_route_agent.dataplane.netlink import (
     u32,
 )
 from l3_route_agent.model import ip
-from l3_route_agent.model.kernel import PIN_TABLES, RULE_MARK_MASK, Neighbours, Rule
+from l3_route_agent.model.kernel import PIN_TABLES, Neighbours, Rule
 from l3_route_agent.plan.policy import NeighbourChange, RuleChange
 
 _RULE_HEADER = struct.Struct("=BBBBBxxBI")
@@ -43,7 +43,7 @@ _SIZES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
 
 
 def encode_rule(rule: Rule) -> bytes:
-    priority, table, source, length, device, mark = rule
+    priority, table, source, length, device, mark, mask = rule
     body = _RULE_HEADER.pack(ip.family(source), 0, length, 0, 0, _TO_TABLE, 0)
     body += attribute(_FRA_PRIORITY, u32(priority))
     body += attribute(_FRA_TABLE, u32(table))
@@ -51,7 +51,7 @@ def encode_rule(rule: Rule) -> bytes:
         body += attribute(_FRA_SRC, source)
     if mark:
         body += attribute(_FRA_FWMARK, u32(mark))
-        body += attribute(_FRA_FWMASK, u32(RULE_MARK_MASK))
+        body += attribute(_FRA_FWMASK, u32(mask))
     if device:
         name = links.require_router_device(device)
         body += attribute(_FRA_IIFNAME, name.encode() + b"\0")
@@ -65,9 +65,9 @@ def decode_rule(body: bytes) -> Rule | None:
     if family not in _SIZES or action != _TO_TABLE or tos or flags & _INVERTED:
         return None
     table = netlink.number(found[_FRA_TABLE])
-    mark = bytes(4)
-    if table in PIN_TABLES and found.get(_FRA_FWMASK) == u32(RULE_MARK_MASK):
-        mark, _ = found.pop(_FRA_FWMARK, mark), found.pop(_FRA_FWMASK)
+    mark = mask = bytes(4)
+    if table in PIN_TABLES:
+        mark, mask = found.pop(_FRA_FWMARK, mark), found.pop(_FRA_FWMASK, mask)
     if table in codec.BUILT_IN_TABLES or not found.keys() <= _PLAIN:
         return None
     return Rule(
@@ -77,6 +77,7 @@ def decode_rule(body: bytes) -> Rule | None:
         length,
         netlink.text(found.get(_FRA_IIFNAME, b"")),
         netlink.number(mark),
+        netlink.number(mask),
     )
 
 

@@ -181,6 +181,8 @@ SCHEMAS: dict[str, Schema] = {
     Set.CROSSING_EXITS: Schema(_of(_DEVICE, _ADDRESS)),
     Set.GATEWAY_PINS: Schema(_of(_DEVICE), _of(_MARK)),
     Set.OWNER_PINS: Schema(_ONE_ADDRESS, _of(_MARK)),
+    Set.OWN_LEG_PINS: Schema(_of(_MARK, _MARK), _of(_MARK)),
+    Set.FOREIGN_PINS: Schema(_of(_DEVICE, _MARK)),
     Set.FLOATING_PINS: Schema(_ONE_ADDRESS, _of(_MARK)),
     Set.NEXTHOP_PINS_V4: Schema(_of(_DEVICE, _ADDRESS), _of(_MARK)),
     Set.NEXTHOP_PINS_V6: Schema(_of(_DEVICE, _ADDRESS_V6), _of(_MARK)),

@@ -11,7 +11,7 @@ _ALLOWED = re.compile(
     r"|ipv4/(ip_forward|ip_nonlocal_bind|nexthop_compat_mode)"
     r"|ipv[46]/fib_multipath_hash_policy"
     r"|ipv4/conf/all/(arp_ignore|arp_announce|promote_secondaries)"
-    rf"|ipv4/conf/(all|{_PORT})/(send_redirects|proxy_arp|rp_filter)"
+    rf"|ipv4/conf/(all|{_PORT})/(send_redirects|proxy_arp|rp_filter|src_valid_mark)"
     rf"|ipv4/neigh/{_PORT}/proxy_delay"
     rf"|ipv6/conf/(all|default|{_PORT})/(forwarding|accept_ra|addr_gen_mode)"
 )

@@ -13,7 +13,7 @@ from l3_route_agent.model.kernel import (
     RuleOptions,
     Survey,
 )
-from l3_route_agent.model.pins import Pins, pins_of
+from l3_route_agent.model.pins import UNNUMBERED, Pins, pins_of
 from l3_route_agent.model.policy import Policy
 from l3_route_agent.model.router import Port, Router, Settings
 from l3_route_agent.model.virtual import Virtual, aliases_of, virtual_objects
@@ -69,6 +69,8 @@ class Desired:
     replicated: frozenset[str] = frozenset()
     # On the ways out. None if tc is not ours.
     limits: tuple[Limit, ...] | None = None
+    # The planner knows which of the pending prefixes were in use.
+    closed: frozenset[ip.Prefix] = frozenset()
 
     @property
     def is_shared(self) -> bool:
@@ -84,7 +86,15 @@ class Desired:
         if not self.elements:
             return Pins()
         others = (r.prefix for r in self.policy.routes if r.table == MAIN_TABLE)
-        return pins_of(self.router, self.settings, self.selection, others)
+        return pins_of(
+            self.router, self.settings, self.selection, self.closed.union(others)
+        )
+
+    @property
+    def pin_sysctls(self) -> dict[str, int]:
+        """Or a reverse path filter would find a draining prefix unreachable."""
+        legs = filter(None, self.pins.tables.get(UNNUMBERED, {}).values())
+        return {f"ipv4/conf/{leg.device}/src_valid_mark": 1 for leg in legs}
 
     @property
     def reverse_path_sysctls(self) -> list[str]:
@@ -122,7 +132,7 @@ class Desired:
         return Survey(
             devices=self.devices,
             sysctls=(
-                *(*self.sysctls, *HASH_POLICY_SYSCTLS),
+                *(*self.sysctls, *self.pin_sysctls, *HASH_POLICY_SYSCTLS),
                 *(*loose, *[ALL_REVERSE_PATH_SYSCTL] * bool(loose)),
             ),
             rule_options=self.rule_options if self.elements else None,

@@ -24,8 +24,6 @@ NEXTHOP_IDS = range(1_300_000_000, 1_310_000_000)
 # The tables that hold connections to their legs. No table of a distributed router's
 # has such a number, which is a multicast address.
 PIN_TABLES = range(3_800_000_000, 3_810_000_000)
-# A rule compares these bits of a packet's mark.
-RULE_MARK_MASK = 0xFFFF
 # In each resilient group. With more, a twin would get one.
 BUCKETS = 128
 # Why a nexthop object is refused, when that is no fault of the nexthop.
@@ -117,10 +115,11 @@ class Rule(NamedTuple):
     length: int
     device: str = ""
     mark: int = 0
+    mask: int = 0
 
     def __str__(self) -> str:
         origin = self.device or f"{ip.show(self.source)}/{self.length}"
-        origin += f" with mark {self.mark:#x}" * bool(self.mark)
+        origin += f" with mark {self.mark:#x}/{self.mask:#x}" * bool(self.mark)
         return f"rule {self.priority} from {origin} to table {self.table}"
 
 

@@ -10,9 +10,12 @@ SCOPE = 0x0FFF_0000
 BEGAN_INSIDE = 0x0000_8000
 # In a connection: the numbers of the legs for its requests, and for its replies.
 ONWARD, BACK = 0x0000_007F, 0x0000_3F80
-# In a packet, beside the one of those that routes it. Neutron's own marks share the
+# In a packet, beside those of them that route it. Neutron's own marks share the
 # lower half, and matter only to a connection's first packet.
 PINNED = 0x0000_4000
+# In a packet: its connection has only just begun.
+EARLY = 0x0000_8000
+LOWER_HALF = 0x0000_FFFF
 
 PIN_NUMBERS = range(1, ONWARD + 1)
 

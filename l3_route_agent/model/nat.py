@@ -48,6 +48,8 @@ class Set(StrEnum):
     CROSSING_EXITS = "crossing_exits"
     GATEWAY_PINS = "gateway_pins"
     OWNER_PINS = "owner_pins"
+    OWN_LEG_PINS = "own_leg_pins"
+    FOREIGN_PINS = "foreign_pins"
     FLOATING_PINS = "floating_pins"
     NEXTHOP_PINS_V4 = "nexthop_pins_v4"
     NEXTHOP_PINS_V6 = "nexthop_pins_v6"
@@ -58,7 +60,8 @@ class Set(StrEnum):
 # The table has these only if its rules need them.
 GATEWAY_SETS = (
     *(Set.FLOATING_SOURCES, Set.GATEWAY_SOURCES, Set.ROUTED_EXITS, Set.CROSSING_EXITS),
-    *(Set.GATEWAY_PINS, Set.OWNER_PINS, Set.FLOATING_PINS),
+    *(Set.GATEWAY_PINS, Set.OWNER_PINS, Set.OWN_LEG_PINS, Set.FOREIGN_PINS),
+    Set.FLOATING_PINS,
 )
 PIN_SETS = Set.NEXTHOP_PINS_V4, Set.NEXTHOP_PINS_V6, Set.SENDER_PINS, Set.SAME_PINS
 FORWARD_SETS = (

@@ -109,7 +109,7 @@ class Peering:
         if not (self.successor and received.adverts):
             return []
         advert, successor = received.adverts[-1], self.peers[self.successor].hello
-        would_yield = not advert.mac and 0 < advert.priority < successor.priority
+        would_yield = not advert.mac and advert.priority < successor.priority
         if would_yield and successor.handover:
             return [(self.successor, Signal.PRIORITY_ZERO)]
         return []

@@ -6,7 +6,7 @@ of routes, and no change of shares.
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from l3_route_agent.model import ip, marks, names, routes
@@ -32,6 +32,11 @@ class Pins:
     # Of each table that is used only while its leg lives: those that can stand in.
     rivals: Mapping[Target, frozenset[Target]] = field(default_factory=dict)
     prefixes: frozenset[Prefix] = frozenset()
+    # With several gateways: the legs on them, the best first.
+    outer: Sequence[Target] = ()
+    # Under each gateway's best leg for a default route: the table for a new connection
+    # that should use that gateway. It has nothing else of the main table's.
+    preferences: Mapping[Target, Table] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.tables)
@@ -58,15 +63,16 @@ class Pins:
 
 
 def pins_of(
-    router: Router, settings: Settings, selection: Selection, others: Iterable[Prefix]
+    router: Router, settings: Settings, selection: Selection, others: Collection[Prefix]
 ) -> Pins:
-    """``others`` are the main table's prefixes that the selection lacks."""
+    """``others`` are prefixes that the main table closes, or leaves to later ones."""
     if not (selection.rivals or router.other_gateways):
         return Pins()
     direct = routes.direct_routes(router)
-    parents = _parents({*selection.routes, *selection.pending, *direct, *others})
+    parents = _parents({*selection.routes, *direct, *others})
+    usual = {p: r for p, r in (direct | selection.routes).items() if p not in others}
     own: dict[Target, Table] = {
-        Leg(port.device): _gateway_table(port, settings, selection, direct, parents)
+        Leg(port.device): _gateway_table(port, settings, selection, usual, parents)
         for port in (router.gateways if router.other_gateways else ())
     }
     users = _within_limits(selection, parents, len(own))
@@ -79,12 +85,16 @@ def pins_of(
         some = users.get(prefix, none)
         for each in some ^ (users.get(parent, none) if parent else none):
             tables[each][prefix] = leg_of(each) if each in some else None
-    for port in router.gateways if own else ():
-        # Of two gateways on one network, the main table may have either.
-        for prefix in routes.on_link_prefixes(port):
-            for each in users.get(_default_for(prefix), none):
-                if each.device == port.device:
-                    tables[each][prefix] = Leg(port.device)
+    outer, preferences = [], {}
+    if own:
+        ranked = sorted(
+            (each.tier, each.target)
+            for prefix, candidates in selection.ecmp.items()
+            for each in (candidates if prefix in users else ())
+            if names.is_way_out(each.leg.device)
+        )
+        outer = list(dict.fromkeys(target for _, target in ranked))
+        preferences = _preferences(router, selection, users, parents)
     draining: Table = {
         prefix: leg_of(disabled[0])
         for prefix, disabled in selection.disabled.items()
@@ -92,7 +102,7 @@ def pins_of(
     }
     if draining:
         own[UNNUMBERED] = _without_repeats(draining, parents)
-    return Pins(own | tables, rivals, frozenset(users))
+    return Pins(own | tables, rivals, frozenset(users), outer, preferences)
 
 
 def _parents(prefixes: set[Prefix]) -> dict[Prefix, Prefix | None]:
@@ -129,24 +139,50 @@ def _gateway_table(
     port: Port,
     settings: Settings,
     selection: Selection,
-    direct: Mapping[Prefix, Route],
+    usual: Mapping[Prefix, Route],
     parents: Mapping[Prefix, Prefix | None],
 ) -> Table:
     """The main table, but that nothing leaves by another gateway."""
     upstreams = routes.default_gateways(port, settings)
+    on_link = dict.fromkeys(routes.on_link_prefixes(port), Leg(port.device))
     table: Table = {}
-    for prefix in parents:
-        legs = sorted(map(leg_of, selection.rivals.get(prefix, ())))
-        if route := selection.routes.get(prefix) or direct.get(prefix):
-            legs = legs or list(route.legs)
+    for prefix, route in usual.items():
+        legs = [each.leg for each in selection.ecmp.get(prefix, ())] or [*route.legs]
         own = [leg for leg in legs if leg.device == port.device]
         if len(own) < len(legs) and all(names.is_way_out(g.device) for g in legs):
             upstream = upstreams.get(ip.version(prefix.network))
             table[prefix] = (
                 own[0] if own else Leg(port.device, upstream) if upstream else None
             )
-    on_link = dict.fromkeys(routes.on_link_prefixes(port), Leg(port.device))
-    return _without_repeats(table | on_link, parents) | on_link
+    return _without_repeats(table | on_link, parents)
+
+
+def _preferences(
+    router: Router,
+    selection: Selection,
+    pinned: Collection[Prefix],
+    parents: Mapping[Prefix, Prefix | None],
+) -> dict[Target, Table]:
+    """There are none where a default route has a leg inside, as through a firewall."""
+    found = {}
+    for default in (ip.DEFAULT_V4, ip.DEFAULT_V6):
+        candidates = selection.ecmp.get(default, ()) if default in pinned else ()
+        if not all(names.is_way_out(each.leg.device) for each in candidates):
+            continue
+        for port in router.gateways:
+            if best := next(
+                (c for c in candidates if c.leg.device == port.device), None
+            ):
+                # Of two gateways on one network, the main table may have either.
+                own = (
+                    p
+                    for p in routes.on_link_prefixes(port)
+                    if _default_for(p) == default
+                )
+                table: Table = {default: best.leg}
+                table |= dict.fromkeys(own, Leg(port.device))
+                found[best.target] = _without_repeats(table, parents)
+    return found
 
 
 def _without_repeats(table: Table, parents: Mapping[Prefix, Prefix | None]) -> Table:

@@ -263,18 +263,20 @@ def _offers(
     selection: Selection,
 ) -> Candidates:
     """Each has its distance for a tier. It notes the disabled ones instead."""
-    offers = []
-    for leg in sorted(set(legs)):
+    offers, disabled = list[Candidate](), list[Candidate]()
+    for leg in set(legs):
         route = ExtraRoute(prefix, leg.nexthop)
         distance, weight, check, enabled, preempts = selection.terms.get(
             route, CLASSIC_TERMS
         )
-        if enabled:
-            offers.append(Candidate(distance, leg, weight, check, preempts))
-        elif leg.device not in lost_devices:
-            selection.disabled.setdefault(prefix, []).append(target_of(leg, check))
+        offer = Candidate(distance, leg, weight, check, preempts)
+        (offers if enabled else disabled).append(offer)
     offers.sort()
-    for each in offers[MAX_LEGS:]:
+    every = offers + sorted(disabled)
+    for each in every[len(offers) : MAX_LEGS]:
+        if each.leg.device not in lost_devices:
+            selection.disabled.setdefault(prefix, []).append(each.target)
+    for each in every[MAX_LEGS:]:
         verdict = State.REFUSED, f"the prefix has over {MAX_LEGS} nexthops"
         selection.verdicts[ExtraRoute(prefix, each.leg.nexthop)] = verdict
     return tuple(o for o in offers[:MAX_LEGS] if o.leg.device not in lost_devices)

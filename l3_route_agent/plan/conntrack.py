@@ -7,7 +7,7 @@ from l3_route_agent.model import ip, marks, names, nat
 from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.ip import Prefix
-from l3_route_agent.model.kernel import Address, Elements
+from l3_route_agent.model.kernel import Address, Elements, Leg
 from l3_route_agent.model.nat import Set
 from l3_route_agent.plan.turns import Turn
 
@@ -33,7 +33,7 @@ class Sweep(NamedTuple):
     turns: tuple[tuple[Prefix, int], ...] = ()
     # What may cross between address scopes has changed.
     rescoped: bool = False
-    # Prefixes that no longer leave by a gateway, since their nexthop there is dead.
+    # Prefixes that no longer leave by a gateway, since that or their nexthop is dead.
     stranded: tuple[tuple[str, Prefix], ...] = ()
 
     def __bool__(self) -> bool:
@@ -119,6 +119,11 @@ def sweep_for_dead(abandoned: Container[Target], desired: Desired) -> Sweep:
         and names.is_way_out(each.device)
         and len(each.nexthop) == 4
     }
+    stranded.update(
+        (port.device, ip.DEFAULT_V4)
+        for port in (desired.router.gateways if rivals else ())
+        if Leg(port.device) in abandoned
+    )
     return Sweep(stranded=tuple(stranded))
 
 

@@ -66,29 +66,33 @@ def pin_elements(
 
 
 def _of_gateways(desired: Desired, numbers: Mapping[Leg, int]) -> Elements:
-    router, scopes = desired.router, desired.elements[Set.CROSSING_FLOATING]
-    by_port = {
-        p.device: marks.both_ways(numbers[Leg(p.device)]) for p in router.gateways
-    }
+    """Marks carry a scope too, for a stock agent that finds this table."""
+    router, sets = desired.router, desired.elements
+    own = {port.device: numbers[Leg(port.device)] for port in router.gateways}
+    scopes = {device: sets[Set.PORT_SCOPE].get((4, device), 0) for device in own}
+    back = {device: marks.both_ways(n) & marks.BACK for device, n in own.items()}
+    by_owner = {device: scopes[device] | marks.PINNED | back[device] for device in own}
     owners = {a: router.owner_of(a) for a in router.floating_addresses.values()}
     owners |= {a: p for p in router.gateways for a, _ in p.fixed_ips if len(a) == 4}
-    defaults = {
-        each.leg.device: numbers[each.leg]
-        for each in desired.selection.ecmp.get(ip.DEFAULT_V4, ())
-        if each.leg in numbers
-    }
     preferred: dict[bytes, int] = {}
-    for port in (each for each in router.gateways if each.device in defaults):
+    for device, number in own.items():
         for _, floating, fixed, _ in router.floating_ips:
-            if owners[floating] is port:
-                own = desired.elements[Set.PORT_SCOPE].get((4, port.device), 0)
-                scope = scopes.get(floating) or own
-                preferred.setdefault(
-                    fixed, scope | marks.PINNED | defaults[port.device]
-                )
+            if owners[floating].device == device:
+                scope = sets[Set.CROSSING_FLOATING].get(floating) or scopes[device]
+                preferred.setdefault(fixed, scope | marks.EARLY | number)
     return {
-        Set.GATEWAY_PINS: by_port,
-        Set.OWNER_PINS: {a: by_port[port.device] for a, port in owners.items()},
+        Set.GATEWAY_PINS: {device: marks.both_ways(n) for device, n in own.items()},
+        Set.OWNER_PINS: {a: by_owner[port.device] for a, port in owners.items()},
+        Set.OWN_LEG_PINS: {
+            (back[leg.device], number): by_owner[leg.device] | number
+            for leg, number in numbers.items()
+            if leg.nexthop and leg.device in own
+        },
+        Set.FOREIGN_PINS: {
+            (port.device, back[other.device]): None
+            for port, other in itertools.permutations(router.gateways, 2)
+            if port.network_id != other.network_id
+        },
         Set.FLOATING_PINS: preferred,
     }
 

@@ -1,6 +1,7 @@
 """The planner's part for the tables and rules that keep connections on their legs."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from l3_route_agent.model import ip, marks, routes
 from l3_route_agent.model.checks import Target, leg_of
@@ -14,6 +15,7 @@ from l3_route_agent.model.kernel import (
     Rule,
 )
 from l3_route_agent.model.pins import UNNUMBERED, Table
+from l3_route_agent.model.router import Port
 from l3_route_agent.plan import pin_numbers, steps
 from l3_route_agent.plan.choice import keeps_connections
 from l3_route_agent.plan.draft import Draft
@@ -21,8 +23,11 @@ from l3_route_agent.plan.policy import RuleChange, table_changes
 from l3_route_agent.plan.routes import RouteChange
 from l3_route_agent.plan.weights import GroupTable, PinRules
 
-# Just before the main table's rule, and after strongSwan's.
-_BY_MARK, _BY_OWN_ADDRESS, _BY_SCOPE = range(30_000, 30_003)
+# After strongSwan's rule, and before the main table's. The second and the last each
+# begin a range.
+_BY_LEG, _BY_GATEWAYS_LEG = 30_000, 30_001
+_BY_GATEWAY, _BY_OWN_ADDRESS, _BY_SCOPE = 31_000, 31_001, 31_002
+_ONWARD, _BACK = marks.PINNED | marks.ONWARD, marks.PINNED | marks.BACK
 
 
 def plan_pins(
@@ -36,46 +41,45 @@ def plan_pins(
     if not (draft.desired.pins or any(live)):
         return GroupTable(), []
     pins, numbers = desired.pins, pin_numbers.leg_numbers(draft.desired, draft.observed)
-    keys = [
-        each
-        for each in pins.tables
-        if each.device not in draft.lost and leg_of(each) in {*numbers, UNNUMBERED}
-    ]
-    tables = pin_numbers.allot(keys, PIN_TABLES, {})
+    usable = {leg for leg in (*numbers, UNNUMBERED) if leg.device not in draft.lost}
+    targets = [each for each in pins.tables if leg_of(each) in usable]
+    tables = {each: pins.tables[each] for each in targets}
+    tables |= {
+        _preferring(t): pins.preferences[t] for t in targets if t in pins.preferences
+    }
+    table_ids = pin_numbers.allot(tables, PIN_TABLES, {})
     wanted = [
         route
-        for each, number in tables.items()
-        for route in _routes(
-            pins.tables[each], number, ids, desired.settings.use_groups
-        )
+        for each, table in tables.items()
+        for route in _routes(table, table_ids[each], ids, desired.settings.use_groups)
     ]
-    rules = {
-        each: frozenset(_rules(desired, each, numbers.get(leg_of(each), 0), number))
-        for each, number in tables.items()
-    }
-    with_rules, with_routes = ({each.table for each in some} for some in live)
-    health_of, due = draft.conditions.health_of, set[Rule]()
-    for each, some in rules.items():
-        rivals = set(map(health_of, pins.rivals.get(each, ())))
-        is_new = tables[each] not in with_routes
-        # Failover gives a table that has lost its rules new ones.
-        if (
-            each not in pins.rivals
-            or tables[each] in with_rules
-            or (is_new and keeps_connections(health_of(each), rivals, did=True))
-        ):
-            due |= some
-    missing = due.difference(live.rules)
-    refused = draft.add_batch(
-        steps.Rules, [RuleChange(True, r) for r in sorted(missing)]
-    )
+
+    rules, steered, due = _Rules(desired, numbers, table_ids), {}, set[Rule]()
+    health_of, present = draft.conditions.health_of, set(live.rules)
+    for each in targets:
+        lasting = set(rules.lasting(each))
+        due |= lasting
+        if each in pins.rivals:
+            some = frozenset(rules.while_alive(each))
+            steered[each] = PinRules(some, pins.rivals[each])
+            rivals = set(map(health_of, pins.rivals[each]))
+            # A leg that has been left gets its rules back from failover.
+            if not present.isdisjoint(some) or (
+                present.isdisjoint(lasting)
+                and keeps_connections(health_of(each), rivals, did=True)
+            ):
+                due |= some
+    missing = [RuleChange(True, each) for each in sorted(due - present)]
+    due -= {each.rule for each in draft.add_batch(steps.Rules, missing)}
     draft.add_batch(steps.Routes, in_safe_order(table_changes(wanted, live.routes)))
-    strays = [RuleChange(False, each) for each in live.rules if each not in due]
-    draft.add_batch(steps.Rules, strays)
-    steered = {t: PinRules(rules[t], pins.rivals[t]) for t in rules if t in pins.rivals}
-    present = due.difference(each.rule for each in refused)
-    held = frozenset(r for each in steered.values() for r in each.rules if r in present)
+    draft.add_batch(steps.Rules, [RuleChange(False, r) for r in sorted(present - due)])
+    held = frozenset(r for each in steered.values() for r in each.rules if r in due)
     return GroupTable(pins=steered, rules=held), wanted
+
+
+def _preferring(target: Target) -> Target:
+    """The key of its other table."""
+    return Leg(target.device, target.nexthop, weight=0)
 
 
 def in_safe_order(changes: list[RouteChange]) -> list[RouteChange]:
@@ -108,21 +112,57 @@ def _routes(
             yield route._replace(group=ids[leg])
 
 
-def _rules(desired: Desired, target: Target, number: int, table: int) -> Iterator[Rule]:
-    for size in {len(prefix.network) for prefix in desired.pins.tables[target]}:
-        for field in (marks.ONWARD, marks.BACK):
-            mark = marks.PINNED | marks.both_ways(number) & field
-            yield Rule(_BY_MARK, table, bytes(size), 0, mark=mark)
-    router = desired.router
-    for place, port in enumerate(router.gateways if router.other_gateways else ()):
-        if port.device != target.device:
-            continue
-        if not target.nexthop:
-            for address, _ in port.fixed_ips:
-                yield Rule(_BY_OWN_ADDRESS, table, *ip.host_prefix(address))
-        elif desired.pins.tables[target].get(ip.prefix_of(target.nexthop, 0)):
-            for subnet in _confined_subnets(desired, ip.version(target.nexthop), place):
+class _Rules(NamedTuple):
+    desired: Desired
+    numbers: Mapping[Leg, int]
+    table_ids: Mapping[Target, int]
+
+    def lasting(self, target: Target) -> Iterator[Rule]:
+        mark = self._mark(leg_of(target)) & _BACK
+        if target == UNNUMBERED:
+            yield from self._by_mark(_BY_LEG, target, mark, marks.LOWER_HALF)
+        elif target.nexthop:
+            yield from self._by_mark(
+                _BY_LEG, target, mark | marks.EARLY, marks.LOWER_HALF
+            )
+        else:
+            yield from self._by_mark(_BY_GATEWAY, target, mark, _BACK)
+            for address, _ in self._gateway(target)[1].fixed_ips:
+                source = ip.host_prefix(address)
+                yield Rule(_BY_OWN_ADDRESS, self.table_ids[target], *source)
+
+    def while_alive(self, target: Target) -> Iterator[Rule]:
+        pins, mark = self.desired.pins, self._mark(leg_of(target))
+        for mask in (_ONWARD, _BACK):
+            yield from self._by_mark(_BY_LEG, target, mark & mask, mask)
+        gateway = self._mark(Leg(target.device))
+        if target in pins.outer:
+            priority = min(_BY_GATEWAYS_LEG + pins.outer.index(target), _BY_GATEWAY - 1)
+            yield from self._by_mark(priority, target, gateway & _BACK, _BACK)
+        if target in pins.preferences:
+            table, version = (
+                self.table_ids[_preferring(target)],
+                ip.version(target.nexthop),
+            )
+            if version == 4:
+                early = marks.EARLY | gateway & marks.ONWARD
+                yield Rule(_BY_LEG, table, bytes(4), 0, "", early, marks.LOWER_HALF)
+            place, _ = self._gateway(target)
+            for subnet in _confined_subnets(self.desired, version, place):
                 yield Rule(_BY_SCOPE + place, table, *subnet)
+
+    def _mark(self, leg: Leg) -> int:
+        return marks.PINNED | marks.both_ways(self.numbers.get(leg, 0))
+
+    def _by_mark(
+        self, priority: int, target: Target, mark: int, mask: int
+    ) -> Iterator[Rule]:
+        for size in {len(p.network) for p in self.desired.pins.tables[target]}:
+            yield Rule(priority, self.table_ids[target], bytes(size), 0, "", mark, mask)
+
+    def _gateway(self, target: Target) -> tuple[int, Port]:
+        gateways = enumerate(self.desired.router.gateways)
+        return next(each for each in gateways if each[1].device == target.device)
 
 
 def _confined_subnets(

@@ -7,8 +7,9 @@ takes each step. If one is refused, the next round plans around it.
 import dataclasses
 
 from l3_route_agent.model import names, status
+from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS, Desired
-from l3_route_agent.model.kernel import Address, Observed
+from l3_route_agent.model.kernel import Address, Leg, Observed
 from l3_route_agent.model.route_reports import Setback
 from l3_route_agent.model.status import Sync
 from l3_route_agent.plan import (
@@ -163,7 +164,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
             served=main.served,
             routes=frozenset(main.routes).difference(refused),
             members=main.groups.members(),
-            abandoned=main.groups.abandoned,
+            abandoned=_abandoned(draft, main),
         )
     announce = [steps.Announce(due)] if due else []
     return Ending(result, memory, [*announce, *_plan_iptables(draft, translating)])
@@ -195,9 +196,14 @@ def _judge_routes(draft: Draft, main: routing.Routing, rerouted: bool) -> Memory
     if moved or _reweighs(draft):
         turned = turns.turns_of_failover(desired, installed, members)
         judged = judged.doubting(conntrack.sweep_for_routes(turned, desired))
-    if (abandoned := main.groups.abandoned) - memory.abandoned:
+    if (abandoned := _abandoned(draft, main)) - memory.abandoned:
         judged = judged.doubting(conntrack.sweep_for_dead(abandoned, desired))
     return judged
+
+
+def _abandoned(draft: Draft, main: routing.Routing) -> frozenset[Target]:
+    """Dead legs, and each lost port as a leg with no nexthop."""
+    return main.groups.abandoned.union(map(Leg, draft.lost))
 
 
 def _reweighs(draft: Draft) -> bool:

@@ -38,9 +38,11 @@ def plan_main_table(draft: Draft, feasible: Desired) -> Routing:
     )
     served = draft.memory.served or frozenset()
     closed = guards.closed_routes(desired, observed, served)
-    if not selection.gateway_defaults.isdisjoint(closed):
+    if closed and desired.pins:
         selection = _without(closed.keys(), selection)
-        desired = dataclasses.replace(desired, selection=selection)
+        desired = dataclasses.replace(
+            desired, selection=selection, closed=frozenset(closed)
+        )
     live = groups.live_routes(selection.ecmp, observed)
     classic, ecmp = _split_ecmp(draft, selection, live)
     pinned_legs = desired.pins.nexthops if desired.settings.use_groups else set()

@@ -93,7 +93,11 @@ def plan_sysctls(draft: Draft) -> dict[str, int]:
     desired, observed = draft.desired, draft.observed
     if desired.standby and not observed.rules_intact and draft.refused(steps.Table):
         desired = desired.without_ipv6_forwarding()
-    wanted = {**desired.sysctls, **(draft.memory.hash_policy or {})}
+    wanted = {
+        **desired.sysctls,
+        **desired.pin_sysctls,
+        **(draft.memory.hash_policy or {}),
+    }
     wanted |= sysctls.loosened(desired.reverse_path_sysctls, observed)
     if changes := sysctls.plan_sysctls(wanted, observed):
         draft.steps.append(steps.Sysctls(changes))
