@@ -93,8 +93,23 @@ class ReportsTest(route_api.RouteApiTestCase):
         same = ("id", "destination", "nexthop", "nexthop_port_id", "revision_number")
         expected = {name: route[name] for name in same} | reported
         expected |= {"distance": 5, "weight": 7, "unresolved_reason": None}
-        expected["was_usable"] = True
+        expected |= {"was_usable": True, "share": None, "health_check": None}
+        expected |= {"admin_state_up": True, "preempt": True}
         self.assertEqual([expected], self.agent.fetch(self.router))
+
+    def test_an_agent_that_ignores_a_field_is_not_believed(self):
+        check = {"type": "icmp"}
+        for fields in (
+            {"admin_state_up": False},
+            {"preempt": False},
+            {"health_check": check},
+        ):
+            route = self.route(**fields)
+            self.agent.report(route, "ACTIVE")
+            self.assertShows(route, "PENDING", "too old")
+            self.agent.report(route, "STANDBY", share=0)
+            self.assertShows(route, "STANDBY")
+            OWNER.delete(route)
 
     def test_a_report_about_something_else_is_ignored(self):
         route = self.active_route()

@@ -1,6 +1,7 @@
 """The `router_gateways` plugin, and the example of docs/several-gateways.md."""
 
 import contextlib
+import uuid
 
 from functional.sandbox import client, command, config, probes
 from functional.sandbox.cloud import PROJECT
@@ -104,7 +105,14 @@ class ProvidersTest(GatewaysTest):
             ADMIN.send("POST", hosting, {"router_id": self.router.id}), 404
         )
         self.api.update_router(self.router.id, description="scheduled at each update")
-        self.assertEqual([], ADMIN.get(f"routers/{self.router.id}/l3-agents")["agents"])
+        edge, self.router = self.router, self.cloud.router("new")
+        self.addCleanup(self.api.update_router, self.router.id, is_admin_state_up=False)
+        ADMIN.send("DELETE", f"{hosting}/{self.router.id}")
+        self.assertOn(self.act("add", a, b), a, b)
+        for each in (edge, self.router):
+            self.assertEqual([], ADMIN.get(f"routers/{each.id}/l3-agents")["agents"])
+        self.assertOn(self.act("update"))
+        self.router = edge
 
         self.stack.restart_and_sync(overrides=quick)
         self.cloud.wait_for_status(floating_ip, "ACTIVE")
@@ -151,6 +159,16 @@ class ApiTest(GatewaysTest):
             ),
             (400, "BFD is not supported", self.update(enable_default_route_bfd=True)),
             (400, "distributed", self.update(distributed=True)),
+            (
+                400,
+                "has several",
+                self.update(external_gateway_info={"network_id": b.id}),
+            ),
+            (
+                404,
+                "policy",
+                self.act("update", {"network_id": b.id, "qos_policy_id": NOBODY}),
+            ),
         ):
             self.assertRefused(response, code, words)
         self.assertEqual(before, self.addresses())
@@ -174,12 +192,48 @@ class ApiTest(GatewaysTest):
         )
         self.assertOn(self.act("update", b, c), b, c)
         self.assertIs(False, self.shown()["external_gateway_info"]["enable_snat"])
-        self.assertOn(self.update(external_gateway_info={}))
+        self.assertRefused(self.act("add", a), 403, "enable_snat")
+        self.assertOn(self.act("update", a), a)
+        self.assertIs(True, self.shown()["external_gateway_info"]["enable_snat"])
+        self.assertOn(self.act("add", b), a, b)
+        self.cloud.set_routes(self.router, ("172.16.0.0/16", b.subnet().gateway_ip))
+        self.assertOn(self.update(external_gateway_info={}, routes=[]))
         self.assertOn(self.act("add", a, c), a, c)
 
         self.router = self.idle_router(PROJECT, is_distributed=True)
         self.assertOn(self.act("add", a), a)
         self.assertRefused(self.act("add", b), 400, "distributed")
+
+    def test_changes_to_a_network_heed_a_gateway_that_is_not_first(self):
+        (first, _), (second, later) = (self.deployment.external_cidrs() for _ in "ab")
+        a = self.cloud.network("a", first, external=True)
+        b = self.cloud.network("b", second, external=True)
+        # A grant can name only a project whose id is a UUID.
+        project, stranger, third = (uuid.uuid4().hex for _ in range(3))
+        self.router = self.idle_router(project, is_admin_state_up=False)
+        self.assertOn(self.act("add", a, b, by=ADMIN), a, b)
+        self.cloud.subnet(b, later)
+        gateways = ADMIN.get(f"routers/{self.router.id}")["router"]["external_gateways"]
+        self.assertEqual([1, 2], [len(e["external_fixed_ips"]) for e in gateways])
+
+        (everyone,) = self.api.rbac_policies(object_id=b.id)
+        own, other = (
+            self.api.create_rbac_policy(
+                project_id=PROJECT,
+                object_type="network",
+                object_id=b.id,
+                action="access_as_external",
+                target_project_id=each,
+            )
+            for each in (project, stranger)
+        )
+        self.api.delete_rbac_policy(everyone)
+        path, moved = f"rbac-policies/{own.id}", {"target_tenant": third}
+        self.assertRefused(ADMIN.send("DELETE", path), 409, "has a gateway")
+        self.assertRefused(ADMIN.send("PUT", path, {"rbac_policy": moved}), 409)
+        self.assertOn(self.act("remove", b, by=ADMIN), a)
+        self.api.delete_rbac_policy(own)
+        self.api.delete_rbac_policy(other)
 
     def update(self, **values):
         return ADMIN.send("PUT", f"routers/{self.router.id}", {"router": values})

@@ -47,6 +47,9 @@ CHECK_OVERLAP = Method(
 CREATE_GATEWAY_PORT = Method(
     _ROUTERS, "_create_router_gw_port", "context router network_id ips update_gw_port"
 )
+OFFER_SUBNET = Method(
+    _ROUTERS, "_update_router_gw_port", "context router_id network subnet"
+)
 DESCRIBE_PORTS = Method(
     _ROUTERS, "_populate_mtu_and_subnets_for_ports", "context ports"
 )

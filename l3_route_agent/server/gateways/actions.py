@@ -4,13 +4,16 @@ A change from at most one gateway to at most one is Neutron's own update of the 
 Any other makes its ports first, and takes them back if one fails.
 """
 
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from neutron import policy
+from neutron.objects.qos import policy as qos_policies
 from neutron_lib.api.definitions import l3_enable_default_route_ecmp
 from neutron_lib.callbacks import events, registry, resources
 from neutron_lib.db import api as db_api
+from oslo_config import cfg
 from oslo_utils import excutils
 
 from l3_route_agent.model.gateway_api import MAX_GATEWAYS
@@ -18,7 +21,7 @@ from l3_route_agent.server import compat, sweeps
 from l3_route_agent.server.gateways import ports, requests
 from l3_route_agent.server.gateways.api_definition import BadGateways
 from l3_route_agent.server.gateways.requests import (
-    FIXED_IPS,
+    QOS,
     SNAT,
     Port,
     Request,
@@ -27,6 +30,10 @@ from l3_route_agent.server.gateways.requests import (
 _INFO = "external_gateway_info"
 _ECMP = l3_enable_default_route_ecmp.ENABLE_DEFAULT_ROUTE_ECMP
 _NOT_DISTRIBUTED = "a distributed router has at most one"
+_USE_ACTIONS = "the router has several: replace one by update_external_gateways"
+
+# The router whose ports are being made. Neutron schedules it at the first of them.
+gaining_gateways = contextvars.ContextVar("gaining_gateways", default="")
 
 Router = dict[str, Any]
 # Each gateway that a router is to have, with its port if it has that already.
@@ -50,7 +57,7 @@ def add_external_gateways(
     plugin: Any, context: Any, router_id: str, body: Any
 ) -> Router:
     router, asked = plugin.get_router(context, router_id), requests.parse(body)
-    _enforce(context, router, asked)
+    _enforce(context, router, {name for each in asked for name in each})
     present = ports.of_router(context, router_id)
     for name, value in requests.shared_settings(asked).items() if router[_INFO] else ():
         if value != router[_INFO].get(name):
@@ -63,7 +70,7 @@ def update_external_gateways(
     plugin: Any, context: Any, router_id: str, body: Any
 ) -> Router:
     router, asked = plugin.get_router(context, router_id), requests.parse(body)
-    _enforce(context, router, asked)
+    _enforce(context, router, {name for each in asked for name in each})
     present = ports.of_router(context, router_id)
     wanted = list(zip(asked, requests.pair_up(asked, present), strict=True))
     return _change(context, router, present, wanted)
@@ -74,6 +81,10 @@ def remove_external_gateways(
 ) -> Router:
     router, asked = plugin.get_router(context, router_id), requests.parse(body)
     present = ports.of_router(context, router_id)
+    # The client sends an empty one with every `router unset`.
+    if not asked:
+        return {"router": router}
+    _enforce(context, router, set())
     left = list(present)
     for request in asked:
         meant = [port for port in left if requests.may_mean(request, port)]
@@ -88,10 +99,24 @@ def _kept(port: Port) -> tuple[Request, Port]:
     return {"network_id": port["network_id"]}, port
 
 
-def _enforce(context: Any, router: Router, asked: Sequence[Request]) -> None:
+def _enforce(context: Any, router: Router, names: set[str]) -> None:
     """These actions must be no way around the policy for one gateway."""
-    for name in {SNAT, FIXED_IPS}.intersection(name for each in asked for name in each):
-        policy.enforce(context, f"update_router:{_INFO}:{name}", router)
+    rule = f"update_router:{_INFO}"
+    for each in (rule, *(f"{rule}:{name}" for name in sorted(names))):
+        policy.enforce(context, each, router)
+
+
+def _settings(context: Any, router: Router, wanted: Wanted) -> Request:
+    """SNAT stays as it is while any gateway does, and else gets its default."""
+    settings = requests.shared_settings([request for request, _ in wanted])
+    if policy_id := settings.get(QOS):
+        qos_policies.QosPolicy.get_policy_obj(context, policy_id)
+    snat = default = cfg.CONF.enable_snat_by_default
+    if any(port for _, port in wanted):
+        snat = router[_INFO][SNAT]
+    if snat != default and not all(port for _, port in wanted):
+        _enforce(context, router, {SNAT})
+    return {SNAT: snat} | settings
 
 
 def _change(
@@ -99,9 +124,7 @@ def _change(
 ) -> Router:
     plugin, router_id = sweeps.router_plugin(), router["id"]
     asked = [request for request, _ in wanted]
-    # Neutron would set it back to its default.
-    settings = {SNAT: router[_INFO][SNAT]} if router[_INFO] else {}
-    settings |= requests.shared_settings(asked)
+    settings = _settings(context, router, wanted)
     if len(wanted) > MAX_GATEWAYS:
         raise BadGateways(cause=f"a router has at most {MAX_GATEWAYS}")
     if len(wanted) > 1 and router.get("distributed"):
@@ -116,11 +139,14 @@ def _change(
 
     kept = [port for _, port in wanted if port]
     leaving = [port for port in present if port not in kept]
-    ports.require_unused(
-        context, router, leaving, {each["network_id"] for each in asked}
-    )
+    for network_id in sorted(_networks(leaving) - _networks(asked)):
+        ports.require_no_floating_ips(context, router_id, network_id)
+        ports.require_no_routes(context, router, network_id)
     for request in asked[1:]:
         ports.require_unsegmented(context, request["network_id"])
+    if present and wanted[0][1] != present[0]:
+        ports.require_first_unused(context, router_id)
+    token = gaining_gateways.set(router_id)
     try:
         first = _make_ports(context, router_id, present, wanted, settings)
         ports.put_first(context, router_id, first["id"])
@@ -130,8 +156,13 @@ def _change(
             info = {"network_id": first["network_id"]} | settings
             plugin.update_router(context, router_id, {"router": {_INFO: info}})
     finally:
+        gaining_gateways.reset(token)
         updated = _announce(context, router)
     return {"router": updated}
+
+
+def _networks(gateways: Sequence[Port]) -> set[str]:
+    return {each["network_id"] for each in gateways}
 
 
 def _make_ports(
@@ -155,7 +186,7 @@ def _make_ports(
                 ports.readdress(context, port, request)
     except Exception:
         with excutils.save_and_reraise_exception():
-            if made and not present:
+            if not present:
                 plugin.update_router(context, router_id, {"router": {_INFO: {}}})
             for each in made if present else ():
                 ports.delete(context, each)
@@ -183,16 +214,22 @@ def _update_router(
 ) -> Any:
     """To a client that knows only one gateway, clearing that clears all."""
     request, plugin = router["router"], sweeps.router_plugin()
-    clears = _INFO in request and not request[_INFO]
-    if not (clears or request.get("distributed") is True):
+    if not (_INFO in request or request.get("distributed") is True):
         return stock(context, id, router)
-    others = ports.of_router(context, id)[1:]
-    if others and not clears:
-        raise BadGateways(cause=_NOT_DISTRIBUTED)
-    if not others:
+    present, info = ports.of_router(context, id), request.get(_INFO)
+    if not (others := present[1:]):
         return stock(context, id, router)
-    before = plugin.get_router(context, id)
-    ports.require_unused(context, before, others, set())
+    if _INFO not in request or info:
+        if request.get("distributed") is True:
+            raise BadGateways(cause=_NOT_DISTRIBUTED)
+        # Neutron deletes the first gateway before it knows that it can make the next.
+        if info["network_id"] != present[0]["network_id"]:
+            raise BadGateways(cause=_USE_ACTIONS)
+        return stock(context, id, router)
+    # Neutron's own check counts the floating IPs of all gateways.
+    for network_id in sorted(_networks(others)):
+        after = plugin.get_router(context, id) | request
+        ports.require_no_routes(context, after, network_id)
     stock(context, id, router)
     for port in others:
         ports.delete(context, port)

@@ -8,13 +8,14 @@ from neutron.db import models_v2
 from neutron.db.models import l3, l3agent
 from neutron_lib import constants
 from neutron_lib import context as neutron_context
+from neutron_lib.api.definitions import portbindings
 from neutron_lib.callbacks import events, registry, resources
 from neutron_lib.exceptions import l3 as l3_exceptions
 
 from l3_route_agent.model import choice, gateway_api, route_api
 from l3_route_agent.model.parts import kind_of
 from l3_route_agent.server import compat, sweeps
-from l3_route_agent.server.gateways import ports
+from l3_route_agent.server.gateways import actions, ports
 from l3_route_agent.server.gateways.requests import GATEWAYS
 
 Router = dict[str, Any]
@@ -64,10 +65,12 @@ def _candidates(
     **named: Any,
 ) -> list[Any]:
     read = sweeps.router_plugin().get_configuration_dict
+    is_gaining = actions.gaining_gateways.get() == sync_router["id"]
+    needs_us = is_gaining or _has_several(sync_router)
     return [
         agent
         for agent in stock(context, sync_router, *more, **named)
-        if not _has_several(sync_router) or _can_run(read(agent), sync_router)
+        if not needs_us or _can_run(read(agent), sync_router)
     ]
 
 
@@ -117,6 +120,13 @@ def _unserved(context: Any, router_id: str) -> dict[str, str]:
     active = [
         e for e in agents if e.get("ha_state") == constants.HA_ROUTER_STATE_ACTIVE
     ]
+    if len(active) > 1:
+        # A dead node stays active for a while. The ports go to its successor at once.
+        hosts = {
+            each[portbindings.HOST_ID]
+            for each in ports.of_router(context, router_id)[:1]
+        }
+        active = [each for each in active if each["host"] in hosts]
     is_served = any(
         _can_run(each["configurations"], router) for each in active or agents
     )

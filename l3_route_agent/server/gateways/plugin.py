@@ -19,6 +19,7 @@ from l3_route_agent.server.gateways import (
     agents,
     api_definition,
     extensions,
+    networks,
     ports,
 )
 
@@ -30,6 +31,7 @@ PRIVATE_NAMES = (
     compat.CREATE_GATEWAY_PORT,
     compat.DESCRIBE_PORTS,
     compat.GET_ROUTER_ROW,
+    compat.OFFER_SUBNET,
     compat.REPORT_FLOATING_IPS,
     compat.REPORT_ROLES,
     compat.SYNC_ROUTERS,
@@ -67,3 +69,4 @@ def _install() -> None:
     resource_extend.register_funcs(l3.ROUTERS, [ports.extend_router])
     actions.install()
     agents.install()
+    networks.install()

@@ -1,10 +1,11 @@
 """A router's gateway ports. The first is Neutron's own; the others are plain rows."""
 
 import ipaddress
-from collections.abc import Sequence
 from typing import Any
 
 from neutron_lib import constants
+from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.callbacks.exceptions import CallbackFailure
 from neutron_lib.db import api as db_api
 from neutron_lib.exceptions import extraroute as route_exceptions
 from neutron_lib.exceptions import l3 as l3_exceptions
@@ -71,23 +72,39 @@ def require_unsegmented(context: Any, network_id: str) -> None:
         )
 
 
-def require_unused(
-    context: Any, router: dict[str, Any], leaving: Sequence[Port], networks: set[str]
-) -> None:
-    """``networks`` are those on which the router will still have a gateway."""
-    plugin = sweeps.router_plugin()
-    nexthops = [ipaddress.ip_address(each["nexthop"]) for each in router["routes"]]
-    for network_id in sorted({port["network_id"] for port in leaving} - networks):
-        on_it = {"router_id": [router["id"]], "floating_network_id": [network_id]}
-        if plugin.get_floatingips_count(context.elevated(), on_it):
-            raise l3_exceptions.RouterExternalGatewayInUseByFloatingIp(
-                router_id=router["id"], net_id=network_id
+def require_no_floating_ips(context: Any, router_id: str, network_id: str) -> None:
+    on_it = {"router_id": [router_id], "floating_network_id": [network_id]}
+    if sweeps.router_plugin().get_floatingips_count(context.elevated(), on_it):
+        raise l3_exceptions.RouterExternalGatewayInUseByFloatingIp(
+            router_id=router_id, net_id=network_id
+        )
+
+
+def require_no_routes(context: Any, router: dict[str, Any], network_id: str) -> None:
+    nexthops = [ipaddress.ip_address(e["nexthop"]) for e in router["routes"] or ()]
+    for subnet in _subnets_of(context, network_id):
+        if any(each in ipaddress.ip_network(subnet["cidr"]) for each in nexthops):
+            raise route_exceptions.RouterInterfaceInUseByRoute(
+                router_id=router["id"], subnet_id=subnet["id"]
             )
-        for subnet in _subnets_of(context, network_id):
-            if any(each in ipaddress.ip_network(subnet["cidr"]) for each in nexthops):
-                raise route_exceptions.RouterInterfaceInUseByRoute(
-                    router_id=router["id"], subnet_id=subnet["id"]
-                )
+
+
+@db_api.retry_if_session_inactive()
+def require_first_unused(context: Any, router_id: str) -> None:
+    """Asks the plugins that know only the first gateway, such as VPNaaS."""
+    with db_api.CONTEXT_WRITER.using(context):
+        payload = events.DBEventPayload(
+            context, states=(_row(context, router_id),), resource_id=router_id
+        )
+        try:
+            registry.publish(
+                resources.ROUTER_GATEWAY,
+                events.BEFORE_DELETE,
+                sweeps.router_plugin(),
+                payload=payload,
+            )
+        except CallbackFailure as failure:
+            raise failure.errors[0].error from failure
 
 
 @db_api.retry_if_session_inactive()

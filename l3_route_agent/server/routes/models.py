@@ -46,8 +46,8 @@ class StaticRoute(
     nexthop_port_id = sa.Column(sa.String(36), index=True)
     distance = sa.Column(sa.SmallInteger, nullable=False)
     weight = sa.Column(sa.SmallInteger, nullable=False)
-    admin_state_up = sa.Column(sa.Boolean, nullable=False, server_default=sa.true())
-    preempt = sa.Column(sa.Boolean, nullable=False, server_default=sa.true())
+    admin_state_up = sa.Column(sa.Boolean, nullable=False, server_default="1")
+    preempt = sa.Column(sa.Boolean, nullable=False, server_default="1")
     health_check = sa.Column[Any](JsonText(255))
     # So that its prefix stays closed after a reboot, and on another node.
     was_usable = sa.Column(sa.Boolean, nullable=False, default=False)

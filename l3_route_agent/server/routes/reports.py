@@ -21,6 +21,16 @@ _USABLE = (
     State.NEXTHOP_DOWN.name,
     State.DISABLED.name,
 )
+_NEEDS_NEWER_AGENT = sa.or_(
+    ~view.routes.c.admin_state_up,
+    ~view.routes.c.preempt,
+    view.routes.c.health_check.is_not(None),
+)
+_TOO_OLD = {
+    "status": view.PENDING,
+    "status_reason": "the router's agent is too old for admin_state_up, preempt "
+    "or health_check, and uses the route without them",
+}
 _reports = view.reports
 _senders = view.bindings.alias("sender_bindings")
 
@@ -47,6 +57,7 @@ def _store(
         view.select("id", "revision_number", "resolved_nexthop")
         .add_columns(
             view.routes.c.was_usable,
+            _NEEDS_NEWER_AGENT.label("needs_newer_agent"),
             sender.c.id.label("agent_id"),
             sender.c.started_at,
             _reports.c.route_id.label("reported_before"),
@@ -70,6 +81,9 @@ def _store(
             subject = report["revision_number"], report["nexthop"]
             if subject != (route.revision_number, route.resolved_nexthop):
                 continue
+            # An agent that knows those fields always gives a share, if only a null one.
+            if route.needs_newer_agent and "share" not in report:
+                report = {**report, **_TOO_OLD}
             if report["status"] in _USABLE and not route.was_usable:
                 newly_usable.append(route.id)
             row = {

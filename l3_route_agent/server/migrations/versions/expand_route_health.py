@@ -9,10 +9,8 @@ down_revision = "e8a4c61d37f5"
 
 def upgrade() -> None:
     for column in (
-        sa.Column(
-            "admin_state_up", sa.Boolean, nullable=False, server_default=sa.true()
-        ),
-        sa.Column("preempt", sa.Boolean, nullable=False, server_default=sa.true()),
+        sa.Column("admin_state_up", sa.Boolean, nullable=False, server_default="1"),
+        sa.Column("preempt", sa.Boolean, nullable=False, server_default="1"),
         sa.Column("health_check", sa.String(255)),
     ):
         op.add_column("router_static_routes", column)
