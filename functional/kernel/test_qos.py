@@ -133,6 +133,15 @@ class OursTest(LimitsTest):
         self.namespace.run("tc", "qdisc", "delete", "dev", self.gateway, "ingress")
         wait_until(lambda: self.policers() == intact, "a repair")
 
+    def test_they_hold_on_a_gateway_that_is_not_the_first(self):
+        own = self.router["gw_port"]
+        self.router["_floatingips"][0]["floating_network_id"] = own["network_id"]
+        first = payloads.port(base.OUTSIDE + 1, "198.19.0.2/24")
+        self.build(self.router | {"gw_port": first, "other_gw_ports": [own]})
+        self.assertReaches(self.outside, self.vms["floating"], at=FLOATING_IP)
+        self.assertRate(self.vms["floating"], "ingress", 400)
+        self.assertRate(self.vms["gateway"], "egress", 600)
+
     def test_the_commands_cover_them(self):
         self.build(self.router)
         wait_until(lambda: command.table("check") == (0, []), "check to pass")

@@ -23,7 +23,11 @@ def snapshot(namespace, ovs):
             for link in namespace.ip("address")
         },
         "routes": routes(namespace),
-        "rules": namespace.run("ip", "rule") + namespace.run("ip", "-6", "rule"),
+        # Those of one priority match different packets, and stand in order of age.
+        "rules": [
+            sorted(namespace.run("ip", version, "rule").splitlines())
+            for version in ("-4", "-6")
+        ],
         "neighbours": sorted(
             namespace.run("ip", "neigh", "show", "nud", "permanent").splitlines()
         ),

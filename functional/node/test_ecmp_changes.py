@@ -173,7 +173,7 @@ class TakenOverTest(appliances.AppliancesTest):
         self.assertNotIn("group", "".join(kernel_state.routes(self.namespace)))
 
         command.run("convert", self.router["id"])
-        self.spread_over(flows, first, second)
+        self.spread_over(self.flows(), first, second)
         self.assertIn("group", "".join(kernel_state.routes(self.namespace)))
 
     def test_handing_back_loses_nothing_and_leaves_nothing(self):

@@ -94,6 +94,21 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
         self.build(first | {"_floatingips": []})
         self.assertHeardBy([second], outside, "198.18.0.50", routers)
 
+    def test_a_second_gateway_is_steered_to_on_its_own_network(self):
+        self.keep_bridge()
+        other = payloads.port(BLUE, "198.18.0.4/24")
+        first_gateway = payloads.port(RED, "198.19.0.2/24")
+        several = self.build(
+            payloads.router(gateway=first_gateway, other_gw_ports=[other])
+        )
+        for port in (first_gateway, other):
+            physical.label(self.ovs, port, VLANS)
+        # As `hearers` listens on a router's first gateway.
+        routers = [several | {"gw_port": other}, self.router_on(BLUE, 3)]
+        outside = self.outside(BLUE)
+        self.assertHeardBy(routers[:1], outside, "198.18.0.4", routers)
+        self.assertHeardBy(routers[1:], outside, "198.18.0.3", routers)
+
     def test_an_ha_router_is_steered_to_only_while_it_is_active(self):
         outside, routers = self.two_routers()
         first, second = routers

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 _ORDINARY_CALLS = 8
 # The daemon starts each only when it needs it.
 THREADS = 64
-# They are brief, and each but write_groups has one caller.
+# They are brief, and each but those of a failover has one caller.
 _NEVER_WAIT = frozenset(
     (
-        *("send_probes", "collect_answers", "write_groups"),
+        *("send_probes", "collect_answers", "write_groups", "change_rules"),
         *("changed_namespaces", "announce"),
         *("send_health_probes", "collect_heard", "read_usage", "collect_translations"),
         *("tell_peers", "hear_peers", "ask_upstreams", "hear_upstreams", "pass_ports"),
