@@ -5,7 +5,7 @@ import contextlib
 from functional.cluster import base
 from functional.sandbox import probes
 from functional.sandbox.cloud import PROJECT
-from functional.sandbox.flows import Flows
+from functional.sandbox.flows import used_by_new_flows
 from functional.sandbox.waiting import wait_until
 from functional.stack.deployment import INTERNET
 from functional.stack.traffic import Path, Traffic, wait_for_paths
@@ -82,8 +82,10 @@ class DistributedTest(DistributedTestCase):
         self.assertReaches(self.near, beyond, at="172.17.0.1", as_source=self.floating)
         late = self.floating_ip(self.plain)
         self.assertReaches(self.plain, beyond, at="172.17.0.1", as_source=late)
-        with contextlib.closing(Flows(self.near, appliances, FAR)) as flows:
-            wait_until(lambda: set(flows.survey()) == set(appliances), "both legs")
+        wait_until(
+            lambda: used_by_new_flows(self.near, appliances, FAR) == set(appliances),
+            "both legs",
+        )
         self.assertRouteStatus(outer, "ACTIVE", "answers")
         self.assertRouteStatus(inner, "ACTIVE", "answers")
         self.use_stock(self.inner)

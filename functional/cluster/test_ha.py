@@ -1,12 +1,10 @@
 """An HA router on two network nodes."""
 
-import contextlib
-
 from functional.cluster import base, ha_base
 from functional.cluster.ha_base import FAR, PREFIXES
 from functional.sandbox import probes
 from functional.sandbox.capture import Capture
-from functional.sandbox.flows import Flows
+from functional.sandbox.flows import used_by_new_flows
 from functional.sandbox.hosts import Namespace
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
@@ -28,7 +26,6 @@ class HaTest(ha_base.HaTestCase):
     def test_ecmp_health_and_the_route_api_before_and_after_a_failover(self):
         self.route_through(*self.appliances)
         route = self.static_route("172.17.0.0/16", self.appliances[0].address())
-        # Or the flows would keep their buckets from the leg that joins.
         wait_until(
             lambda: (
                 [r["Share"] for r in self.active.table("routes", self.router.id)].count(
@@ -49,14 +46,14 @@ class HaTest(ha_base.HaTestCase):
                     # Its source port was chosen at random: only conntrackd knows it.
                     self.assertTrue(session.alive(timeout=30))
             for address in FAR.values():
-                with contextlib.closing(
-                    Flows(self.client, self.appliances, address)
-                ) as flows:
-                    wait_until(
-                        lambda flows=flows: set(flows.survey()) == set(self.appliances),
-                        "both legs",
-                        60,
-                    )
+                wait_until(
+                    lambda at=address: (
+                        used_by_new_flows(self.client, self.appliances, at)
+                        == set(self.appliances)
+                    ),
+                    "both legs",
+                    60,
+                )
             wait_for_paths([forward])
             self.assertRouteStatus(route, "ACTIVE", "answers")
         self.appliances[0].run("ip", "link", "set", "eth0", "arp", "off")

@@ -88,7 +88,8 @@ class BackupTest(ResourcesTest):
 
         revive(first)
         self.assertReported(primary, "ACTIVE")
-        self.assertEqual({first}, set(flows.survey()))
+        self.assertEqual({first}, set(self.flows(count=8).survey()))
+        self.assertEqual({second}, set(flows.survey()))
         self.assertReported(backup, "STANDBY", "lower distance")
 
 
@@ -155,6 +156,8 @@ class WithoutProbesTest(ResourcesTest):
         self.assertEqual(owners, flows.survey())
         self.agent.wire(self.router)
         self.assertReported(primary, "ACTIVE", "not probed")
+        self.assertEqual(owners, flows.survey())
+        flows = self.flows(behind, count=128)
         self.spread_over(flows, behind)
 
         self.router["_interfaces"].pop()

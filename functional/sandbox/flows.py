@@ -49,3 +49,9 @@ class Flows:
                     if survey == self._survey:
                         owners[number] = self._listeners[listener]
         return owners
+
+
+def used_by_new_flows(client, hosts, address):
+    """Flows that are running stay where they began, so these are made afresh."""
+    with contextlib.closing(Flows(client, hosts, address)) as flows:
+        return set(flows.survey())

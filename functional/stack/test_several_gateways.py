@@ -1,11 +1,10 @@
 """The `router_gateways` plugin, and the example of docs/several-gateways.md."""
 
-import contextlib
 import uuid
 
 from functional.sandbox import client, command, config, probes
 from functional.sandbox.cloud import PROJECT
-from functional.sandbox.flows import Flows
+from functional.sandbox.flows import used_by_new_flows
 from functional.sandbox.waiting import wait_until
 from functional.stack import plugins, route_api
 from functional.stack.deployment import INTERNET
@@ -80,12 +79,10 @@ class ProvidersTest(GatewaysTest):
         first.run("ip", "link", "set", "eth0", "up")
         with probes.TcpSession(plain, second, FAR) as session:
             client.follow("several-gateways", "Share the load")
-
-            def used():
-                with contextlib.closing(Flows(plain, [first, second], FAR)) as flows:
-                    return set(flows.survey())
-
-            wait_until(lambda: used() == {first, second}, "both providers")
+            both = first, second
+            wait_until(
+                lambda: used_by_new_flows(plain, both, FAR) == {*both}, "both providers"
+            )
             self.assertOn(self.act("update", b, a), b, a)
             self.settle(self.router)
             self.assertOn(self.act("update", a, b), a, b)
