@@ -11,7 +11,7 @@ import time
 
 from benchmarks import glances, switch, work
 from functional.node import agent, base
-from functional.sandbox import config
+from functional.sandbox import config, tracked
 from functional.sandbox.waiting import wait_until
 
 # Short rows are the median of this many, within one run.
@@ -99,15 +99,24 @@ class Bench:
         yield work.NO_CHANGE, statistics.median(again)
         yield work.routes_row(1000), self.add_routes(1000)
 
+    def rows_of_a_thousand(self):
+        router, _ = self.new_router()
+        counts = itertools.count(1000)
+        yield work.floating_ips_row(1000), self.set_floating_ips(router, next(counts))
+        for row, connections in ((work.ONE_MORE, 0), (work.ONE_MORE_BUSY, 100_000)):
+            tracked.fill(base.namespace_of(router), "10.1.0.1", connections)
+            more = [
+                self.set_floating_ips(router, next(counts)) for _ in range(_REPEATS)
+            ]
+            yield row, statistics.median(more)
+        base.namespace_of(router).run("conntrack", "--flush")
+
     def rows(self):
         yield from self.quick_rows()
         router, _ = self.new_router()
         yield work.floating_ips_row(250), self.set_floating_ips(router, 250)
         if self.is_ours:
-            router, _ = self.new_router()
-            yield work.floating_ips_row(1000), self.set_floating_ips(router, 1000)
-            more = [self.set_floating_ips(router, 1001 + n) for n in range(_REPEATS)]
-            yield work.ONE_MORE, statistics.median(more)
+            yield from self.rows_of_a_thousand()
             yield work.routes_row(10_000), self.add_routes(10_000)
             yield (
                 work.floating_ips_row(10_000),

@@ -14,6 +14,7 @@ PATIENCE_SECONDS = 60
 NEW_ROUTER = "A new router with two ports, ms"
 NO_CHANGE = "An update that changes nothing, ms"
 ONE_MORE = "Add one floating IP to 1,000, ms"
+ONE_MORE_BUSY = "The same, with 100,000 tracked connections, ms"
 _AGENT_PORT = payloads.port(2000, "198.18.0.3/16")
 
 

@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import testtools
 
@@ -65,7 +66,11 @@ def dropped(sweep, desired, connections, has_exemptions=True):
         lambda to: "" if to in local else devices.get(to),
         lambda: [conntrack.Exemption(ip.DEFAULT_V4, ip.DEFAULT_V4)] * has_exemptions,
     )
-    return {name for name, each in connections.items() if judge.is_stale(each)}
+    stale = {name for name, each in connections.items() if judge.is_stale(each)}
+    if (suspects := sweep.suspects()) is not None:
+        for name in stale:
+            assert set(suspects) & {*connections[name]._asdict().items()}, name
+    return stale
 
 
 def dropped_by(before, after, connections=CONNECTIONS):
@@ -74,6 +79,20 @@ def dropped_by(before, after, connections=CONNECTIONS):
 
 
 class SweepTest(testtools.TestCase):
+    def test_a_change_of_one_floating_ip_suspects_all_that_it_can_make_stale(self):
+        addresses = GATEWAY_IP, FLOATING, FORWARDED, VM, OTHER_VM, CLIENT
+        every = {
+            (*ends, answered): connection(*ends, answered=answered)
+            for ends in itertools.product(addresses, repeat=4)
+            for answered in (False, True)
+        }
+        states = [wanting(fixed) for fixed in (None, VM, OTHER_VM)]
+        for before, after in itertools.permutations(states, 2):
+            sweep = conntrack.sweep_for_table(before.elements, after.elements)
+            self.assertIn(len(sweep.suspects()), (2, 3))
+            self.assertNotEqual(set(), dropped(sweep, after, every))
+        self.assertIsNone(conntrack.full_sweep(after).suspects())
+
     def test_each_change_drops_its_own_connections_whether_seen_or_not(self):
         floating = {"inbound", "outbound", "hairpin"}
         for after, expected in (

@@ -4,7 +4,7 @@ import socket
 
 from functional.node import base, kernel_state
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A, B
-from functional.sandbox import probes
+from functional.sandbox import probes, tracked
 from functional.sandbox.probes import TcpSession
 from functional.sandbox.stream import Stream
 from tests import payloads
@@ -99,3 +99,11 @@ class ChangedWhileStoppedTest(ConnectionsTest):
     def change(self):
         self.server.routers[self.router["id"]] = self.router
         self.restart()
+
+
+class BusyRouterTest(ConnectionsTest):
+    """With this many, the kernel picks out the entries to judge."""
+
+    def setUp(self):
+        super().setUp()
+        tracked.fill(base.namespace_of(self.router), "10.1.0.1", 10_000)

@@ -26,6 +26,15 @@ _SOURCE, _DESTINATION = slice(8, 12), slice(16, 20)
 _PROTOCOL, _BEFORE_PORTS, _PORTS = 28, slice(32, 36), struct.Struct(">36xH6xH")
 _SOURCE_PORT_HEADER = struct.pack("=HH", 6, 2)
 _COUNT = "netfilter/nf_conntrack_count"
+_FILTER, _ADDRESSES = 25, 1
+# For each field: its tuple, and 1 for that tuple's source or 2 for its destination.
+_FIELDS = {
+    "source": (_ORIGINAL, 1),
+    "destination": (_ORIGINAL, 2),
+    "new_source": (_REPLY, 2),
+}
+# Each filter walks the kernel's table, which costs about as much as judging these.
+_ENTRIES_PER_FILTER = 1000
 
 
 def count() -> int:
@@ -66,7 +75,7 @@ def _ends(data: bytes) -> tuple[int, End, End]:
 
 def sweep(where: Sweep, elements: Elements) -> None:
     # A dump walks the table that all namespaces share, even if ours has no entry.
-    if not count():
+    if not (entries := count()):
         return
     devices: dict[int | None, str] = dict(links.router_names().items())
     # What the main table cannot route goes to a veth pair by a rule.
@@ -82,15 +91,35 @@ def sweep(where: Sweep, elements: Elements) -> None:
             where, elements, local, device_toward, functools.cache(iptables.exemptions)
         )
         deletions = []
-        for body in netfilter.stream(_GET, _IPV4):
-            found = netlink.attributes(body, len(_IPV4))
-            if judge.is_stale(_connection(found)):
-                deletions.append(_deletion(found))
+        for request in _requests(where, entries):
+            for body in netfilter.stream(_GET, request):
+                found = netlink.attributes(body, len(_IPV4))
+                if judge.is_stale(_connection(found)):
+                    deletions.append(_deletion(found))
         refusals = netfilter.batch(deletions)
     for refusal in refusals.values():
-        # One that is not found has expired meanwhile.
+        # One that is not found has expired meanwhile, or matched two filters.
         if refusal.code != errno.ENOENT:
             raise OSError(refusal.code, f"cannot drop a connection: {refusal.text}")
+
+
+def _requests(where: Sweep, entries: int) -> Iterator[bytes]:
+    """A kernel older than 5.8 ignores the filters, which costs only time."""
+    suspects = where.suspects()
+    if suspects is None or len(suspects) * _ENTRIES_PER_FILTER > entries:
+        yield _IPV4
+        return
+    for field, address in suspects:
+        direction, end = _FIELDS[field]
+        ends = netlink.attribute(
+            _ADDRESSES | netlink.NESTED, netlink.attribute(end, address)
+        )
+        compared = netlink.attribute(direction, struct.pack("=I", end))
+        yield (
+            _IPV4
+            + netlink.attribute(direction | netlink.NESTED, ends)
+            + netlink.attribute(_FILTER | netlink.NESTED, compared)
+        )
 
 
 def _connection(found: dict[int, bytes]) -> Connection:

@@ -39,6 +39,20 @@ class Sweep(NamedTuple):
     def __bool__(self) -> bool:
         return any(iter(self))
 
+    def suspects(self) -> list[tuple[str, bytes]] | None:
+        """Fields of a connection, with values. A stale one has one of these.
+
+        None if no list of addresses says which may be stale.
+        """
+        is_wide = any(length < 32 for _, length in self.sources)
+        if is_wide or self._replace(changed=(), sources=()):
+            return None
+        return [
+            *(("destination", each) for each in self.changed),
+            *(("new_source", each) for each in self.changed),
+            *(("source", address) for address, _ in self.sources),
+        ]
+
     def merged(self, other: "Sweep") -> "Sweep":
         turns = dict(self.turns)
         turns |= {p: turn or turns.get(p, turn) for p, turn in other.turns}
