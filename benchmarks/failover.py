@@ -1,5 +1,6 @@
 """How fast a dead nexthop leaves, and what probing costs. Runs in a sandbox."""
 
+import contextlib
 import json
 import random
 import statistics
@@ -171,6 +172,42 @@ def hung_appliance(dead_after):
     }
 
 
+def dead_upstream(running):
+    """From its death until a new connection leaves by the other gateway."""
+    client, far = host(running.ovs, 1, "10.1.0.12/16"), "203.0.113.1"
+    upstreams = [
+        Host(running.ovs, agent.BRIDGE, addresses=[f"198.18.{n}.1/24"], tag=100 + n)
+        for n in range(2)
+    ]
+    first, second = (payloads.port(100 + n, f"198.18.{n}.2/24") for n in range(2))
+    for each in upstreams:
+        each.add_address(far, "lo")
+    router = payloads.router(
+        payloads.port(1, "10.1.0.1/16"), gateway=first, other_gw_ports=[second]
+    )
+    running.update(router)
+
+    def new_flow_reaches(upstream):
+        with contextlib.closing(Flows(client, upstreams, far, 1)) as flows:
+            return flows.survey(0.02) == [upstream]
+
+    seconds = []
+    for _ in range(DEATHS):
+        wait_until(lambda: new_flow_reaches(upstreams[0]), "the first gateway", 120)
+        time.sleep(random.uniform(1, 2))
+        spent = work.milliseconds(
+            lambda: crashes.kill(upstreams[0]), lambda: new_flow_reaches(upstreams[1])
+        )
+        seconds.append(spent / 1e3)
+        crashes.revive(upstreams[0])
+    running.remove(router["id"])
+    row = "A dead upstream, until new connections use another gateway"
+    return {
+        f"{row}, median, s": statistics.median(seconds),
+        f"{row}, slowest of {DEATHS}, s": max(seconds),
+    }
+
+
 def probing(running):
     answering = host(running.ovs, 2, "10.2.0.10/16")
     addresses = [f"10.2.{1 + n // 250}.{1 + n % 250}" for n in range(NEXTHOPS)]
@@ -198,5 +235,6 @@ def probing(running):
 if __name__ == "__main__":
     under_test = agent.Agent(agent.Server())
     figures = failover(under_test) | beside_silence(under_test) | probing(under_test)
+    figures |= dead_upstream(under_test)
     under_test.halt()
     print(json.dumps(figures | hung_appliance(2) | hung_appliance(0.3)))

@@ -5,9 +5,11 @@ import random
 
 import testtools
 
-from l3_route_agent.model import ip, surroundings, watches
+from l3_route_agent.model import faults, ip, surroundings, watches
 from l3_route_agent.model.faults import Cause
+from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.parts import desire_parts
+from l3_route_agent.model.payload import parse_router
 from l3_route_agent.model.router import Settings
 from l3_route_agent.model.watches import Heard
 from tests import payloads
@@ -100,6 +102,23 @@ class SurroundingsTest(testtools.TestCase):
                 self.assertEqual(every, node.run(IN_TIME), (routers, start))
                 node.hosts[UPSTREAM] = UPSTREAM_MAC
                 self.assertEqual(set(), node.run(20), (routers, start))
+
+    def test_what_a_tenant_can_cause_is_not_the_operators(self):
+        node = Node(1)
+        del node.hosts[UPSTREAM]
+        node.run(IN_TIME)
+        for is_overlay, owner in ((False, faults.OPERATOR), (True, faults.TENANT)):
+            (((_, fault),),) = node.model.findings(lambda _, i=is_overlay: i).values()
+            self.assertEqual((Cause.UPSTREAM_SILENT, owner), fault[:2])
+        for fields, expected in (
+            ({}, (Cause.PORT_UNWIRED, faults.OPERATOR)),
+            ({"binding:vnic_type": "direct"}, (Cause.PORT_UNWIRED, faults.TENANT)),
+            ({"admin_state_up": False}, (Cause.GATEWAY_DISABLED, faults.TENANT)),
+        ):
+            gateway = payloads.port(100, "198.18.0.2/24") | fields
+            port = parse_router(payloads.router(gateway=gateway)).gateway
+            rows = {port.device: BridgePort(port.device, port.id, port.mac, "")}
+            self.assertEqual(expected, faults.port_fault(port, False, rows)[:2])
 
     def test_ports_that_alone_get_no_answer_are_told_from_the_others(self):
         node = Node(50)

@@ -85,3 +85,9 @@ class HaTest(ha_base.HaTestCase):
             self.fail_over()
             assert_served()
             self.assertEqual((True, True), (inward.alive(30), outward.alive(30)))
+
+        # The dead node still counts as active, beside a successor that lacks us.
+        self.use_stock(self.standby)
+        self.crash(self.active)
+        self.cloud.wait_for_status(floating_ip, "DOWN")
+        self.assertReaches(vm, self.upstream, at=INTERNET[4], as_source=self.gateway)

@@ -6,7 +6,7 @@ import sys
 from neutron.api.rpc.callbacks import events
 
 from functional.kernel import rates
-from functional.node import agent, base, objects
+from functional.node import agent, base, kernel_state, objects
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A
 from functional.sandbox import command, hosts, seal
 from functional.sandbox.waiting import wait_until
@@ -152,7 +152,8 @@ class OursTest(LimitsTest):
             [list(each.values()) for each in shown["limits"]],
         )
         _, steps = command.table("trace", self.router["id"], "198.18.0.1", FLOATING_IP)
-        self.assertIn({"Step": "limit", "Result": f"ingress: {terms}"}, steps)
+        results = [(each["Step"], each["Result"]) for each in steps]
+        self.assertIn(("limit", f"ingress: {terms}"), results)
 
         command.run("pause", self.router["id"])
         self.namespace.run("tc", "qdisc", "delete", "dev", self.gateway, "ingress")
@@ -195,11 +196,29 @@ class OursTest(LimitsTest):
         self.assertEqual(before, self.policers())
 
     def test_an_ha_routers_standby_has_them_ready(self):
-        self.build(payloads.with_vrrp(self.router, "DOWN"))
+        router = self.build(payloads.with_vrrp(self.router, "DOWN"))
         self.assertEqual(4, len(self.policers()))
+        router["_ha_interface"]["status"] = "ACTIVE"
+        self.build(router)
+        self.assertReaches(self.outside, self.vms["floating"], at=FLOATING_IP)
+        self.assertRate(self.vms["floating"], "ingress", 400)
+
+    def test_the_stock_extensions_serve_the_routers_that_are_not_ours(self):
+        ours = payloads.router(gateway=payloads.port(base.OUTSIDE, "198.18.0.9/24"))
+        ours["external_gateway_info"]["qos_policy_id"] = self.policies["gateway"].id
+        self.configure("l3_route_agent", include_routers=[ours["id"]])
+        self.restart(OURS)
+        for router in (self.router, ours):
+            self.build(router)
+        self.assertFalse(kernel_state.has_our_table(self.namespace))
+        self.assertEqual(4, len(self.policers()))
+        device = base.device_of(ours["gw_port"], "qg-")
+        self.assertEqual(2, len(self.policers(base.namespace_of(ours), device)))
 
 
 class DistributedTest(LimitsTest):
+    of_its_kind = staticmethod(dict)
+
     def setUp(self):
         agent.open_vswitch()
         self.configure(agent_mode="dvr_snat")
@@ -207,7 +226,7 @@ class DistributedTest(LimitsTest):
 
     def test_each_address_is_limited_where_it_passes(self):
         self.router["_floatingips"][0]["host"] = seal.HOSTNAME
-        self.build(payloads.distributed(self.router, seal.HOSTNAME))
+        self.build(self.of_its_kind(payloads.distributed(self.router, seal.HOSTNAME)))
         snat = hosts.Namespace(f"snat-{self.router['id']}")
         self.assertEqual(
             {f"{e} {GATEWAY_IP}" for e in ("src", "dst")}, set(self.policers(snat))
@@ -219,3 +238,7 @@ class DistributedTest(LimitsTest):
         vm = self.vms["floating"]
         self.assertReaches(self.outside, vm, at=FLOATING_IP)
         self.assertRate(vm, "ingress", 400)
+
+
+class DistributedHaTest(DistributedTest):
+    of_its_kind = staticmethod(payloads.with_vrrp)

@@ -168,6 +168,8 @@ class ApiTest(GatewaysTest):
             ),
         ):
             self.assertRefused(response, code, words)
+        with_bfd = {"router": {"enable_default_route_bfd": True}}
+        self.assertRefused(ADMIN.send("POST", "routers", with_bfd), 400, "BFD is not")
         self.assertEqual(before, self.addresses())
 
         self.cloud.set_routes(self.router, ("172.16.0.0/16", b.subnet().gateway_ip))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 
 import fixtures
 import testtools
@@ -15,12 +16,32 @@ from functional.sandbox.stack import EXTENSION
 from functional.sandbox.waiting import wait_until
 from functional.stack.traffic import Traffic, wait_for_paths
 from functional.upgrade import public_names, release
+from l3_route_agent.model.kernel import PIN_TABLES
 
 _OPTIONS = {
     # At one second, a busy machine makes keepalived fail over by itself.
     "DEFAULT": {"ha_vrrp_advert_int": 2},
     "l3_route_agent": {"metrics_port": public_names.METRICS_PORT},
 }
+
+_NEW_FIELDS = {
+    "name": "",
+    "admin_state_up": True,
+    "preempt": True,
+    "health_check": None,
+    "share": 1.0,
+}
+
+
+def _without_pins(listing):
+    """The release has no tables for them. With them, a group needs no idle time."""
+
+    def is_pin(line):
+        tables = re.findall(r"(?:table|lookup) (\d+)", line)
+        return any(int(each) in PIN_TABLES for each in tables)
+
+    lines = re.sub(r" idle_timer \d+", "", listing).splitlines()
+    return [line for line in lines if not is_pin(line)]
 
 
 class UpgradeTest(testtools.TestCase):
@@ -73,7 +94,9 @@ class UpgradeTest(testtools.TestCase):
     def stored(self):
         """Each namespace's routes and nexthops, and the database's routes."""
         found = {
-            (node, name, *listing): node.namespace(name).run("ip", *listing)
+            (node, name, *listing): _without_pins(
+                node.namespace(name).run("ip", *listing)
+            )
             for node in self.nodes
             for name in node.namespaces()
             for listing in (
@@ -127,7 +150,7 @@ class UpgradeTest(testtools.TestCase):
             self.assertEqual(owners, [each.survey(patience=10) for each in flows])
 
         for route in stored["routes"]["router_routes"]:
-            route["name"] = ""
+            route |= _NEW_FIELDS
         self.assertEqual(stored, self.stored())
         states = {row["ID"]: row["State"] for row in holder.table("list")}
         self.assertEqual("paused", states.pop(legacy.router.id))
