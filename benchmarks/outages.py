@@ -18,6 +18,7 @@ _RESPONDER = (
     "move:arp_sha->arp_tha,set_field:02:00:00:00:00:01->arp_sha,"
     "push:arp_spa,move:arp_tpa->arp_spa,pop:arp_tpa,in_port"
 )
+_NOT_FOR_ROUTERS = "priority=51,arp,arp_op=1,arp_tpa=10.1.0.1,actions=drop"
 
 
 class Outages:
@@ -25,7 +26,8 @@ class Outages:
         self._running = running
         self._upstream = self._host(f"{UPSTREAM}/16")
         self._rival = self._host()
-        run("ovs-ofctl", "add-flow", agent.BRIDGE, _RESPONDER)
+        for flow in (_NOT_FOR_ROUTERS, _RESPONDER):
+            run("ovs-ofctl", "add-flow", agent.BRIDGE, flow)
 
     def requests_per_second(self, seconds):
         with Capture(self._upstream) as capture:
