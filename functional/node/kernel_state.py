@@ -84,7 +84,9 @@ def _our_table(namespace):
 
 def _sorted(value, key=None):
     if isinstance(value, dict):
-        return {k: _sorted(v, k) for k, v in value.items() if k != "handle"}
+        # The elements of that map come as the nexthops answer their probes.
+        varying = "handle", *["elem"] * (value.get("name") == "sender_pins")
+        return {k: _sorted(v, k) for k, v in value.items() if k not in varying}
     if isinstance(value, list):
         items = [_sorted(item) for item in value]
         return sorted(items, key=json.dumps) if key == "elem" else items
