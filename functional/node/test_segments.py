@@ -1,6 +1,7 @@
 """Routed networks, where a test needs a payload or an outage at a chosen moment."""
 
 import json
+import threading
 
 from functional.node import base
 from functional.sandbox import command
@@ -46,11 +47,11 @@ class SegmentsTest(base.NodeTest):
         router = self.build(base.usual_router(floating_ips=[working]))
         self.assertStatus(working, "ACTIVE")
 
-        answers = [TimeoutError("no answer")] * 2
+        answering = threading.Event()
 
         def get_subnets(_network_id):
-            if answers:
-                raise answers.pop()
+            if not answering.is_set():
+                raise TimeoutError("no answer")
             return self.server.subnets
 
         self.server.get_subnets = get_subnets
@@ -59,4 +60,5 @@ class SegmentsTest(base.NodeTest):
         router["_floatingips"].append(new)
         self.build(router)
         self.assertTrue(self.log_lines(new["id"], "the server has not said why"))
+        answering.set()
         self.assertStatus(new, "ACTIVE")
