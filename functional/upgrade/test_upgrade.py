@@ -31,6 +31,8 @@ _NEW_FIELDS = {
     "health_check": None,
     "share": 1.0,
 }
+# The release cannot probe a distributed router's nexthops.
+_PROBED = "the nexthop answers"
 
 
 def _without_pins(listing):
@@ -150,7 +152,8 @@ class UpgradeTest(testtools.TestCase):
             self.assertEqual(owners, [each.survey(patience=10) for each in flows])
 
         for route in stored["routes"]["router_routes"]:
-            route |= _NEW_FIELDS
+            route |= _NEW_FIELDS | {"status_reason": _PROBED}
+            sites.wait_for_route(self.cloud, route["id"], "ACTIVE", _PROBED)
         self.assertEqual(stored, self.stored())
         states = {row["ID"]: row["State"] for row in holder.table("list")}
         self.assertEqual("paused", states.pop(legacy.router.id))
