@@ -1,7 +1,7 @@
 """Many HA routers on two nodes, each with a flow from a VM to the outside."""
 
+import bisect
 import contextlib
-import itertools
 import select
 import socket
 import threading
@@ -78,7 +78,7 @@ class Fleet:
 class Losses:
     """A context. It sends a numbered datagram through each router in every interval."""
 
-    def __init__(self, fleet, outside, interval, limit=1800):
+    def __init__(self, fleet, outside, interval, limit=3600):
         self._interval, self._limit = interval, limit
         self._resources = contextlib.ExitStack()
         keep = self._resources.enter_context
@@ -106,14 +106,14 @@ class Losses:
 
     def lost_seconds(self, since, until):
         """For each router. A lost datagram stands for the time until the next."""
-        return [
-            sum(
-                after - at
-                for number, (at, after) in enumerate(itertools.pairwise(sent[:]))
-                if since <= at < until and number not in self._echoed[each]
-            )
-            for each, sent in self._sent.items()
-        ]
+        return [self._lost(each, since, until) for each in self._sent]
+
+    def _lost(self, caller, since, until):
+        # A walk of the whole run would hold up the sender, and make echoes late.
+        sent, echoed = self._sent[caller], self._echoed[caller]
+        first, end = (bisect.bisect_left(sent, at) for at in (since, until))
+        numbers = range(first, min(end, len(sent) - 1))
+        return sum(sent[n + 1] - sent[n] for n in numbers if n not in echoed)
 
     def is_whole(self, seconds):
         """Whether nothing was lost in so many seconds, just past."""

@@ -19,6 +19,7 @@ from functional.sandbox.stack import EXTENSION
 _AFTER_SECONDS = 30
 _FLOATING_IPS = 250
 _PATIENCE_SECONDS = 1200
+_CALMING_SECONDS = 90
 _ROOTWRAP = config.root_helper("l3", filter_folders=[config.CHECKOUT / "rootwrap.d"])
 _SHARED = {
     # The server shares two cores with everything else.
@@ -27,8 +28,9 @@ _SHARED = {
         "root_helper_daemon": _ROOTWRAP.replace("rootwrap ", "rootwrap-daemon ", 1)
     },
 }
+_FAST = {"l3_route_agent": {"ha_fast_failover": True}}
 _CONTENDERS = {
-    "ours": ((EXTENSION,), {"l3_route_agent": {"ha_fast_failover": True}}),
+    "ours": ((EXTENSION,), {}),
     # Without it, stock never notices its uplink.
     "stock": ((), {"DEFAULT": {"ha_vrrp_health_check_interval": 5}}),
 }
@@ -83,9 +85,11 @@ class Bed:
                 ("ACTIVE", active.name)
             }
 
-        self.wait_for(lambda: losses.is_whole(5), "every router to forward")
+        self.wait_for(lambda: losses.is_whole(1), "every router to forward")
         self.wait_for(lambda: time.sleep(5) or is_bound(), f"all to be on {active}")
-        self.wait_for(lambda: losses.is_whole(15), "rest")
+        # Busy switches may never stop losing a little. A row of its own shows that.
+        until = time.monotonic() + _CALMING_SECONDS
+        self.wait_for(lambda: losses.is_whole(15) or time.monotonic() > until, "rest")
 
     def start(self, node, contender):
         self.cluster.restart_agent(node, *_CONTENDERS[contender], wait=False)
@@ -96,6 +100,14 @@ class Bed:
             lambda: len(self.processes(node, "keepalived")) == self.count,
             f"keepalived on {node}",
         )
+
+    def turn_on_fast_failover(self):
+        for node in (self.second, self.first):
+            self.cluster.restart_agent(node, (EXTENSION,), _FAST, wait=False)
+            self.wait_for(
+                lambda node=node: node.command("ready", "--wait=60").returncode == 0,
+                f"{node} to be ready",
+            )
 
     def drain(self, contender):
         """Stock has no drain: its keepalived is stopped, at the pace of ours."""
@@ -148,14 +160,18 @@ class Bed:
         return len(self.processes(node, "radvd")) == self.count
 
 
+def timed(what, seconds):
+    return f"{what}, ms", seconds and seconds * 1e3
+
+
 def losses_at(event, bed, losses, began):
-    """Yields rows and seconds, for all that is lost until 30 s from now."""
+    """Yields rows and ms, for all that is lost until 30 s from now."""
     until = time.monotonic() + _AFTER_SECONDS
     time.sleep(_AFTER_SECONDS + 1)
     lost = losses.lost_seconds(began, until)
-    yield f"Loss at {event}, the worst router", max(lost)
+    yield timed(f"Loss at {event}, the worst router", max(lost))
     if bed.count > 1:
-        yield f"Loss at {event}, the median router", statistics.median(lost)
+        yield timed(f"Loss at {event}, the median router", statistics.median(lost))
 
 
 def events(bed, contender):
@@ -178,10 +194,15 @@ def events(bed, contender):
 
         second.set_vlan(vlan, up=True)
         bed.wait_for_rest(first, losses)
+        # Only now: roles that it moved by mistake would be missing from those events.
+        if contender == "ours":
+            bed.turn_on_fast_failover()
+        yield from losses_at("no event", bed, losses, time.monotonic())
+        yield "Roles that moved with no event", len(bed.processes(second, "radvd"))
         began, time_of_day = time.monotonic(), time.time()
-        yield "From the kill until the server has the roles", bed.kill()
+        yield timed("From the kill until the server has the roles", bed.kill())
         yield from losses_at("a killed node", bed, losses, began)
-        yield "From the kill until radvd runs", bed.radvd_delay(time_of_day)
+        yield timed("From the kill until radvd runs", bed.radvd_delay(time_of_day))
     second.crash()
     for node in (first, second):
         node.boot()
@@ -192,9 +213,9 @@ def samples(count, runs):
     bed = Bed(count)
     for _ in range(runs):
         for contender in _CONTENDERS:
-            for what, seconds in events(bed, contender):
-                print(contender, what, seconds, file=sys.stderr, flush=True)
-                yield f"{what}, of {count}, ms", contender, seconds and seconds * 1e3
+            for what, value in events(bed, contender):
+                print(contender, what, value, file=sys.stderr, flush=True)
+                yield f"Of {count}: {what}", contender, value
 
 
 if __name__ == "__main__":
