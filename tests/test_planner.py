@@ -259,8 +259,8 @@ class HistoryTest(testtools.TestCase):
                 self.assertEqual({}, installed.refused, seed)
                 without = desired.hindered(frozenset(), refusals)
                 # Pins are numbered before the kernel refuses anything.
-                of_pins = re.compile(r"_pins|table 380\d{7}|idle time").search
-                left = (f for f in agent.findings(without) if not of_pins(str(f)))
+                of_pins = re.compile(r"_pins|table 380\d{7}").search
+                left = (f for f in agent.findings(without) if not of_pins(f.subject))
                 self.assertEqual([], list(left), seed)
 
 

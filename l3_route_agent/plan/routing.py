@@ -218,8 +218,8 @@ def _plan_new_groups(
     for number, candidates in plan.candidates_of.items():
         is_pinned = number not in unpinned
         if found := draft.observed.groups.get(number):
-            # A busy one that still has an idle time may have connections with no pin.
-            wait = found.idle_seconds if is_pinned and found.busy else 0
+            # One that still has an idle time may have connections with no pin.
+            wait = found.idle_seconds if is_pinned else 0
             settles_at = draft.memory.settles_at.get(number, now + wait)
             steered[number] = Steered(
                 candidates,
