@@ -3,6 +3,7 @@ import itertools
 
 import testtools
 
+from l3_route_agent.dataplane.conntrack import dump_requests
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import desire
 from l3_route_agent.model.forwards import PAYLOAD_KEY
@@ -79,6 +80,19 @@ def dropped_by(before, after, connections=CONNECTIONS):
 
 
 class SweepTest(testtools.TestCase):
+    def test_filters_are_only_for_a_few_addresses_and_a_kernel_that_obeys_them(self):
+        for release, entries, addresses, dumps in (
+            ("6.1.0-18-amd64", 100_000, 1, 2),
+            ("5.16.0", 100_000, 3, 6),
+            ("6.1.0-18-amd64", 100_000, 4, 1),
+            ("6.1.0-18-amd64", 1000, 1, 1),
+            ("5.15.0-91-generic", 100_000, 1, 1),
+            ("5.8.0", 100_000, 1, 1),
+        ):
+            sweep = conntrack.Sweep(tuple(n.to_bytes(4) for n in range(addresses)))
+            requests = list(dump_requests(sweep, entries, release))
+            self.assertEqual(dumps, len(requests), (release, entries, addresses))
+
     def test_a_change_of_one_floating_ip_suspects_all_that_it_can_make_stale(self):
         addresses = GATEWAY_IP, FLOATING, FORWARDED, VM, OTHER_VM, CLIENT
         every = {

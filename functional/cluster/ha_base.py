@@ -45,6 +45,18 @@ class HaTestCase(base.ClusterTestCase):
         routes = [(PREFIXES[v], host.address(v)) for v in (4, 6) for host in hosts]
         self.cloud.set_routes(self.router, *routes)
 
+    def share_between_appliances(self):
+        """Afresh, since a second nexthop would wait for the idle timer."""
+
+        def have_routes():
+            nodes = self.active, self.standby
+            return [bool(each.table("routes", self.router.id)) for each in nodes]
+
+        wait_until(lambda: all(have_routes()), "the routes")
+        self.route_through()
+        wait_until(lambda: not any(have_routes()), "no routes")
+        self.route_through(*self.appliances)
+
     def find_roles(self):
         self.active = self.cluster.active_node(self.router, self.gateway)
         (self.standby,) = {self.net1, self.net2} - {self.active}

@@ -24,11 +24,7 @@ class HaTest(ha_base.HaTestCase):
 
     @base.with_rp_filter(1)
     def test_ecmp_health_and_the_route_api_before_and_after_a_failover(self):
-        # Afresh, since a second nexthop would wait for the idle timer.
-        wait_until(lambda: self.active.table("routes", self.router.id), "the routes")
-        self.route_through()
-        wait_until(lambda: not self.active.table("routes", self.router.id), "no routes")
-        self.route_through(*self.appliances)
+        self.share_between_appliances()
         route = self.static_route("172.17.0.0/16", self.appliances[0].address())
         wait_until(
             lambda: (

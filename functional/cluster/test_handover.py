@@ -48,7 +48,7 @@ class HandoverTest(ha_base.HaTestCase):
 
     @base.with_rp_filter(1)
     def test_a_drain_keeps_sessions_and_health_and_undrain_brings_the_role_back(self):
-        self.route_through(*self.appliances)
+        self.share_between_appliances()
         alive, dead = self.appliances
         both = {each.address() for each in self.appliances}
         wait_until(lambda: self.next_hops(self.standby) == both, "both nexthops")

@@ -21,6 +21,7 @@ CALLS = {
     entrypoints.observe: (Survey((), (), OPTIONS, True),),
     entrypoints.join_namespaces: (VethPair("rfp-00000000-0", bytes(4)), False),
     entrypoints.change_rules: ([],),
+    entrypoints.change_pins: ([],),
     entrypoints.change_neighbours: ([],),
     entrypoints.change_limits: ([],),
     entrypoints.forget_learned: (),

@@ -12,7 +12,7 @@ THREADS = 64
 # They are brief, and each but those of a failover has one caller.
 _NEVER_WAIT = frozenset(
     (
-        *("send_probes", "collect_answers", "write_groups", "change_rules"),
+        *("send_probes", "collect_answers", "write_groups", "change_pins"),
         *("changed_namespaces", "announce"),
         *("send_health_probes", "collect_heard", "read_usage", "collect_translations"),
         *("tell_peers", "hear_peers", "ask_upstreams", "hear_upstreams", "pass_ports"),

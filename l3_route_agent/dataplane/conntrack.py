@@ -2,6 +2,8 @@
 
 import errno
 import functools
+import platform
+import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -35,6 +37,10 @@ _FIELDS = {
 }
 # Each filter walks the kernel's table, which costs about as much as judging these.
 _ENTRIES_PER_FILTER = 1000
+# Other routers' entries may make each walk far longer than that.
+_MOST_FILTERS = 6
+# Before 5.8 filters are ignored, and until this one on the reply may match nothing.
+_FILTERING_KERNEL = 5, 16
 
 
 def count() -> int:
@@ -91,7 +97,7 @@ def sweep(where: Sweep, elements: Elements) -> None:
             where, elements, local, device_toward, functools.cache(iptables.exemptions)
         )
         deletions = []
-        for request in _requests(where, entries):
+        for request in dump_requests(where, entries, platform.release()):
             for body in netfilter.stream(_GET, request):
                 found = netlink.attributes(body, len(_IPV4))
                 if judge.is_stale(_connection(found)):
@@ -103,10 +109,12 @@ def sweep(where: Sweep, elements: Elements) -> None:
             raise OSError(refusal.code, f"cannot drop a connection: {refusal.text}")
 
 
-def _requests(where: Sweep, entries: int) -> Iterator[bytes]:
-    """A kernel older than 5.8 ignores the filters, which costs only time."""
+def dump_requests(where: Sweep, entries: int, release: str) -> Iterator[bytes]:
+    """Together they return all that may be stale. ``release`` is the kernel's."""
     suspects = where.suspects()
-    if suspects is None or len(suspects) * _ENTRIES_PER_FILTER > entries:
+    most = min(entries // _ENTRIES_PER_FILTER, _MOST_FILTERS)
+    can_filter = tuple(map(int, re.findall(r"\d+", release))) >= _FILTERING_KERNEL
+    if suspects is None or len(suspects) > most or not can_filter:
         yield _IPV4
         return
     for field, address in suspects:

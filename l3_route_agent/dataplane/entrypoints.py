@@ -203,6 +203,13 @@ def change_rules(namespace: str, changes: Sequence[RuleChange]) -> dict[int, str
 
 
 @privileged.entrypoint
+def change_pins(namespace: str, changes: Sequence[RuleChange]) -> dict[int, str]:
+    """As ``change_rules``, for a failover: it waits for no other router's calls."""
+    with namespaces.entered(namespace):
+        return policy.change_rules(changes)
+
+
+@privileged.entrypoint
 def change_neighbours(
     namespace: str, changes: Sequence[NeighbourChange]
 ) -> dict[int, str]:

@@ -60,7 +60,7 @@ class Steering:
                 )
                 faults += (f"nexthop group {n}: {why}" for n, why in refused.items())
             if rules := self.table.rule_changes(health_of):
-                refused = entrypoints.change_rules(self._namespace, rules)
+                refused = entrypoints.change_pins(self._namespace, rules)
                 self.table = self.table.with_rules(
                     each for n, each in enumerate(rules) if n not in refused
                 )
