@@ -121,7 +121,7 @@ class RestartTest(tenant_base.TenantTestCase):
             payload = self.stack.payload(self.router.id)
             with crashed(self.stack.rpc_server):
                 self.add_route()
-                self.assertLogged("Failed to fetch router information", self.router.id)
+                self.assertLogged("Timeout in RPC method sync_routers")
                 self.namespace.run("ip", "route", "delete", "default")
                 convergence.assert_converged(payload)
             self.assertRouteArrives()
