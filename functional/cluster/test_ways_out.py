@@ -91,3 +91,6 @@ class HaTest(ha_base.HaTestCase):
         self.crash(self.active)
         self.cloud.wait_for_status(floating_ip, "DOWN")
         self.assertReaches(vm, self.upstream, at=INTERNET[4], as_source=self.gateway)
+        self.cluster.restart_agent(self.standby)
+        assert_served()
+        self.cluster.start_node(self.active)
