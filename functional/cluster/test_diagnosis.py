@@ -18,6 +18,7 @@ class DiagnosisTest(base.ClusterTestCase):
             lambda: self.causes() == wanted, lambda: f"{wanted}: {self.causes()}", 60
         )
 
+    @base.with_rp_filter(2)
     def test_a_distributed_ha_router(self):
         self.build(is_ha=True, is_distributed=True)
         vm = self.vm(self.a, self.compute, secured=True)

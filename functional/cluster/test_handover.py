@@ -46,7 +46,7 @@ class HandoverTest(ha_base.HaTestCase):
             for member in objects.get(route.get("nhid"), {}).get("group", ())
         }
 
-    @base.with_rp_filter(1)
+    @base.with_rp_filter(2)
     def test_a_drain_keeps_sessions_and_health_and_undrain_brings_the_role_back(self):
         self.share_between_appliances()
         alive, dead = self.appliances

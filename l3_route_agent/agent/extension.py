@@ -139,7 +139,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
 
     def _add_to_heartbeat(self, state: dict[str, Any]) -> None:
         if self.services:
-            self.services.contact.overhear(self._agent.state_rpc)
+            self.services.contact.overhear(self._agent)
             state["configurations"][gateway_api.ABILITY_KEY] = True
         notifications.report_versions(state, cfg.CONF.agent.extensions)
         # The server asks only about these.
@@ -237,7 +237,8 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
             self._taken.add(router_id)
         # Our hook must follow all others, in whatever order they were listed.
         manager = agent.l3_ext_manager
-        manager.extensions = sorted(manager, key=lambda each: each.obj is self)
+        ordered = sorted(manager, key=lambda each: each.obj is self)
+        compat.LOADED_EXTENSIONS.set(manager, ordered)
         return ours(self.services.router_context, **kwargs)
 
     def _was_ours(self, router_id: str) -> bool:

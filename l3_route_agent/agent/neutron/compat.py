@@ -41,6 +41,12 @@ FULL_SYNC = Method(_AGENT, "fetch_and_sync_all_routers", "context ns_manager")
 ADD_ROUTER = Method(_AGENT, "_process_added_router", "router")
 REMOVE_ROUTER = Method(_AGENT, "_safe_router_removed", "router_id")
 REPORT_STATE = Method(_AGENT + "WithStateReport", "_report_state")
+HEARTBEATS = Attribute(_AGENT + "WithStateReport", "state_rpc")
+SEND_HEARTBEAT = Method("neutron.agent.rpc:PluginReportStateAPI", "report_state", None)
+LOADED_EXTENSIONS = Attribute(
+    "neutron.agent.l3.l3_agent_extensions_manager:L3AgentExtensionsManager",
+    "extensions",
+)
 
 LIST_ROUTERS = Method(_SERVER_API, "get_router_ids", "context")
 FETCH_ROUTERS = Method(_SERVER_API, "get_routers", "context router_ids")

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from l3_route_agent.agent.neutron import resync
+from l3_route_agent.agent.neutron import compat, resync
 from l3_route_agent.model.faults import Condition
 
 _HEARTBEAT_PATIENCE_SECONDS = 20
@@ -16,11 +16,12 @@ class Contact:
         self._overheard: Any = None
         self._unanswered_since: float | None = None
 
-    def overhear(self, reports: Any) -> None:
-        """``reports`` is what the agent sends its heartbeats by. It hides failures."""
+    def overhear(self, agent: Any) -> None:
+        """Watches the agent's heartbeats, since it hides their failures."""
+        reports = compat.HEARTBEATS.get(agent)
         if reports is self._overheard:
             return
-        self._overheard, report = reports, reports.report_state
+        self._overheard, report = reports, compat.SEND_HEARTBEAT.get(reports)
 
         def report_state(*arguments: Any, **named: Any) -> Any:
             self._unanswered_since = self._unanswered_since or time.monotonic()
@@ -28,7 +29,7 @@ class Contact:
             self._unanswered_since = None
             return answer
 
-        reports.report_state = report_state
+        compat.SEND_HEARTBEAT.set(reports, report_state)
 
     def conditions(self) -> dict[Condition, str]:
         # One that was closed on purpose has none within.
