@@ -81,24 +81,23 @@ class HealthSockets:
 
     def read(self) -> Heard:
         heard, own_mac = Heard({}, []), self._arp.getsockname()[4]
-        self._has_roll_call = False
-        read = list(self._frames())
+        arp = list(_queued(self._arp, _ARP_BYTES))
+        read = list(map(frames.read_arp, arp))
+        for v6 in self.sockets[1:]:
+            read += ((*frames.read_any_advertisement(e), None) for e in _queued(v6, 24))
         for address, mac, asked in read:
             # A search with no sender must not set off ours.
             if mac != own_mac and any(address):
                 heard.senders[address] = mac or heard.senders.get(address, b"")
                 heard.asked.extend([asked] if asked else ())
         return heard._replace(
-            is_partial=len(read) >= _MOST_READS, has_roll_call=self._has_roll_call
+            is_partial=len(read) >= _MOST_READS,
+            has_roll_call=any(each[_TOKEN] == _ROLL_CALL for each in arp),
         )
 
-    def _frames(self) -> Iterator[tuple[bytes, bytes, bytes | None]]:
-        for listener in self.sockets:
-            with contextlib.suppress(BlockingIOError):
-                for _ in range(_MOST_READS):
-                    data = listener.recv(64)
-                    if listener is self._arp and len(data) >= _ARP_BYTES:
-                        self._has_roll_call |= data[_TOKEN] == _ROLL_CALL
-                        yield frames.read_arp(data)
-                    elif listener is not self._arp and len(data) >= 24:
-                        yield *frames.read_any_advertisement(data), None
+
+def _queued(listener: socket.socket, least_bytes: int) -> Iterator[bytes]:
+    with contextlib.suppress(BlockingIOError):
+        for _ in range(_MOST_READS):
+            if len(data := listener.recv(64)) >= least_bytes:
+                yield data
