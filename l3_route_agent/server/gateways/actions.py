@@ -226,9 +226,9 @@ def _update_router(
         if info["network_id"] != present[0]["network_id"]:
             raise BadGateways(cause=_USE_ACTIONS)
         return stock(context, id, router)
+    after = plugin.get_router(context, id) | request
     # Neutron's own check counts the floating IPs of all gateways.
     for network_id in sorted(_networks(others)):
-        after = plugin.get_router(context, id) | request
         ports.require_no_routes(context, after, network_id)
     stock(context, id, router)
     for port in others:
