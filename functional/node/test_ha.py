@@ -11,6 +11,7 @@ from functional.node.base import FLOATING_IP, OUTSIDE
 from functional.node.ha_base import FAR, HaNodeTest, daemons_of
 from functional.node.route_plugin import RoutePlugin
 from functional.sandbox import config, crashes, hosts
+from functional.sandbox.advertisements import ROUTER_ADVERTISEMENT
 from functional.sandbox.capture import Capture
 from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
@@ -31,6 +32,29 @@ class HaTest(HaNodeTest):
             self.assertReaches(self.client, self.outside, version=version)
         self.assertEqual("standby", self.listed()["Role"])
         wait_until(self.visited, "a visit of the watcher")
+
+    def test_radvd_starts_with_no_pass_and_the_agent_then_keeps_it(self):
+        def radvd():
+            found = daemons_of(self.router)
+            return {each.pid for each in found if each.info["name"] == "radvd"}
+
+        with Capture(self.client) as capture:
+            self.activate_with_no_pass()
+            wait_until(
+                lambda: any(
+                    each.payload[0] == ROUTER_ADVERTISEMENT
+                    for each in capture.packets(protocol="icmpv6")
+                ),
+                "a router advertisement",
+            )
+        self.assertEqual("standby", self.listed()["Role"])
+        started = radvd()
+        monitored = self.agent.process_monitor._monitored_processes
+        wait_until(
+            lambda: self.visited() and (self.router["id"], "radvd") in monitored,
+            "the agent to watch radvd",
+        )
+        self.assertEqual(started, radvd())
 
     def test_a_failover_with_authenticated_advertisements_needs_no_pass(self):
         self.configure(ha_vrrp_auth_type="AH", ha_vrrp_auth_password="secret")

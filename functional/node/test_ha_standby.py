@@ -110,7 +110,7 @@ class StandbyTest(HaNodeTest):
             self.assertReaches(self.client, appliance, at=FAR_V6)
             self.agent.halt()
             folder = config.NEUTRON_STATE / "ha_confs" / self.router["id"]
-            (folder / "enter-standby.sh").write_text("")
+            (folder / "notify.sh").write_text("")
             stop_keepalived(self.router)
             wait_until(
                 lambda: "keepalived'" not in str(daemons_of(self.router)), "it to end"

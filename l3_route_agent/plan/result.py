@@ -57,3 +57,7 @@ class PassResult:
         """A pass that is ``failing`` runs again soon."""
         sync = Sync.FAILING if failing else self.sync
         return replace(self, sync=sync, problems=(*self.problems, problem))
+
+    def revisited_within(self, seconds: float) -> "PassResult":
+        is_sooner = self.revisit_after is not None and self.revisit_after < seconds
+        return self if is_sooner else replace(self, revisit_after=seconds)

@@ -68,6 +68,9 @@ VRRP_CONFIG = Method(
 WRITE_KEEPALIVED_CONFIG = Method(
     "neutron.agent.linux.keepalived:KeepalivedManager", "_output_config_file"
 )
+WRITE_RADVD_CONFIG = Method(
+    "neutron.agent.linux.ra:DaemonMonitor", "_generate_radvd_conf", "ports"
+)
 
 UPDATE_ARP_ENTRY = Method(
     "neutron.agent.l3.dvr_local_router:DvrLocalRouter",

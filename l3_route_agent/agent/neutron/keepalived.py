@@ -23,10 +23,11 @@ _RELOAD_DUE = "reload-due"
 # them. We allow it a burst that is well within a tap device's queue.
 _USUAL_REPEATS = 5
 _BURST_FRAMES = 250
-_SCRIPT = "enter-standby.sh"
+_SCRIPT = "notify.sh"
 # keepalived gives it the kind and the name of what has changed, and the new state.
-_SCRIPT_TEXT = f"""case $3 in
-BACKUP | FAULT | STOP) exec {ruleset.ENTER_STANDBY} ;;
+_SCRIPT_TEXT = """case $3 in
+BACKUP | FAULT | STOP) exec {on_standby} ;;
+MASTER) {on_active} ;;
 esac
 """
 
@@ -53,7 +54,10 @@ class _VirtualRoute(keepalived.KeepalivedVirtualRoute):
 class Keepalived:
     """Neutron's process monitor calls ``active`` and ``enable``."""
 
-    def __init__(self, manager: Any, instance: Any, timers: Timers) -> None:
+    def __init__(
+        self, manager: Any, instance: Any, timers: Timers, on_active: str
+    ) -> None:
+        """It runs the shell's line ``on_active`` once it has added the addresses."""
         self._manager = manager
         self._instance = instance
         self._reload = Debouncer(timers, self._reload_when_allowed)
@@ -61,7 +65,10 @@ class Keepalived:
         self._spacing = instance.advert_int * ha_router.THROTTLER_MULTIPLIER
         self._marker = Path(manager.get_full_config_file_path(_RELOAD_DUE))
         self._script = manager.get_full_config_file_path(_SCRIPT)
-        file.replace_file(self._script, _SCRIPT_TEXT)
+        text = _SCRIPT_TEXT.format(
+            on_standby=ruleset.ENTER_STANDBY, on_active=on_active
+        )
+        file.replace_file(self._script, text)
         self._lock = threading.RLock()
         self._content: object = None
         self._next_reload = 0.0

@@ -1,41 +1,73 @@
 """Router advertisements, through Neutron's own radvd manager."""
 
-from collections.abc import Collection, Iterable
+import os
+import pwd
+import shlex
+import time
 from typing import Any
 
+from neutron.agent.linux import external_process, ra, utils
+
+from l3_route_agent.agent.neutron import compat
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.router import Port, Problem
 from l3_route_agent.plan.result import PassResult
 
+# keepalived's script has this long to start radvd. Neutron's manager would delete the
+# file that holds the lock of one that is starting, and so start a second.
+_SCRIPT_SECONDS = 3
+
 
 class Radvd:
+    """A standby has only the configuration, for ``start_line``."""
+
     def __init__(self, radvd: Any) -> None:
         self._radvd = radvd
-        self._configured: list[dict[str, Any]] | None = None
+        # The ports, and whether that was for a standby.
+        self._configured: tuple[list[dict[str, Any]], bool] | None = None
+        self._script_until: float | None = None
 
     def update(self, desired: Desired, result: PassResult) -> PassResult:
         """A failure is a problem, and the next pass tries again."""
+        ports = {
+            port.device: described
+            for port in desired.router.interfaces
+            if port.enabled and (described := _describe(port))["subnets"]
+        }
+        wanted = described_ports, standby = [*ports.values()], bool(result.standby)
+        now = time.monotonic()
+        if ports and not standby and self._configured == (described_ports, True):
+            self._configured, self._script_until = wanted, now + _SCRIPT_SECONDS
+        if wanted == self._configured and result.reset_devices.isdisjoint(ports):
+            if self._script_until is None:
+                return result
+            if now < self._script_until:
+                return result.revisited_within(self._script_until - now)
+        self._configured = self._script_until = None
         try:
-            interfaces = () if result.standby else desired.router.interfaces
-            self._update(interfaces, result.reset_devices)
+            # With no port, this stops radvd, and removes its configuration.
+            self._radvd.enable([] if standby else described_ports)
+            if ports and standby:
+                compat.WRITE_RADVD_CONFIG(self._radvd, described_ports)
         except (RuntimeError, OSError) as error:
             problem = Problem("router advertisements", repr(error))
             return result.with_problem(problem, failing=False)
+        self._configured = wanted
         return result
 
-    def _update(self, interfaces: Iterable[Port], plugged: Collection[str]) -> None:
-        ports = [
-            (port, described)
-            for port in interfaces
-            if port.enabled and (described := _describe(port))["subnets"]
-        ]
-        wanted = [described for _, described in ports]
-        if wanted != self._configured or any(p.device in plugged for p, _ in ports):
-            self._configured = None
-            # With no port, this stops radvd.
-            self._radvd.enable(wanted)
-            self._configured = wanted
+
+def start_line(conf: Any, router_id: str) -> str:
+    """For a shell in the router's namespace. Neutron's manager finds what it starts."""
+    path = utils.get_conf_file_name(conf.ra_confs, router_id, "radvd.conf")
+    manager = external_process.ProcessManager(
+        conf, router_id, service=ra.RADVD_SERVICE_NAME
+    )
+    words = [ra.RADVD_SERVICE_CMD, "-C", path, "-p", manager.get_pid_file_name()]
+    words += "-m", "syslog"
+    if conf.radvd_user != "root":
+        words += "-u", conf.radvd_user or pwd.getpwuid(os.geteuid()).pw_name
+    return f"[ ! -e {shlex.quote(path)} ] || exec {shlex.join(words)}"
 
 
 def _describe(port: Port) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """HA routers: keepalived keeps addresses and the gateway's routes, we the rest."""
 
-import dataclasses
 import time
 from typing import Any
 
@@ -8,10 +7,11 @@ from neutron.agent.l3 import ha_router
 from neutron.agent.linux import utils
 from neutron_lib import constants
 
-from l3_route_agent.agent.neutron import compat, daemons
+from l3_route_agent.agent.neutron import compat, daemons, radvd
 from l3_route_agent.agent.neutron.keepalived import Keepalived
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
-from l3_route_agent.model import routes
+from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.model import names, routes
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
@@ -122,7 +122,7 @@ class WithVrrp(ReconciledRouter):
         # Those that this pass was to put back, and could not, wait for the next.
         if result.problems and set(self._overdue).issuperset(result.awaited):
             return result
-        return dataclasses.replace(result, revisit_after=_SETTLING_SECONDS)
+        return result.revisited_within(_SETTLING_SECONDS)
 
     def delete(self) -> None:
         super().delete()
@@ -187,10 +187,13 @@ class WithVrrp(ReconciledRouter):
         self.set_ha_port()
         compat.INIT_CONNTRACKD(self, self.process_monitor)
         compat.INIT_KEEPALIVED(self, self.process_monitor)
+        # A distributed router's radvd is in another namespace, and always runs.
+        advertises = self.ha_namespace == self.ns_name
         self._keepalived = Keepalived(
             self.keepalived_manager,
             compat.VRRP_INSTANCE(self),
             self._context.keepalived_reloads,
+            radvd.start_line(self.agent_conf, self.router_id) if advertises else "",
         )
         state = _STATES[bool(result.standby)]
         if self.ha_state in _STATES.values() and self.ha_state != state:
@@ -214,9 +217,7 @@ class WithVrrp(ReconciledRouter):
         if due is None or now >= due:
             due = now + self.agent_conf.ha_vrrp_advert_int + _MONITOR_SECONDS
         self._tell_role_at = due
-        if result.revisit_after is not None and result.revisit_after < due - now:
-            return result
-        return dataclasses.replace(result, revisit_after=due - now)
+        return result.revisited_within(due - now)
 
     def _configure(self, desired: Desired) -> None:
         assert self._keepalived and desired.virtual
