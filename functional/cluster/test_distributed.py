@@ -231,3 +231,24 @@ class DistributedHaTest(DistributedTestCase):
         self.assertIsNot(
             self.snat_node, self.cluster.active_node(self.router, self.gateway, "snat-")
         )
+
+    def test_a_drain_moves_snat_and_keeps_its_sessions(self):
+        def move(word):
+            result = first.command(word, "--wait=90")
+            self.assertEqual(0, result.returncode, result)
+            active = self.cluster.active_node(self.router, self.gateway, "snat-")
+            self.cluster.wait_for_bindings(self.cloud, self.router, active)
+            return active
+
+        first = self.snat_node
+        self.addCleanup(first.command, "undrain", "--no-return")
+        self.cluster.wait_for_bindings(self.cloud, self.router, first)
+        with (
+            self.assertLossless(self.local_paths),
+            Traffic(self.central_paths) as moved,
+        ):
+            self.assertIsNot(first, move("drain"))
+            moved.wait_for_echoes()
+            self.assertIs(first, move("undrain"))
+        self.assertEqual([], [each for each in moved.faults() if "lost" not in each])
+        self.assertLess(max(moved.most_lost_in_a_row().values()), 10, moved.faults())

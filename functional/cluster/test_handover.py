@@ -12,6 +12,12 @@ from functional.stack.deployment import INTERNET
 from functional.stack.traffic import Traffic, wait_for_paths
 
 
+def keepaliveds_first(capture):
+    """Whether they came. It sends five requests, and we follow each with a reply."""
+    found = (p for p in capture.packets(protocol="arp") if p.source == p.destination)
+    return sum(1 if each.payload[7] == 1 else -1 for each in found) >= 5
+
+
 class HandoverTest(ha_base.HaTestCase):
     def setUp(self):
         super().setUp()
@@ -57,9 +63,12 @@ class HandoverTest(ha_base.HaTestCase):
             lambda: self.next_hops(self.standby) == {alive.address()},
             "the standby to learn of the dead nexthop",
         )
+        self.standby.run("ovs-appctl", "tnl/neigh/flush")
         with Traffic(self.paths(4, 6)) as traffic:
-            self.assertEqual("standby", self.move(self.active, "drain")["State"])
-            self.assertActive(self.standby)
+            with Capture(alive) as capture:
+                self.assertEqual("standby", self.move(self.active, "drain")["State"])
+                self.assertActive(self.standby)
+                wait_until(lambda: keepaliveds_first(capture), "its announcements")
             self.assertEqual({alive.address()}, self.next_hops(self.standby))
             self.assertIn("This node is drained", self.active.command("list").stderr)
             self.cluster.wait_for_bindings(self.cloud, self.router, self.standby)

@@ -1,10 +1,11 @@
 """Gratuitous ARP and unsolicited neighbour advertisements."""
 
+import contextlib
 import errno
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from l3_route_agent.dataplane import frames, links, lookups, routing
+from l3_route_agent.dataplane import frames, links, lookups, probes, routing
 from l3_route_agent.dataplane.netlink import Netlink
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.kernel import Address
@@ -23,16 +24,32 @@ def announce(addresses: Sequence[Address]) -> None:
             if (device, address, length) in held
             or _is_proxied(connection, device, address)
         ]
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as sender:
-        sender.setblocking(False)
+    with probes.raw_socket(socket.AF_PACKET) as sender:
         for device, address in present:
-            try:
+            with _unless_lost():
                 sender.bind((device, 0))
                 for frame in _frames(device, sender.getsockname()[4], address):
                     sender.send(frame)
-            except OSError as error:
-                if error.errno not in _LOST_FRAME:
-                    raise
+
+
+def broadcast(devices: Sequence[str], mac: bytes) -> None:
+    """From a MAC of the node's own, so a standby may."""
+    with probes.raw_socket(socket.AF_PACKET) as sender:
+        for device in map(links.require_router_device, devices):
+            with _unless_lost():
+                sender.bind((device, 0))
+                if len(mac) != 6 or mac == sender.getsockname()[4]:
+                    raise ValueError("a standby sends from a MAC of the node's own")
+                sender.send(frames.reverse_arp(mac))
+
+
+@contextlib.contextmanager
+def _unless_lost() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _LOST_FRAME:
+            raise
 
 
 def _frames(device: str, mac: bytes, address: bytes) -> list[bytes]:

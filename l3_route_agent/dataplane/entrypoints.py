@@ -89,9 +89,10 @@ def read_addresses(namespace: str) -> list[Address]:
 
 
 @privileged.entrypoint
-def read_iptables_digest(namespace: str, use_ipv6: bool) -> bytes:
-    with namespaces.entered(namespace):
-        return iptables.read(use_ipv6).digest
+def read_iptables(namespace: str, use_ipv6: bool) -> tuple[bytes, list[str]]:
+    """The digest of the rules, and each IP version's as text."""
+    found = observer.exact_iptables(namespace, use_ipv6)
+    return found.digest, found.saved
 
 
 @privileged.entrypoint
@@ -332,6 +333,12 @@ def announce(namespace: str, addresses: Sequence[Address]) -> None:
         namespaces.entered(namespace),
     ):
         announcements.announce(addresses)
+
+
+@privileged.entrypoint
+def broadcast(namespace: str, devices: Sequence[str], mac: bytes) -> None:
+    with namespaces.entered(namespace):
+        announcements.broadcast(devices, mac)
 
 
 @privileged.entrypoint

@@ -9,7 +9,8 @@ _ALL_ROUTERS = socket.inet_pton(socket.AF_INET6, "ff02::2")
 _SOLICITED_NODES = socket.inet_pton(socket.AF_INET6, "ff02::1:ff00:0")[:13]
 _ETHERTYPE_ARP, _ETHERTYPE_IPV4, _ETHERTYPE_IPV6 = b"\x08\x06", b"\x08\x00", b"\x86\xdd"
 _DO_NOT_FRAGMENT = 0x4000
-_ARP_REQUEST, ARP_REPLY = 1, 2
+_ETHERTYPE_RARP = b"\x80\x35"
+_ARP_REQUEST, ARP_REPLY, _RARP_REQUEST = 1, 2, 3
 _ROUTER_SOLICITATION, _SOLICITATION, ADVERTISEMENT = 133, 135, 136
 _ROUTER_AND_OVERRIDE = 0xA000_0000
 _SOLICITED = 0x40
@@ -25,6 +26,12 @@ def announcement(mac: bytes, address: bytes) -> list[bytes]:
         ]
     body = struct.pack("!I", _ROUTER_AND_OVERRIDE) + address + _TARGET_MAC_OPTION + mac
     return [_icmpv6(b"", mac, address, _ALL_NODES, ADVERTISEMENT, body)]
+
+
+def reverse_arp(mac: bytes) -> bytes:
+    """The broadcast that hosts ignore, which QEMU too sends to teach switches."""
+    frame = _arp(BROADCAST, _RARP_REQUEST, mac, bytes(4), mac, bytes(4))
+    return frame[:12] + _ETHERTYPE_RARP + frame[14:]
 
 
 def router_solicitation(mac: bytes, source: bytes) -> bytes:

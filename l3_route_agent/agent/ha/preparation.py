@@ -22,6 +22,13 @@ class Successor(Protocol):
     def load_connections(self) -> None:
         """Gives the kernel those that the active node has told conntrackd of."""
 
+    def resolve_tunnels(self) -> None:
+        """Has the switch find the MACs of the hosts that the router's networks reach.
+
+        The userspace datapath drops a frame while it asks, and the first would be
+        keepalived's announcement.
+        """
+
     def has_priority(self, priority: int) -> bool:
         """Whether keepalived runs, and has read a configuration with it."""
 
@@ -35,6 +42,7 @@ class Preparation:
         self._running: futures.Future[None] | None = None
         self._due = 0.0
         self._named_at: float | None = None
+        self._resolved_for: float | None = None
 
     def step(self, now: float, named_by: Hello | None, priority: int) -> None:
         """It prepares again and again, for the connections that begin meanwhile."""
@@ -50,6 +58,9 @@ class Preparation:
         if named_at is None:
             return
         try:
+            if self._resolved_for != named_at:
+                router.resolve_tunnels()
+                self._resolved_for = named_at
             self._load(is_urgent=named_by.uplink == Uplink.DOWN)
             self.is_done = router.has_priority(priority)
             if not self.is_done and time.monotonic() - named_at > _PATIENCE_SECONDS:

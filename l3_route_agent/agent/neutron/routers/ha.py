@@ -69,6 +69,11 @@ class WithVrrp(ReconciledRouter):
             path = self.conntrackd_manager.get_conffile_path()
             utils.execute(["conntrackd", "-C", path, "-c"], run_as_root=True)
 
+    def resolve_tunnels(self) -> None:
+        if (desired := self._served) and (vrrp := desired.router.vrrp):
+            inner = list(filter(names.is_inner, desired.devices))
+            entrypoints.broadcast(desired.namespace, inner, vrrp.port.mac)
+
     def has_priority(self, priority: int) -> bool:
         found = self._keepalived
         return bool(found and found.is_up_to_date and found.priority == priority)
