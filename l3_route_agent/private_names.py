@@ -38,7 +38,7 @@ class Attribute:
 class Method(Attribute):
     """``parameters`` are those that are passed to it, by us or by Neutron.
 
-    They are None for one whose arguments we only pass on.
+    They are None for one whose arguments we only pass on. ``owner`` may be a module.
     """
 
     def __init__(self, owner: str, name: str, parameters: str | None = "") -> None:
@@ -68,8 +68,9 @@ class Method(Attribute):
             return "is gone"
         if self._parameters is None:
             return None
+        target = [] if inspect.ismodule(owner) else ["self"]
         try:
-            inspect.signature(self.get(owner)).bind("self", *self._parameters)
+            inspect.signature(self.get(owner)).bind(*target, *self._parameters)
         except TypeError:
             return f"no longer takes ({', '.join(self._parameters)})"
         return None
@@ -100,4 +101,4 @@ def mismatches(members: Iterable[Attribute]) -> Iterator[str]:
         except (ImportError, AttributeError) as error:
             finding = f"cannot be found ({error})"
         if finding:
-            yield f"{member.owner.partition(':')[2]}.{member.name} {finding}"
+            yield f"{member.owner.rpartition(':')[2]}.{member.name} {finding}"

@@ -34,17 +34,19 @@ class Summary(NamedTuple):
     armed: list[bool]
     # Of all iptables' rules.
     digest: bytes
+    # What iptables-save printed, and then ip6tables-save.
+    saved: list[str]
 
 
 def read(use_ipv6: bool) -> Summary:
-    saved = programs.run("iptables-save")
-    found = _reachable(saved, _MARKS_V4)
+    saved = [programs.run("iptables-save")]
+    found = _reachable(saved[0], _MARKS_V4)
     if use_ipv6:
-        saved_v6 = programs.run("ip6tables-save")
-        found += _reachable(saved_v6, _MARKS_V6)
-        saved += saved_v6
-    rules = [line for line in saved.splitlines() if line.startswith(("*", "-A"))]
-    return Summary(found, hashlib.sha256("\n".join(rules).encode()).digest())
+        saved.append(programs.run("ip6tables-save"))
+        found += _reachable(saved[1], _MARKS_V6)
+    lines = "".join(saved).splitlines()
+    rules = "\n".join(each for each in lines if each.startswith(("*", "-A")))
+    return Summary(found, hashlib.sha256(rules.encode()).digest(), saved)
 
 
 def exemptions() -> list[Exemption]:

@@ -130,6 +130,15 @@ def note_own_transaction(namespace: str) -> None:
         )
 
 
+def exact_iptables(namespace: str, use_ipv6: bool) -> iptables.Summary:
+    """A legacy table can change and keep its shape, so it is read again."""
+    known = _summaries.get(namespace)
+    if known and known[0].legacy_shape:
+        forget(namespace)
+    with namespaces.entered(namespace), Netlink(netlink.NETFILTER) as netfilter:
+        return _read_iptables(namespace, netfilter, use_ipv6)
+
+
 def _read_iptables(
     namespace: str, netfilter: Netlink, use_ipv6: bool
 ) -> iptables.Summary:
@@ -137,8 +146,9 @@ def _read_iptables(
         generation = nftables.generation(netfilter)
         version = _Version(namespaces.identity(namespace), generation, legacy.shape())
     known = _summaries.get(namespace)
-    if known is None or known[0] != version:
+    if known is None or known[0] != version or len(known[1].saved) != 1 + use_ipv6:
         untouched = version.generation == 1 and not version.legacy_shape
-        found = iptables.Summary([False], b"") if untouched else iptables.read(use_ipv6)
+        nothing = iptables.Summary([False], b"", [""] * (1 + use_ipv6))
+        found = nothing if untouched else iptables.read(use_ipv6)
         known = _summaries[namespace] = version, found
     return known[1]

@@ -5,8 +5,8 @@ import subprocess
 _TIMEOUT_SECONDS = 120
 
 
-class ProgramError(Exception):
-    pass
+class ProgramError(RuntimeError):
+    """Neutron's extensions expect that class when a program fails."""
 
 
 def run(*command: str, text: str = "") -> str:

@@ -84,7 +84,13 @@ WRITE_ALLOCATIONS = Method(
 )
 
 APPLY_IPTABLES = Method(_IPTABLES, "_apply")
+SYNC_IPTABLES = Method(_IPTABLES, "_apply_synchronized")
 MERGE_IPTABLES = Method(_IPTABLES, "_modify_rules", "lines table table_name")
+DIFF_IPTABLES = Method(
+    _IPTABLES.partition(":")[0], "_generate_path_between_rules", "old new"
+)
+RESTORE_IPTABLES = Method(_IPTABLES, "_run_restore", "command lines")
+LOG_IPTABLES_ERROR = Method(_IPTABLES, "_log_restore_err", "error lines")
 
 DELETE_FORWARDS = Method(
     _FORWARDING, "_process_delete", "context forwards router device namespace iptables"

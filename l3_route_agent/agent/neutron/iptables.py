@@ -1,41 +1,20 @@
 """The router's iptables manager: other extensions' rules, and our few fixed ones."""
 
 import copy
-import re
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from neutron.agent.linux import iptables_manager
 from neutron_lib import constants
 
 from l3_route_agent.agent.neutron import compat
+from l3_route_agent.agent.neutron.iptables_writer import Writer
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.iptables import mark_target
 from l3_route_agent.model import marks
 
-_METERING = "neutron-meter"
-_METERING_JUMP = re.compile(rf"-A (?!{_METERING})\S+ .*-j {_METERING}-\S+")
 
-
-class _AfterMetering(iptables_manager.IptablesManager):
-    """Each manager would put its own chains first, and a firewall's ACCEPT is in ours.
-
-    The metering agent's would then count nothing.
-    """
-
-    @compat.MERGE_IPTABLES.override
-    def _merge_rules(self, *args: Any) -> list[str]:
-        lines: list[str] = compat.MERGE_IPTABLES(super(), *args)
-        for jump in list(filter(_METERING_JUMP.fullmatch, lines)):
-            ours = jump.replace(_METERING, self.wrap_name)
-            if ours in lines:
-                lines.remove(jump)
-                lines.insert(lines.index(ours), jump)
-        return lines
-
-
-class HeldManager(_AfterMetering):
+class HeldManager(Writer):
     """Writes nothing until it is released.
 
     Applying deletes every rule of the agent's that is not in memory. After a restart
@@ -49,7 +28,7 @@ class HeldManager(_AfterMetering):
         super().__init__(namespace=namespace, use_ipv6=use_ipv6)
         self.held = True
         self._lock = threading.Lock()
-        self._applied = _AfterMetering(namespace=namespace, use_ipv6=use_ipv6)
+        self._applied = Writer(namespace=namespace, use_ipv6=use_ipv6)
         self.on_write: Callable[[], None] = lambda: None
         # If it fails, so does the release, which is then tried again.
         self.after_release: Callable[[], None] | None = None
@@ -87,9 +66,7 @@ class HeldManager(_AfterMetering):
             ours, self._applied_since_check = self._applied_since_check, False
             wrote = bool(self._note_write(self._applied.apply()))
             # A rule that iptables-save spells differently is rewritten every time.
-            changed = wrote and digest != entrypoints.read_iptables_digest(
-                self.namespace, self.use_ipv6
-            )
+            changed = wrote and digest != self._read_digest()
             self.verified_digest = b"" if changed else digest
             return changed and not ours
 
@@ -106,6 +83,9 @@ class HeldManager(_AfterMetering):
             self._applied.ipv4 = _snapshot(self.ipv4)
             self._applied.ipv6 = _snapshot(self.ipv6)
             return commands
+
+    def _read_digest(self) -> bytes:
+        return entrypoints.read_iptables(self.namespace, self.use_ipv6)[0]
 
     def _note_write(self, commands: list[str]) -> list[str]:
         if commands:
