@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import os
 import select
 import socket
 import threading
@@ -16,6 +17,12 @@ _PER_PROJECT = 10
 # An echo that takes longer counts as lost.
 _PATIENCE_SECONDS = 0.5
 _FIRST_ROUTER, _FIRST_SOURCE = 220, 200
+
+
+def run_first(thread_id):
+    """That thread alone runs before all ordinary ones."""
+    policy = os.SCHED_RR | os.SCHED_RESET_ON_FORK
+    os.sched_setscheduler(thread_id, policy, os.sched_param(1))
 
 
 class Fleet:
@@ -124,22 +131,22 @@ class Losses:
         return has_begun and not any(self.lost_seconds(until - seconds, until))
 
     def _run(self):
+        run_first(threading.get_native_id())
         with select.epoll() as poller:
             for each in (self._server, *self._callers):
                 poller.register(each, select.EPOLLIN)
-            deadline = time.monotonic() + self._limit
-            spacing, due = self._interval / len(self._callers), time.monotonic()
-            while not self._stopping.is_set() and time.monotonic() < deadline:
+            due = time.monotonic()
+            deadline = due + self._limit
+            while not self._stopping.is_set() and due < deadline:
+                # Together: a userspace switch reads all its ports each time it wakes.
                 for number, caller in self._callers.items():
                     sent = self._sent[number]
                     sent.append(time.monotonic())
                     with probes.unless_unreachable():
                         caller.sendto((len(sent) - 1).to_bytes(4), self._target)
-                    # In turn, and with no burst after a stall.
-                    due = max(due + spacing, time.monotonic() - self._interval)
-                    self._serve(poller, 0)
-                    while (left := due - time.monotonic()) > 0:
-                        self._serve(poller, left)
+                due = max(due + self._interval, time.monotonic() + self._interval / 2)
+                while (left := due - time.monotonic()) > 0:
+                    self._serve(poller, left)
 
     def _serve(self, poller, timeout):
         for number, _ in poller.poll(timeout):

@@ -10,7 +10,7 @@ import psutil
 import pymysql
 
 from benchmarks import work
-from benchmarks.ha_fleet import Fleet, Losses
+from benchmarks.ha_fleet import Fleet, Losses, run_first
 from functional.sandbox import config
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
@@ -57,11 +57,18 @@ class Bed:
             self.fleet.add_floating_ips(_FLOATING_IPS)
 
     def processes(self, node, name):
-        found = []
-        for each in psutil.Process(node.pid).children():
+        """Without their own children."""
+        found = {}
+        for each in psutil.Process(node.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [each] * (each.name() == name)
-        return found
+                if each.name() == name and each.status() != psutil.STATUS_ZOMBIE:
+                    found[each.pid] = each, each.ppid()
+        return [each for each, parent in found.values() if parent not in found]
+
+    def prefer_switches(self):
+        """A kernel's datapath forwards ahead of every process, and so should these."""
+        for each in (self.cluster, *self.cluster.nodes.values()):
+            run_first(each.ovs.vswitchd.pid)
 
     def wait_for(self, condition, what):
         """Seldom, since looking takes from the routers' two processors."""
@@ -177,6 +184,7 @@ def losses_at(event, bed, losses, began):
 def events(bed, contender):
     """The role goes to the second node, back to the first, and to the second again."""
     first, second, vlan = bed.first, bed.second, bed.public.vlan
+    bed.prefer_switches()
     bed.start(first, contender)
     with Losses(bed.fleet, bed.outside, 0.005 if bed.count == 1 else 0.05) as losses:
         bed.wait_for(lambda: losses.is_whole(1), "the first node to be active")

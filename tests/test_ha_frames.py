@@ -88,3 +88,28 @@ class UplinkTest(unittest.TestCase):
         self.run_rounds(5, self.places)
         self.assertEqual({Uplink.UP}, set(self.run_rounds(50, self.places[1:])[0]))
         self.assertEqual(Uplink.DOWN, self.run_rounds(9, ())[0][-1])
+
+    def test_answers_that_a_busy_switch_delays_are_no_lost_uplink(self):
+        """A handover takes eight rounds of that verdict."""
+        for delay in range(1, 10):
+            self.setUp()
+            self.run_rounds(5, self.places)
+            asked, verdicts = [], ""
+            for now in range(200):
+                asked.append(self.checks.next_probes(now, at_once=False))
+                late = asked[-1 - delay] if now >= delay else {}
+                open_ = self.checks.places().keys() & late
+                self.checks.conclude({p: {self.KEY[1]: b"router"} for p in open_}, ())
+                verdicts += self.checks.verdict([self.KEY]).name[0]
+            self.assertNotIn("D" * 8, verdicts, delay)
+
+    def test_a_responder_to_broadcasts_hides_no_lost_uplink(self):
+        for count in (1, 500):
+            self.checks.watch({self.KEY: [(p, b"mac") for p in self.places[:count]]})
+            self.run_rounds(20, self.places)
+            for now in range(60):
+                probes = self.checks.next_probes(now, at_once=False)
+                found = (p for p, ((_, mac),) in probes.items() if not mac)
+                self.checks.conclude({p: {self.KEY[1]: b"router"} for p in found}, ())
+                if now > 12:
+                    self.assertEqual(Uplink.DOWN, self.checks.verdict([self.KEY]))

@@ -4,7 +4,8 @@ Routers that share an upstream share one probe.
 """
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import NamedTuple
 
 from l3_route_agent.model.health import Health, Tracker
 from l3_route_agent.model.peers import Uplink
@@ -14,6 +15,14 @@ from l3_route_agent.model.watches import Place
 Key = tuple[str | None, bytes]
 # A gateway port to ask from, with the MAC to use there.
 Asker = tuple[Place, bytes]
+# More than are asked between the first miss and a handover.
+_MOST_LISTENING = 8
+
+
+class _Asked(NamedTuple):
+    first_at: float
+    # Of the last probe. An answer to a broadcast may be a responder's.
+    was_unicast: bool
 
 
 class _Check:
@@ -21,6 +30,26 @@ class _Check:
         self.tracker = Tracker(hold=0)
         self.askers: list[Asker] = []
         self.is_out = False
+        # Those that have had no answer, oldest first. A busy switch may only be late.
+        self.awaited: dict[Asker, _Asked] = {}
+
+    def note_asking(self, now: float) -> None:
+        self.is_out, asker = True, self.askers[0]
+        first_at = self.awaited.pop(asker, _Asked(now, False)).first_at
+        self.awaited[asker] = _Asked(first_at, bool(self.tracker.destination))
+        self.awaited = dict(list(self.awaited.items())[-_MOST_LISTENING:])
+
+    def hear(self, number: int, macs: Mapping[Asker, bytes]) -> float:
+        """Takes answers in that round. Returns when the latest was asked for."""
+        awaited = list(self.awaited.items())
+        heard = [asked for asker, asked in awaited if asker in macs]
+        last = max(n for n, (asker, _) in enumerate(awaited) if asker in macs)
+        self.awaited, mac = dict(awaited[last + 1 :]), macs[awaited[last][0]]
+        if not self.tracker.destination:
+            self.tracker.conclude(number, mac)
+        if any(each.was_unicast for each in heard):
+            self.tracker.conclude(number, mac)
+        return max(each.first_at for each in heard)
 
     def pass_turn(self) -> None:
         self.askers.append(self.askers.pop(0))
@@ -30,18 +59,25 @@ class UplinkChecks:
     def __init__(self) -> None:
         self._round = 0
         self._checks: dict[Key, _Check] = {}
-        self._sent_at = self._reached_at = 0.0
+        self._reached_at = 0.0
 
-    def watch(self, askers: Mapping[Key, Iterable[Asker]]) -> None:
+    def watch(self, askers: Mapping[Key, Collection[Asker]]) -> None:
         self._checks = {key: self._checks.get(key) or _Check() for key in askers}
         for key, check in self._checks.items():
             first = check.askers[:1]
             check.askers = sorted(askers[key], key=lambda each: each not in first)
             check.is_out &= check.askers[:1] == first
+            check.awaited = {
+                a: at for a, at in check.awaited.items() if a in askers[key]
+            }
 
     @property
     def is_asking(self) -> bool:
         return any(check.is_out for check in self._checks.values())
+
+    @property
+    def is_listening(self) -> bool:
+        return any(check.awaited for check in self._checks.values())
 
     @property
     def reached_at(self) -> float:
@@ -51,26 +87,29 @@ class UplinkChecks:
 
     def places(self) -> dict[Place, bytes]:
         """Where answers are awaited, each with the MAC that they come to."""
-        return dict(check.askers[0] for check in self._checks.values())
+        checks = self._checks.values()
+        return dict(each for c in checks for each in (c.askers[0], *c.awaited))
 
     def conclude(
         self, answers: Mapping[Place, Mapping[bytes, bytes]], unsent: Container[Place]
     ) -> None:
         self._round += 1
         for (_, address), check in self._checks.items():
-            if not check.is_out:
-                continue
-            check.is_out, place = False, check.askers[0][0]
-            answer = answers.get(place, {}).get(address)
-            if place in unsent:
-                check.tracker.postpone(self._round)
-            else:
-                check.tracker.conclude(self._round, answer)
-            if answer is None:
+            was_out, check.is_out = check.is_out, False
+            macs = {
+                asker: answers[asker[0]][address]
+                for asker in check.awaited
+                if address in answers.get(asker[0], ())
+            }
+            if macs:
+                self._reached_at = max(self._reached_at, check.hear(self._round, macs))
+            elif was_out:
+                if check.askers[0][0] in unsent:
+                    check.tracker.postpone(self._round)
+                else:
+                    check.tracker.conclude(self._round, None)
                 # The fault may be that one port's.
                 check.pass_turn()
-            else:
-                self._reached_at = self._sent_at
 
     def next_probes(
         self, now: float, at_once: bool
@@ -80,8 +119,8 @@ class UplinkChecks:
         for (_, address), check in self._checks.items():
             is_up = check.tracker.health is Health.UP
             if check.tracker.due <= self._round or (at_once and is_up):
-                self._sent_at = now
-                check.is_out, (place, _) = True, check.askers[0]
+                check.note_asking(now)
+                place, _ = check.askers[0]
                 probe = address, check.tracker.destination
                 probes.setdefault(place, []).append(probe)
         return probes

@@ -132,7 +132,9 @@ class HaRounds:
         now, checks = time.monotonic(), self._uplinks
         if now >= self._uplinks_due or self._needs_a_witness:
             self._uplinks_due, self._may_ask = now + _UPLINK_ROUND_SECONDS, True
-            answers = entrypoints.hear_upstreams()[1:] if checks.is_asking else ({}, [])
+            answers = (
+                entrypoints.hear_upstreams()[1:] if checks.is_listening else ({}, [])
+            )
             checks.conclude(*answers)
 
     def _ask_upstreams(self) -> None:

@@ -22,11 +22,25 @@ _SCRIPT_SECONDS = 3
 class Radvd:
     """A standby has only the configuration, for ``start_line``."""
 
-    def __init__(self, radvd: Any) -> None:
+    def __init__(self, radvd: Any, conf: Any, router_id: str) -> None:
         self._radvd = radvd
+        self._conf = conf
+        self._process = external_process.ProcessManager(
+            conf, router_id, service=ra.RADVD_SERVICE_NAME
+        )
         # The ports, and whether that was for a standby.
         self._configured: tuple[list[dict[str, Any]], bool] | None = None
         self._script_until: float | None = None
+
+    def start_line(self) -> str:
+        """For a shell in the namespace. Neutron's manager finds what it starts."""
+        conf, process = self._conf, self._process
+        path = utils.get_conf_file_name(conf.ra_confs, process.uuid, "radvd.conf")
+        words = [ra.RADVD_SERVICE_CMD, "-C", path, "-p", process.get_pid_file_name()]
+        words += "-m", "syslog"
+        if conf.radvd_user != "root":
+            words += "-u", conf.radvd_user or pwd.getpwuid(os.geteuid()).pw_name
+        return f"[ ! -e {shlex.quote(path)} ] || exec {shlex.join(words)}"
 
     def update(self, desired: Desired, result: PassResult) -> PassResult:
         """A failure is a problem, and the next pass tries again."""
@@ -39,6 +53,9 @@ class Radvd:
         now = time.monotonic()
         if ports and not standby and self._configured == (described_ports, True):
             self._configured, self._script_until = wanted, now + _SCRIPT_SECONDS
+        elif standby and self._process.active:
+            # Also after a role that came and went between two passes.
+            self._configured = None
         if wanted == self._configured and result.reset_devices.isdisjoint(ports):
             if self._script_until is None:
                 return result
@@ -55,19 +72,6 @@ class Radvd:
             return result.with_problem(problem, failing=False)
         self._configured = wanted
         return result
-
-
-def start_line(conf: Any, router_id: str) -> str:
-    """For a shell in the router's namespace. Neutron's manager finds what it starts."""
-    path = utils.get_conf_file_name(conf.ra_confs, router_id, "radvd.conf")
-    manager = external_process.ProcessManager(
-        conf, router_id, service=ra.RADVD_SERVICE_NAME
-    )
-    words = [ra.RADVD_SERVICE_CMD, "-C", path, "-p", manager.get_pid_file_name()]
-    words += "-m", "syslog"
-    if conf.radvd_user != "root":
-        words += "-u", conf.radvd_user or pwd.getpwuid(os.geteuid()).pw_name
-    return f"[ ! -e {shlex.quote(path)} ] || exec {shlex.join(words)}"
 
 
 def _describe(port: Port) -> dict[str, Any]:

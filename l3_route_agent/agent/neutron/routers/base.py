@@ -106,7 +106,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
     def initialize(self, process_monitor: Any) -> None:
         # Not the classes in between, which write to the kernel.
         router_info.RouterInfo.initialize(self, process_monitor)
-        self._advertising = Radvd(self.radvd)
+        self._advertising = Radvd(self.radvd, self.agent_conf, self.router_id)
 
     def process(self) -> None:
         with self._retried("apply its update"):

@@ -7,7 +7,7 @@ from neutron.agent.l3 import ha_router
 from neutron.agent.linux import utils
 from neutron_lib import constants
 
-from l3_route_agent.agent.neutron import compat, daemons, radvd
+from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.dataplane import entrypoints
@@ -198,7 +198,7 @@ class WithVrrp(ReconciledRouter):
             self.keepalived_manager,
             compat.VRRP_INSTANCE(self),
             self._context.keepalived_reloads,
-            radvd.start_line(self.agent_conf, self.router_id) if advertises else "",
+            self._advertising.start_line() if advertises else "",
         )
         state = _STATES[bool(result.standby)]
         if self.ha_state in _STATES.values() and self.ha_state != state:
