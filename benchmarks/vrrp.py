@@ -147,7 +147,7 @@ class Bed:
             database.cursor() as cursor,
         ):
             began = time.monotonic()
-            self.first.crash()
+            self.first.cut_off()
             while time.monotonic() - began < _AFTER_SECONDS:
                 cursor.execute(query, [self.second.name])
                 if cursor.fetchone() == (self.count,):
@@ -211,8 +211,8 @@ def events(bed, contender):
         yield timed("From the kill until the server has the roles", bed.kill())
         yield from losses_at("a killed node", bed, losses, began)
         yield timed("From the kill until radvd runs", bed.radvd_delay(time_of_day))
-    second.crash()
     for node in (first, second):
+        node.crash()
         node.boot()
         node.l2_agent.start()
 

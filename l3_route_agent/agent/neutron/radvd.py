@@ -1,9 +1,12 @@
 """Router advertisements, through Neutron's own radvd manager."""
 
+import contextlib
+import fcntl
 import os
 import pwd
 import shlex
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from neutron.agent.linux import external_process, ra, utils
@@ -14,8 +17,7 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.router import Port, Problem
 from l3_route_agent.plan.result import PassResult
 
-# keepalived's script has this long to start radvd. Neutron's manager would delete the
-# file that holds the lock of one that is starting, and so start a second.
+# keepalived's script starts radvd at less cost than we do, and has this long for it.
 _SCRIPT_SECONDS = 3
 
 
@@ -25,6 +27,7 @@ class Radvd:
     def __init__(self, radvd: Any, conf: Any, router_id: str) -> None:
         self._radvd = radvd
         self._conf = conf
+        self._ha_folder = os.path.join(conf.ha_confs_path, router_id)
         self._process = external_process.ProcessManager(
             conf, router_id, service=ra.RADVD_SERVICE_NAME
         )
@@ -40,7 +43,12 @@ class Radvd:
         words += "-m", "syslog"
         if conf.radvd_user != "root":
             words += "-u", conf.radvd_user or pwd.getpwuid(os.geteuid()).pw_name
-        return f"[ ! -e {shlex.quote(path)} ] || exec {shlex.join(words)}"
+        start = f"flock 9 && [ -e {shlex.quote(path)} ] && {shlex.join(words)} 9<&-"
+        return f"{{ {start}; }} 9<{shlex.quote(self._ha_folder)} || true"
+
+    def stop(self) -> None:
+        with self._script_excluded():
+            self._radvd.disable()
 
     def update(self, desired: Desired, result: PassResult) -> PassResult:
         """A failure is a problem, and the next pass tries again."""
@@ -63,15 +71,26 @@ class Radvd:
                 return result.revisited_within(self._script_until - now)
         self._configured = self._script_until = None
         try:
-            # With no port, this stops radvd, and removes its configuration.
-            self._radvd.enable([] if standby else described_ports)
-            if ports and standby:
-                compat.WRITE_RADVD_CONFIG(self._radvd, described_ports)
+            with self._script_excluded():
+                # With no port, this stops radvd, and removes its configuration.
+                self._radvd.enable([] if standby else described_ports)
+                if ports and standby:
+                    compat.WRITE_RADVD_CONFIG(self._radvd, described_ports)
         except (RuntimeError, OSError) as error:
             problem = Problem("router advertisements", repr(error))
             return result.with_problem(problem, failing=False)
         self._configured = wanted
         return result
+
+    @contextlib.contextmanager
+    def _script_excluded(self) -> Iterator[None]:
+        """Neutron's manager would delete a starting radvd's pid file, and lose it."""
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(FileNotFoundError):
+                descriptor = os.open(self._ha_folder, os.O_RDONLY)
+                held.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
 
 
 def _describe(port: Port) -> dict[str, Any]:

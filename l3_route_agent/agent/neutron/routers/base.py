@@ -280,10 +280,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         """Gives up its part of a namespace that routers share."""
 
     def _stop_daemons(self) -> None:
-        # First, since keepalived may start radvd.
-        self._stop_vrrp()
         if self.radvd:
-            self.radvd.disable()
+            self._advertising.stop()
+        self._stop_vrrp()
 
     def _stop_vrrp(self) -> None:
         daemons.stop_vrrp(self.agent_conf, self.router_id, self.process_monitor)
