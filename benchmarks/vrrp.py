@@ -53,6 +53,7 @@ class Bed:
         self.outside = cloud.physical_host("outside", self.public, "198.18.0.1/16")
         self.fleet = Fleet(cloud, self.public, compute, count)
         self.count = count
+        self.prefer_switches()
         if count == 1:
             self.fleet.add_floating_ips(_FLOATING_IPS)
 
@@ -68,7 +69,8 @@ class Bed:
     def prefer_switches(self):
         """A kernel's datapath forwards ahead of every process, and so should these."""
         for each in (self.cluster, *self.cluster.nodes.values()):
-            run_first(each.ovs.vswitchd.pid)
+            for thread in psutil.Process(each.ovs.vswitchd.pid).threads():
+                run_first(thread.id)
 
     def wait_for(self, condition, what):
         """Seldom, since looking takes from the routers' two processors."""
@@ -101,6 +103,29 @@ class Bed:
     def start(self, node, contender):
         self.cluster.restart_agent(node, *_CONTENDERS[contender], wait=False)
         self.wait_for_keepalived(node)
+        done = [f"Finished a router update for {r.id}" for r, *_ in self.fleet.routers]
+        self.wait_for(
+            lambda: all(map(node.l3_agent.log().__contains__, done)), f"{node}'s sync"
+        )
+        if contender == "stock":
+            self.wait_for(lambda: node.command("release").returncode == 0, "release")
+
+    def bring_back(self):
+        """The killed node returns as a standby, and so as the second."""
+        node = self.first
+        node.set_management(up=True)
+        self.wait_for(lambda: self.stop_keepalived(node), "its keepalived to stop")
+        node.set_cable(up=True)
+        self.wait_for_keepalived(node)
+        self.first, self.second = self.second, node
+
+    def stop_keepalived(self, node):
+        """Returns whether it had stopped already."""
+        running = self.processes(node, "keepalived")
+        for each in running:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.terminate()
+        return not running
 
     def wait_for_keepalived(self, node):
         self.wait_for(
@@ -147,7 +172,9 @@ class Bed:
             database.cursor() as cursor,
         ):
             began = time.monotonic()
-            self.first.cut_off()
+            # A real crash would have the other nodes' processors clear up after it.
+            self.first.set_cable(up=False)
+            self.first.set_management(up=False)
             while time.monotonic() - began < _AFTER_SECONDS:
                 cursor.execute(query, [self.second.name])
                 if cursor.fetchone() == (self.count,):
@@ -184,7 +211,6 @@ def losses_at(event, bed, losses, began):
 def events(bed, contender):
     """The role goes to the second node, back to the first, and to the second again."""
     first, second, vlan = bed.first, bed.second, bed.public.vlan
-    bed.prefer_switches()
     bed.start(first, contender)
     with Losses(bed.fleet, bed.outside, 0.005 if bed.count == 1 else 0.05) as losses:
         bed.wait_for(lambda: losses.is_whole(1), "the first node to be active")
@@ -211,10 +237,7 @@ def events(bed, contender):
         yield timed("From the kill until the server has the roles", bed.kill())
         yield from losses_at("a killed node", bed, losses, began)
         yield timed("From the kill until radvd runs", bed.radvd_delay(time_of_day))
-    for node in (first, second):
-        node.crash()
-        node.boot()
-        node.l2_agent.start()
+    bed.bring_back()
 
 
 def samples(count, runs):

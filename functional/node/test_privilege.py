@@ -44,6 +44,7 @@ CALLS = {
     entrypoints.sweep_connections: (Sweep(), {}),
     entrypoints.read_counters: (False,),
     entrypoints.announce: ([],),
+    entrypoints.repeat_macs: ([],),
 }
 BRIDGE_CALLS = {
     entrypoints.bridge_incarnation: (),

@@ -149,10 +149,8 @@ class Node:
         ):
             wait_until(lambda each=each: not each.running, f"{each.name} to end")
 
-    def cut_off(self):
-        """Others see a crash, and lose no processor time to clearing up after it."""
-        self.set_cable(up=False)
-        run("ip", "link", "set", f"manage{self._number}", "down")
+    def set_management(self, up):
+        run("ip", "link", "set", f"manage{self._number}", "up" if up else "down")
 
     def set_cable(self, up):
         run("ip", "link", "set", self.outer_trunk, "up" if up else "down")

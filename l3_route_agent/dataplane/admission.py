@@ -13,7 +13,7 @@ THREADS = 64
 _NEVER_WAIT = frozenset(
     (
         *("send_probes", "collect_answers", "write_groups", "change_pins"),
-        *("changed_namespaces", "announce", "broadcast"),
+        *("changed_namespaces", "announce", "broadcast", "repeat_macs"),
         *("send_health_probes", "collect_heard", "read_usage", "collect_translations"),
         *("tell_peers", "hear_peers", "ask_upstreams", "hear_upstreams", "pass_ports"),
         *("bridge_incarnation", "read_local_vlans", "replace_flows", "renew_flows"),

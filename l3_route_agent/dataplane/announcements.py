@@ -5,13 +5,17 @@ import errno
 import socket
 from collections.abc import Iterator, Sequence
 
-from l3_route_agent.dataplane import frames, links, lookups, probes, routing
+from pyroute2.netlink.rtnl.ndmsg import NUD_INCOMPLETE
+
+from l3_route_agent.dataplane import frames, links, lookups, policy, probes, routing
 from l3_route_agent.dataplane.netlink import Netlink
-from l3_route_agent.model import ip, names
+from l3_route_agent.model import ip, names, watches
 from l3_route_agent.model.kernel import Address
+from l3_route_agent.model.router import FixedIp
 
 # The port went away, or its queue is full: the repeats are for this.
 _LOST_FRAME = (errno.ENETDOWN, errno.ENXIO, errno.ENODEV, errno.ENOBUFS, errno.EAGAIN)
+_MOST_QUESTIONS = 8
 
 
 def announce(addresses: Sequence[Address]) -> None:
@@ -30,6 +34,32 @@ def announce(addresses: Sequence[Address]) -> None:
                 sender.bind((device, 0))
                 for frame in _frames(device, sender.getsockname()[4], address):
                     sender.send(frame)
+
+
+def repeat_macs(addresses: Sequence[Address]) -> None:
+    """Sends a frame from each port, if the router's addresses have come here.
+
+    It goes to a new MAC each time, so no datapath has a flow for it, and ovs-vswitchd
+    learns at once. An answer that went to the former node would leave the kernel
+    waiting for a second, so its questions for neighbours are repeated too.
+    """
+    with Netlink() as connection:
+        if not (addresses and lookups.is_local(connection, addresses[0].address)):
+            return
+        found = policy.read_entries(connection, links.router_names(), NUD_INCOMPLETE)
+        unresolved = [entry[:2] for entry in found][:_MOST_QUESTIONS]
+    with probes.raw_socket(socket.AF_PACKET) as sender:
+        for device in {links.require_router_device(a.device) for a in addresses}:
+            with _unless_lost():
+                sender.bind((device, 0))
+                mac = sender.getsockname()[4]
+                sender.send(frames.reverse_arp(mac, frames.random_mac()))
+                own = [
+                    FixedIp(*each[1:]) for each in addresses if each.device == device
+                ]
+                for target in (t for d, t in unresolved if d == device):
+                    if source := watches.nearest(own, target):
+                        sender.send(frames.probe(mac, source.address, target, b""))
 
 
 def broadcast(devices: Sequence[str], mac: bytes) -> None:

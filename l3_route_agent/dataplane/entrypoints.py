@@ -336,6 +336,15 @@ def announce(namespace: str, addresses: Sequence[Address]) -> None:
 
 
 @privileged.entrypoint
+def repeat_macs(namespace: str, addresses: Sequence[Address]) -> None:
+    with (
+        contextlib.suppress(namespaces.NamespaceMissing),
+        namespaces.entered(namespace),
+    ):
+        announcements.repeat_macs(list(map(Address._make, addresses)))
+
+
+@privileged.entrypoint
 def broadcast(namespace: str, devices: Sequence[str], mac: bytes) -> None:
     with namespaces.entered(namespace):
         announcements.broadcast(devices, mac)

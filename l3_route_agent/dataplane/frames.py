@@ -1,5 +1,6 @@
 """ARP and neighbour discovery frames, and the headers of IP packets."""
 
+import os
 import socket
 import struct
 
@@ -17,6 +18,10 @@ _SOLICITED = 0x40
 _SOURCE_MAC_OPTION, _TARGET_MAC_OPTION = b"\x01\x01", b"\x02\x01"
 
 
+def random_mac() -> bytes:
+    return b"\x02" + os.urandom(5)
+
+
 def announcement(mac: bytes, address: bytes) -> list[bytes]:
     if len(address) == 4:
         # Some neighbours heed only a request, and others only a reply.
@@ -28,9 +33,9 @@ def announcement(mac: bytes, address: bytes) -> list[bytes]:
     return [_icmpv6(b"", mac, address, _ALL_NODES, ADVERTISEMENT, body)]
 
 
-def reverse_arp(mac: bytes) -> bytes:
-    """The broadcast that hosts ignore, which QEMU too sends to teach switches."""
-    frame = _arp(BROADCAST, _RARP_REQUEST, mac, bytes(4), mac, bytes(4))
+def reverse_arp(mac: bytes, to: bytes = BROADCAST) -> bytes:
+    """A frame that hosts ignore, which QEMU too sends to teach switches."""
+    frame = _arp(to, _RARP_REQUEST, mac, bytes(4), mac, bytes(4))
     return frame[:12] + _ETHERTYPE_RARP + frame[14:]
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 import socket
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -122,7 +121,7 @@ class AskingApart(WireSockets):
         else:
             super().__init__(device, opened, ETH_P_IPV6, _ONLY_ADVERTISEMENTS)
         self._version = version
-        self._alias = _random_mac()
+        self._alias = frames.random_mac()
 
     def send(self, probes: Sequence[Any]) -> None:
         self._ask(probes)
@@ -158,7 +157,7 @@ class Telling(WireSockets):
     ) -> None:
         program = bpf.load(14) + bpf.drop_unless(int.from_bytes(_FAILING)) + bpf.keep()
         super().__init__(device, opened, hellos.ETHERTYPE, program)
-        self._header = frames.BROADCAST + _random_mac()
+        self._header = frames.BROADCAST + frames.random_mac()
         self._header += hellos.ETHERTYPE.to_bytes(2) + _FAILING
 
     def send(self, probes: Sequence[Any]) -> None:
@@ -168,10 +167,6 @@ class Telling(WireSockets):
     def answers(self) -> dict[Any, bytes]:
         start = len(self._header)
         return {frame[start : start + _KEY_BYTES]: b"" for frame in self._received()}
-
-
-def _random_mac() -> bytes:
-    return b"\x02" + os.urandom(5)
 
 
 def raw_socket(family: int) -> socket.socket:

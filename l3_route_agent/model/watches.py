@@ -107,13 +107,13 @@ def served_addresses(desired: Desired) -> set[bytes]:
 
 
 def source_for(port: Port, target: bytes) -> bytes | None:
-    found = fixed_ip_for(port, target)
+    found = nearest(port.fixed_ips, target)
     return found and found.address
 
 
-def fixed_ip_for(port: Port, target: bytes) -> FixedIp | None:
-    """The port's address on the target's subnet, or else any of that family."""
-    own = [fixed for fixed in port.fixed_ips if len(fixed.address) == len(target)]
+def nearest(fixed_ips: Iterable[FixedIp], target: bytes) -> FixedIp | None:
+    """The address on the target's subnet, or else any of that family."""
+    own = [fixed for fixed in fixed_ips if len(fixed.address) == len(target)]
     near = [fixed for fixed in own if ip.contains(ip.prefix_of(*fixed), target)]
     return (near or own)[0] if own else None
 

@@ -8,8 +8,10 @@ from oslo_log import log
 
 from l3_route_agent.agent.ha.drain import Drain
 from l3_route_agent.agent.ha.preparation import Preparation, Successor
+from l3_route_agent.agent.ha.relearning import Relearning
 from l3_route_agent.model import checks, names, peering, routes, succession
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Address
 from l3_route_agent.model.peers import (
     MOST_DEAD_NEXTHOPS,
     HaPort,
@@ -72,11 +74,13 @@ class Member:
         settings: HaSettings,
         drain: Drain,
         workers: futures.Executor,
+        relearning: Relearning,
     ) -> None:
         self._owner = owner
         self._settings = settings
         self._drain = drain
         self._preparation = Preparation(owner, workers)
+        self._relearning = relearning
         self._peering = peering.Peering(settings.advert_seconds)
         # None while no pass has read it.
         self.is_active: bool | None = None
@@ -177,6 +181,9 @@ class Member:
             owner.inherit(state.dead_nexthops)
         self._notice_rivals(now)
         self._preparation.step(now, state.named_by, own.priority)
+        if state.named_by and self._preparation.is_done:
+            addresses = [Address(p.device, *f) for p in self.ports for f in p.fixed_ips]
+            self._relearning.expect(self.place[0], addresses)
         return messages
 
     def take_report(self, now: float) -> bool:

@@ -10,6 +10,7 @@ from oslo_log import log
 
 from l3_route_agent.agent.ha.drain import ROUND_SECONDS, Drain
 from l3_route_agent.agent.ha.member import HaSettings, Member, Owner
+from l3_route_agent.agent.ha.relearning import Relearning
 from l3_route_agent.agent.timers import Routine, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.peers import Advert, HaPort, Hello, Message, Received
@@ -42,6 +43,7 @@ class HaRounds:
         self._lock = threading.Lock()
         self.members: dict[str, Member] = {}
         self._workers = futures.ThreadPoolExecutor(_PREPARERS, "Preparing to take over")
+        self._relearning = Relearning()
         self._timers: Timers | None = None
         # What the daemon knows, and which daemon that is.
         self._ports: dict[Place, HaPort] = {}
@@ -64,7 +66,9 @@ class HaRounds:
         with self._lock:
             # Before keepalived is first configured.
             self._reading_drain.run_if_due()
-        return Member(owner, self._settings, self._drain, self._workers)
+        return Member(
+            owner, self._settings, self._drain, self._workers, self._relearning
+        )
 
     def join(self, router_id: str, member: Member) -> None:
         with self._lock:
@@ -89,6 +93,7 @@ class HaRounds:
             self._timers.stop()
             entrypoints.tell_peers({}, {})
             entrypoints.ask_upstreams({}, {})
+        self._relearning.stop()
         self._workers.shutdown(cancel_futures=True)
 
     def _run_round(self) -> None:

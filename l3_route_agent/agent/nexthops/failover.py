@@ -14,7 +14,7 @@ from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.health import Health
 from l3_route_agent.model.kernel import Leg
 from l3_route_agent.model.router import Port
-from l3_route_agent.model.watches import fixed_ip_for
+from l3_route_agent.model.watches import nearest
 from l3_route_agent.plan.groups import HealthOf
 
 LOG = log.getLogger(__name__)
@@ -94,7 +94,7 @@ class Failover:
         sources = {
             each: source
             for each in (() if self.standby else targets)
-            if (source := fixed_ip_for(ports[each.device], each.nexthop))
+            if (source := nearest(ports[each.device].fixed_ips, each.nexthop))
         }
         self._unprobeable = targets - sources.keys()
         peers: dict[Target, set[Target]] = {}
