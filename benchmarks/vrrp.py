@@ -69,8 +69,8 @@ class Bed:
     def prefer_switches(self):
         """A kernel's datapath forwards ahead of every process, and so should these."""
         for each in (self.cluster, *self.cluster.nodes.values()):
-            for thread in psutil.Process(each.ovs.vswitchd.pid).threads():
-                run_first(thread.id)
+            # Only the thread that forwards: all of them would starve the machine.
+            run_first(each.ovs.vswitchd.pid)
 
     def wait_for(self, condition, what):
         """Seldom, since looking takes from the routers' two processors."""
