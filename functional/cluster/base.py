@@ -163,6 +163,8 @@ class ClusterTestCase(ConnectivityAssertions, testtools.TestCase):
             self.addDetail(
                 node.name, content.text_content(node.l3_agent.log(since=start))
             )
+            tail = node.l2_agent.log_tail(100)
+            self.addDetail(f"{node}'s L2 agent", content.text_content(tail))
             if node.ovs.vswitchd.running:
                 flows = node.run("ovs-ofctl", "-OOpenFlow14", "dump-flows", "br-tun")
                 self.addDetail(f"{node}'s tunnels", content.text_content(flows))

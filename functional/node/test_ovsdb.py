@@ -10,6 +10,7 @@ from functional.sandbox.waiting import wait_until
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.ovs.database import BridgeError, Database, Endpoint
 from l3_route_agent.ovs.ports import IntegrationBridge
+from l3_route_agent.ovs.tag_guard import TagGuard, Wiring
 
 NAME = "qr-00000000-00"
 
@@ -105,3 +106,15 @@ class OvsdbTest(testtools.TestCase):
             self.ovs.ovsdb.start()
             self.ovs.vsctl("del-port", NAME)
         expect(None)
+
+    def test_a_port_is_guarded_again_after_its_guard_has_ended(self):
+        self.ovs.vsctl("add-port", agent.BRIDGE, NAME, "tag=7", "other_config:tag=7")
+        self.addCleanup(self.ovs.vsctl, "del-port", NAME)
+        wiring = Wiring(self.ovs.vsctl("get", "Port", NAME, "_uuid").strip(), 7, 1)
+        guard = TagGuard(self.endpoint)
+        self.addCleanup(guard.close)
+        for wanted in ({wiring}, set(), {wiring}):
+            guard.keep(wanted)
+        self.ovs.vsctl("set", "Port", NAME, "tag=4095")
+        self.assertEqual("7", self.ovs.vsctl("get", "Port", NAME, "tag").strip())
+        self.assertEqual([wiring], guard.keep({wiring}))

@@ -43,15 +43,19 @@ class TagGuard:
         """Guards just these. Returns those whose move has been undone since."""
         try:
             undone = self._await(self._transact())
-            for request, wiring in list(self._waiting.items()):
-                if wiring not in wanted:
-                    self._send(jsonrpc.Message.create_notify("cancel", [request]))
+            unwanted = [r for r, each in self._waiting.items() if each not in wanted]
+            for request in unwanted:
+                self._send(jsonrpc.Message.create_notify("cancel", [request]))
             counts = collections.Counter(self._waiting.values())
             for each in wanted:
                 for _ in range(_UNDOINGS - counts[each]):
                     self._waiting[self._transact(*_undoing(each))] = each
             # Its answer comes once the server has taken all that went before.
-            return undone + self._await(self._transact())
+            undone += self._await(self._transact())
+            for request in unwanted:
+                # ovsdb-server cancels without the answer that RFC 7047 promises.
+                self._waiting.pop(request, None)
+            return undone
         except BridgeError:
             self.close()
             raise
