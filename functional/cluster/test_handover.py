@@ -69,6 +69,11 @@ class HandoverTest(ha_base.HaTestCase):
                 self.assertEqual("standby", self.move(self.active, "drain")["State"])
                 self.assertActive(self.standby)
                 wait_until(lambda: keepaliveds_first(capture), "its announcements")
+                mac = self.cloud.router_port(self.router, self.b).mac_address
+                wait_until(
+                    lambda: len(capture.packets(protocol="rarp", source_mac=mac)) > 2,
+                    "the successor to repeat the router's MAC",
+                )
             self.assertEqual({alive.address()}, self.next_hops(self.standby))
             self.assertIn("This node is drained", self.active.command("list").stderr)
             self.cluster.wait_for_bindings(self.cloud, self.router, self.standby)
@@ -80,6 +85,10 @@ class HandoverTest(ha_base.HaTestCase):
         self.assertEqual([], traffic.broken_sessions)
         # A source that changed would be a connection that the new node did not know.
         self.assertEqual([], [each for each in traffic.faults() if "lost" not in each])
+        # A lost announcement, or a MAC that goes back, costs more.
+        self.assertLess(
+            max(traffic.most_lost_in_a_row().values()), 10, traffic.faults()
+        )
         history = self.active.command("history", self.router.id, "-f", "json").stdout
         self.assertIn(f"handing the role to '{self.standby}'", history)
         dead.run("ip", "link", "set", "eth0", "arp", "on")

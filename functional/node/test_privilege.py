@@ -136,6 +136,9 @@ class PrivilegeTest(base.NodeTest):
         router = self.build(base.usual_router())
         name = base.namespace_of(router).namespace
         text = '" }; flush ruleset; #'
+        port = router["_interfaces"][0]
+        device = base.device_of(port, "qr-")
+        routers_mac = bytes.fromhex(port["mac_address"].replace(":", ""))
 
         def add(set_name, key, value=None):
             change = TableChange(False, [], {}, {set_name: {key: value}})
@@ -153,6 +156,9 @@ class PrivilegeTest(base.NodeTest):
                     (True, text),
                 ),
                 (entrypoints.delete_nexthops, name, [1]),
+                (entrypoints.broadcast, name, ["lo"], bytes(6)),
+                (entrypoints.broadcast, name, [device], routers_mac),
+                (entrypoints.repeat_macs, name, [Address("lo", b"\x7f\0\0\1", 8)]),
                 (
                     entrypoints.change_rules,
                     name,

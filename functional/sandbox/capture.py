@@ -66,6 +66,8 @@ def _parse(frame):
         case "86dd":
             protocol, source, destination = body[6], body[8:24], body[24:40]
             payload = body[40:]
+        case "8035":
+            return Packet("rarp", "", "", frame[6:12].hex(":"), body)
         case "88b5":
             return Packet("hello", "", "", frame[6:12].hex(":"), body)
         case _:

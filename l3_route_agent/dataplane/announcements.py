@@ -37,26 +37,25 @@ def announce(addresses: Sequence[Address]) -> None:
 
 
 def repeat_macs(addresses: Sequence[Address]) -> None:
-    """Sends a frame from each port, if the router's addresses have come here.
+    """Sends a frame from each port that has one of these addresses by now.
 
     It goes to a new MAC each time, so no datapath has a flow for it, and ovs-vswitchd
     learns at once. An answer that went to the former node would leave the kernel
     waiting for a second, so its questions for neighbours are repeated too.
     """
     with Netlink() as connection:
-        if not (addresses and lookups.is_local(connection, addresses[0].address)):
+        held = [a for a in addresses if lookups.is_local(connection, a.address)]
+        if not held:
             return
         found = policy.read_entries(connection, links.router_names(), NUD_INCOMPLETE)
         unresolved = [entry[:2] for entry in found][:_MOST_QUESTIONS]
     with probes.raw_socket(socket.AF_PACKET) as sender:
-        for device in {links.require_router_device(a.device) for a in addresses}:
+        for device in {links.require_router_device(a.device) for a in held}:
             with _unless_lost():
                 sender.bind((device, 0))
                 mac = sender.getsockname()[4]
                 sender.send(frames.reverse_arp(mac, frames.random_mac()))
-                own = [
-                    FixedIp(*each[1:]) for each in addresses if each.device == device
-                ]
+                own = [FixedIp(*each[1:]) for each in held if each.device == device]
                 for target in (t for d, t in unresolved if d == device):
                     if source := watches.nearest(own, target):
                         sender.send(frames.probe(mac, source.address, target, b""))

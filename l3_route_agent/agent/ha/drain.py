@@ -36,8 +36,10 @@ class Drain:
         return True
 
     def note_moved(self, router_id: str) -> None:
-        self._state.moved.add(router_id)
-        self._moved.add(router_id)
+        """Or is moving. ``note_returned`` undoes it if the role stays."""
+        if router_id not in self._moved:
+            self._state.moved.add(router_id)
+            self._moved.add(router_id)
 
     def note_returned(self, router_id: str) -> None:
         if router_id in self._moved:

@@ -173,7 +173,8 @@ class Member:
         if state.successor not in (successor, b""):
             peer = state.peers[state.successor].hello.host
             self._tell(f"handing the role to {peer!r}, since {state.reason}")
-        elif successor and not is_active and state.reason is Reason.DRAIN:
+        # From the start: the successor may tell of its role before a pass reads ours.
+        if (successor or state.successor) and state.reason is Reason.DRAIN:
             self._drain.note_moved(owner.router_id)
         if state.liveness.suspects and not suspected:
             self._tell("the active node does not answer; calling an election")
@@ -181,7 +182,9 @@ class Member:
             owner.inherit(state.dead_nexthops)
         self._notice_rivals(now)
         self._preparation.step(now, state.named_by, own.priority)
-        if state.named_by and self._preparation.is_done:
+        # The active node resigns right after such an advert.
+        would_yield = any(a.mac and a.priority < own.priority for a in received.adverts)
+        if state.named_by and self._preparation.is_done and would_yield:
             addresses = [Address(p.device, *f) for p in self.ports for f in p.fixed_ips]
             self._relearning.expect(self.place[0], addresses)
         return messages

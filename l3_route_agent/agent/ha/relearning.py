@@ -17,7 +17,9 @@ from l3_route_agent.model.kernel import Address
 LOG = log.getLogger(__name__)
 
 _ROUND_SECONDS = 0.02
-_LINGERING_SECONDS = 0.6
+_PORTS_PER_ROUND = 5
+# keepalived's skew time, which is under a second, and then the late counters.
+_SECONDS = 1.8
 # Every frame is flooded, and is work for each ovs-vswitchd that it reaches.
 _MOST_ROUTERS = 8
 
@@ -32,21 +34,21 @@ class Relearning:
         self._workers = futures.ThreadPoolExecutor(_MOST_ROUTERS, "Repeating MACs")
 
     def expect(self, namespace: str, addresses: Sequence[Address]) -> None:
-        """Call it often, until the role has come. Nothing is sent before that."""
+        """The active node has resigned. Nothing is sent until the role has come."""
         with self._lock:
             if namespace not in self._until:
                 if len(self._until) == _MOST_ROUTERS:
                     return
                 self._workers.submit(self._repeat, namespace, addresses)
-            self._until[namespace] = time.monotonic() + _LINGERING_SECONDS
+            self._until[namespace] = time.monotonic() + _SECONDS
 
     def stop(self) -> None:
         self._workers.shutdown()
 
     def _repeat(self, namespace: str, addresses: Sequence[Address]) -> None:
-        has_failed = False
+        has_failed, ports = False, len({each.device for each in addresses})
         while not self._has_ended(namespace):
-            due = time.monotonic() + _ROUND_SECONDS
+            due = time.monotonic() + _ROUND_SECONDS * max(ports / _PORTS_PER_ROUND, 1)
             try:
                 if not has_failed:
                     entrypoints.repeat_macs(namespace, addresses)
