@@ -17,15 +17,21 @@ from functional.sandbox.flows import Flows
 from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.neutron.radvd import Radvd
 from l3_route_agent.agent.neutron.routers import ha
 from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.ovs.database import BridgeError
+from l3_route_agent.plan.result import PassResult
 from tests import payloads
 
 
 class HaTest(HaNodeTest):
+    def radvd(self):
+        found = daemons_of(self.router)
+        return {each.pid for each in found if each.info["name"] == "radvd"}
+
     def test_both_families_fail_over_with_no_pass(self):
         self.activate_with_no_pass()
         for version in (4, 6):
@@ -34,10 +40,10 @@ class HaTest(HaNodeTest):
         wait_until(self.visited, "a visit of the watcher")
 
     def test_radvd_starts_with_no_pass_and_the_agent_then_keeps_it(self):
-        def radvd():
-            found = daemons_of(self.router)
-            return {each.pid for each in found if each.info["name"] == "radvd"}
-
+        # As a loss of power leaves it.
+        stale = config.NEUTRON_STATE / f"external/pids/{self.router['id']}.pid.radvd"
+        stale.parent.mkdir(parents=True, exist_ok=True)
+        stale.write_text("4194303\n")
         with Capture(self.client) as capture:
             self.activate_with_no_pass()
             wait_until(
@@ -48,13 +54,26 @@ class HaTest(HaNodeTest):
                 "a router advertisement",
             )
         self.assertEqual("standby", self.listed()["Role"])
-        started = radvd()
+        started = self.radvd()
+        self.assertIn(int(stale.read_text()), started)
+        # As a pass would that had read the role just before it came.
+        loop = self.agent.services.watcher.find(self.namespace.namespace)
+        with namespace_lock(loop.ns_name):
+            self.agent.router_info[self.router["id"]]._advertising.update(
+                loop.desired, PassResult(standby=True), paused=False
+            )
         monitored = self.agent.process_monitor._monitored_processes
         wait_until(
             lambda: self.visited() and (self.router["id"], "radvd") in monitored,
             "the agent to watch radvd",
         )
-        self.assertEqual(started, radvd())
+        self.assertEqual(started, self.radvd())
+
+    def test_the_agent_starts_radvd_if_keepaliveds_script_does_not(self):
+        self.patch(Radvd, "start_line", lambda _: "false")
+        self.activate()
+        wait_until(self.radvd, "radvd")
+        self.assertTrue(self.log_lines("keepalived has not started radvd"))
 
     def test_a_failover_with_authenticated_advertisements_needs_no_pass(self):
         self.configure(ha_vrrp_auth_type="AH", ha_vrrp_auth_password="secret")

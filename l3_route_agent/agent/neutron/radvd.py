@@ -7,18 +7,25 @@ import pwd
 import shlex
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from neutron.agent.linux import external_process, ra, utils
+from oslo_log import log
 
 from l3_route_agent.agent.neutron import compat
+from l3_route_agent.dataplane import client
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.router import Port, Problem
+from l3_route_agent.plan import owners
 from l3_route_agent.plan.result import PassResult
+
+LOG = log.getLogger(__name__)
 
 # keepalived's script starts radvd at less cost than we do, and has this long for it.
 _SCRIPT_SECONDS = 3
+_LOCK_SECONDS = 20
 
 
 class Radvd:
@@ -50,7 +57,7 @@ class Radvd:
         with self._script_excluded():
             self._radvd.disable()
 
-    def update(self, desired: Desired, result: PassResult) -> PassResult:
+    def update(self, desired: Desired, result: PassResult, paused: bool) -> PassResult:
         """A failure is a problem, and the next pass tries again."""
         ports = {
             port.device: described
@@ -59,7 +66,9 @@ class Radvd:
         }
         wanted = described_ports, standby = [*ports.values()], bool(result.standby)
         now = time.monotonic()
-        if ports and not standby and self._configured == (described_ports, True):
+        is_promoted = not standby and self._configured == (described_ports, True)
+        # A paused router gets no later pass.
+        if ports and is_promoted and not paused:
             self._configured, self._script_until = wanted, now + _SCRIPT_SECONDS
         elif standby and self._process.active:
             # Also after a role that came and went between two passes.
@@ -69,18 +78,34 @@ class Radvd:
                 return result
             if now < self._script_until:
                 return result.revisited_within(self._script_until - now)
+            if not self._process.active:
+                LOG.warning("%s: keepalived has not started radvd", desired.namespace)
         self._configured = self._script_until = None
         try:
             with self._script_excluded():
-                # With no port, this stops radvd, and removes its configuration.
-                self._radvd.enable([] if standby else described_ports)
-                if ports and standby:
-                    compat.WRITE_RADVD_CONFIG(self._radvd, described_ports)
+                if not standby:
+                    self._radvd.enable(described_ports)
+                elif not self._stand_by(desired, described_ports):
+                    return result.revisited_within(0)
         except (RuntimeError, OSError) as error:
             problem = Problem("router advertisements", repr(error))
             return result.with_problem(problem, failing=False)
         self._configured = wanted
         return result
+
+    def _stand_by(self, desired: Desired, ports: list[dict[str, Any]]) -> bool:
+        """Returns False, and leaves radvd, if the role has come during the pass."""
+        if self._process.active and not owners.is_standby(
+            desired, client.addresses(desired.namespace)
+        ):
+            return False
+        # With no port, this stops radvd, and removes its configuration.
+        self._radvd.enable([])
+        # radvd writes over a stale one, and would leave the end of a longer number.
+        Path(self._process.get_pid_file_name()).unlink(missing_ok=True)
+        if ports:
+            compat.WRITE_RADVD_CONFIG(self._radvd, ports)
+        return True
 
     @contextlib.contextmanager
     def _script_excluded(self) -> Iterator[None]:
@@ -89,8 +114,20 @@ class Radvd:
             with contextlib.suppress(FileNotFoundError):
                 descriptor = os.open(self._ha_folder, os.O_RDONLY)
                 held.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if not _lock(descriptor):
+                    LOG.warning("keepalived's script in %s hangs", self._ha_folder)
             yield
+
+
+def _lock(descriptor: int) -> bool:
+    """A wait in the kernel would stop every one of eventlet's threads."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False
 
 
 def _describe(port: Port) -> dict[str, Any]:

@@ -202,7 +202,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
             # Only an update rebuilds it, and the next one might come under traffic.
             self.refetch()
         if desired.namespace == self.ns_name:
-            return self._advertising.update(desired, result)
+            return self._advertising.update(desired, result, self.is_paused())
         return result
 
     def wants_converted(self, namespace: str) -> bool:
