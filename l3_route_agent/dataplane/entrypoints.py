@@ -175,9 +175,8 @@ def join_namespaces(namespace: str, pair: VethPair, anew: bool) -> dict[str, str
 
 @privileged.entrypoint
 def change_table(namespace: str, change: TableChange, options: RuleOptions) -> None:
-    with namespaces.entered(namespace):
+    with observer.own_transaction(namespace), namespaces.entered(namespace):
         nftables.write(TableChange(*change), RuleOptions(*options))
-    observer.note_own_transaction(namespace)
 
 
 @privileged.entrypoint

@@ -1,6 +1,7 @@
 """Reads all that the kernel holds in one namespace."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from l3_route_agent.dataplane import (
@@ -120,9 +121,13 @@ def forget(namespace: str) -> None:
     _summaries.pop(namespace, None)
 
 
-def note_own_transaction(namespace: str) -> None:
+@contextlib.contextmanager
+def own_transaction(namespace: str) -> Iterator[None]:
     """A write to our table leaves iptables as it was."""
-    if known := _summaries.get(namespace):
+    known = _summaries.get(namespace)
+    yield
+    # One that was read meanwhile may count this write already.
+    if known and _summaries.get(namespace) is known:
         version, found = known
         _summaries[namespace] = (
             version._replace(generation=version.generation + 1),
