@@ -16,6 +16,21 @@ from tests import payloads
 HOSTILE_NAME = "web\x1b[2J\nforged"
 
 
+class DrainTest(CommandsTestCase):
+    def test_it_lists_the_routers_that_it_cannot_move(self):
+        self.configure("l3_route_agent", include_routers=[self.router_id])
+        self.restart()
+        stock = self.build(payloads.router())
+        self.agent.sync()
+        command.run("ready", "--wait=60")
+        self.addCleanup(command.run, "undrain")
+        status, rows = command.table("drain")
+        self.assertEqual((1, {"stuck"}), (status, {row["State"] for row in rows}))
+        reasons = {row["ID"]: row["Reason"] for row in rows}
+        self.assertIn("it is not HA. Move it with", reasons[self.router_id])
+        self.assertIn("it is on the stock classes", reasons[stock["id"]])
+
+
 class ReadingTest(CommandsTestCase):
     def test_list_and_show_work_while_the_agent_is_stopped(self):
         self.configure("l3_route_agent", include_routers=[self.router_id])

@@ -89,7 +89,7 @@ class Member:
         # Those that move with the role.
         self.ports: tuple[Port, ...] = ()
         self.askers: dict[Key, Asker] = {}
-        self._is_ready = self._has_rival = False
+        self._is_ready = self._has_rival = self._is_taking_over = False
         self._unwired = 0
         # The keys of the nexthops that are not behind a gateway.
         self._inner_keys: set[bytes] = set()
@@ -184,7 +184,10 @@ class Member:
         self._preparation.step(now, state.named_by, own.priority)
         # The active node resigns right after such an advert.
         would_yield = any(a.mac and a.priority < own.priority for a in received.adverts)
-        if state.named_by and self._preparation.is_done and would_yield:
+        self._is_taking_over = bool(state.named_by and self._preparation.is_done) and (
+            would_yield or self._is_taking_over
+        )
+        if self._is_taking_over:
             addresses = [Address(p.device, *f) for p in self.ports for f in p.fixed_ips]
             self._relearning.expect(self.place[0], addresses)
         return messages

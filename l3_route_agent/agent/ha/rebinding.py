@@ -105,16 +105,29 @@ class RebindingGuard:
             guarded.until = guarded.deadline
             if not port.get("admin_state_up"):
                 # Deleted or disabled, so the L2 agent is right.
-                guarded.until = now
+                guarded.until = guarded.deadline = now
             elif port["status"] == constants.PORT_STATUS_ACTIVE and (
                 not guarded.is_active or self._is_bound_here(port)
             ):
                 guarded.until = min(guarded.deadline, now + _LINGERING_SECONDS)
 
+    def _wait_for_l2_agent(self, now: float) -> None:
+        """A busy server keeps it from its next poll for minutes."""
+        early = [
+            each
+            for each in self._guarded.values()
+            if each.was_undone and each.until <= now < each.deadline
+        ]
+        dropped = entrypoints.pass_ports(self._bridge.name, {}) if early else ()
+        for each in early:
+            if each.wiring.ofport in dropped:
+                each.until = min(each.deadline, now + _LINGERING_SECONDS)
+
     def _end_some(self) -> None:
         """After a failure, the next round tries again."""
         now = time.monotonic()
         self._take_pushes(now)
+        self._wait_for_l2_agent(now)
         ended = [each for each in self._guarded.values() if each.until <= now]
         staying = {i: each for i, each in self._guarded.items() if each.until > now}
         self._keep_tags(but=ended)

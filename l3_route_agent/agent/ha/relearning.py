@@ -18,8 +18,8 @@ LOG = log.getLogger(__name__)
 
 _ROUND_SECONDS = 0.02
 _PORTS_PER_ROUND = 5
-# keepalived's skew time, which is under a second, and then the late counters.
-_SECONDS = 1.8
+# A busy switch reads its counters later than that.
+_LINGERING_SECONDS = 1
 # Every frame is flooded, and is work for each ovs-vswitchd that it reaches.
 _MOST_ROUTERS = 8
 
@@ -34,13 +34,13 @@ class Relearning:
         self._workers = futures.ThreadPoolExecutor(_MOST_ROUTERS, "Repeating MACs")
 
     def expect(self, namespace: str, addresses: Sequence[Address]) -> None:
-        """The active node has resigned. Nothing is sent until the role has come."""
+        """Call it often, until the role has come. Nothing is sent before that."""
         with self._lock:
             if namespace not in self._until:
                 if len(self._until) == _MOST_ROUTERS:
                     return
                 self._workers.submit(self._repeat, namespace, addresses)
-            self._until[namespace] = time.monotonic() + _SECONDS
+            self._until[namespace] = time.monotonic() + _LINGERING_SECONDS
 
     def stop(self) -> None:
         self._workers.shutdown()
