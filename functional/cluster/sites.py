@@ -90,7 +90,7 @@ class Site:
         )
         self.floating_ip = cloud.floating_ip(public, client)
         floating = self.floating_ip.floating_ip_address
-        gateway = cloud.gateway_address(self.router)
+        self.gateway = gateway = cloud.gateway_address(self.router)
         self.paths = [
             Path(
                 f"{kind}: floating IP", upstream, client, floating, upstream.address()

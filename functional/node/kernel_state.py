@@ -15,25 +15,13 @@ def snapshot(namespace, ovs):
     """Comparable between two builds of the same router."""
     sysctls = namespace.run("sysctl", "--all", "--pattern", _SYSCTLS)
     return {
-        "links": {
-            link["ifname"]: (
-                *(link["address"], link["mtu"], "UP" in link["flags"]),
-                sorted((a["local"], a["prefixlen"]) for a in link["addr_info"]),
-            )
-            for link in namespace.ip("address")
-        },
+        "links": links(namespace),
         "routes": routes(namespace),
-        # Those of one priority match different packets, and stand in order of age.
-        "rules": [
-            sorted(namespace.run("ip", version, "rule").splitlines())
-            for version in ("-4", "-6")
-        ],
-        "neighbours": sorted(
-            namespace.run("ip", "neigh", "show", "nud", "permanent").splitlines()
-        ),
+        "rules": rules(namespace),
+        "neighbours": permanent_neighbours(namespace),
         "nexthop objects": len(namespace.ip("nexthop")),
         "sysctls": sorted(sysctls.splitlines()),
-        "nftables": _sorted(_our_table(namespace)),
+        "nftables": our_table(namespace),
         "iptables": sorted(iptables_rules(namespace) + iptables_rules(namespace, 6)),
         "ovs": {
             name: ovs.vsctl("get", "Interface", name, "type", "external_ids")
@@ -43,14 +31,36 @@ def snapshot(namespace, ovs):
     }
 
 
-def routes(namespace):
+def links(namespace):
+    return {
+        link["ifname"]: (
+            *(link["address"], link["mtu"], "UP" in link["flags"]),
+            sorted((a["local"], a["prefixlen"]) for a in link["addr_info"]),
+        )
+        for link in namespace.ip("address")
+    }
+
+
+def rules(namespace):
+    """Those of one priority match different packets, and stand in order of age."""
+    return [
+        sorted(namespace.run("ip", version, "rule").splitlines())
+        for version in ("-4", "-6")
+    ]
+
+
+def permanent_neighbours(namespace):
+    return sorted(namespace.run("ip", "neigh", "show", "nud", "permanent").splitlines())
+
+
+def routes(namespace, table="main"):
     """With each group's id, which is arbitrary, replaced by its nexthops."""
     objects = {each["id"]: each for each in namespace.ip("nexthop")}
 
     def nexthops(match):
         members = [
             (objects[member["id"]], member.get("weight", 1))
-            for member in objects[int(match[1])]["group"]
+            for member in objects.get(int(match[1]), {}).get("group", ())
         ]
         return "group " + ",".join(
             sorted(f"{m['gateway']}%{m['dev']}*{weight}" for m, weight in members)
@@ -59,7 +69,9 @@ def routes(namespace):
     return sorted(
         re.sub(r"nhid (\d+)", nexthops, line.strip())
         for version in ("-4", "-6")
-        for line in namespace.run("ip", "-oneline", version, "route").splitlines()
+        for line in namespace.run(
+            "ip", "-oneline", version, "route", "show", "table", table
+        ).splitlines()
     )
 
 
@@ -76,10 +88,9 @@ def connections(namespace):
     return namespace.run("conntrack", "--dump").splitlines()
 
 
-def _our_table(namespace):
-    return json.loads(
-        namespace.run("nft", "-j", "list", "table", "inet", "l3_route_agent")
-    )
+def our_table(namespace):
+    listing = "nft", "--json", "--stateless", "list", "table", "inet", "l3_route_agent"
+    return _sorted(json.loads(namespace.run(*listing)))
 
 
 def _sorted(value, key=None):

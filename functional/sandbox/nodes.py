@@ -1,5 +1,6 @@
 """More machines inside one sandbox, each with its own OVS, agents and /run/netns."""
 
+import contextlib
 import itertools
 import json
 import subprocess
@@ -117,6 +118,14 @@ class Node:
 
     def namespaces(self):
         return sorted(line.split()[0] for line in self.run("ip", "netns").splitlines())
+
+    def named(self, word):
+        """Its processes that have this in their command line."""
+        found = []
+        for each in psutil.Process(self.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [each] * any(word in part for part in each.cmdline())
+        return found
 
     def boot(self):
         """Starts all but the agents."""

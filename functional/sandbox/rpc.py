@@ -62,6 +62,14 @@ class ServerRpc:
             time=now,
         )
 
+    def notify(self, router_id):
+        """Tells the L3 agent of a change, as the server does."""
+        target = oslo_messaging.Target(
+            exchange="neutron", topic="l3_agent", server=seal.HOSTNAME, version="1.1"
+        )
+        client = oslo_messaging.get_rpc_client(self._transport, target)
+        client.cast(_CONTEXT, "routers_updated", routers=[router_id])
+
     def _call(self, topic, method, timeout=60, exchange="neutron", **arguments):
         target = oslo_messaging.Target(exchange=exchange, topic=topic, version="1.0")
         client = oslo_messaging.get_rpc_client(self._transport, target, timeout=timeout)

@@ -12,16 +12,16 @@ _PREFIXES = {
 class Churn:
     """What may change on any router without touching its steady flows."""
 
-    def __init__(self, shared, random, router, external, outside):
-        self.cloud, self.api = shared.cloud, shared.cloud.api
+    def __init__(self, cloud, new_cidrs, random, router, external, outside, node=None):
+        self.cloud, self.api = cloud, cloud.api
         self.random, self.router = random, router
         self.external, self.outside = external, outside
         self.namespace = router_namespace(router.id)
         self.network, self._spare = (
-            self.cloud.network("soak", *shared.tenant_cidrs()) for _ in range(2)
+            self.cloud.network("soak", *new_cidrs()) for _ in range(2)
         )
         self.port = self.cloud.attach(router, self.network)
-        self.vms = [self.cloud.vm("soak", self.network) for _ in range(3)]
+        self.vms = [cloud.vm("soak", self.network, node=node) for _ in range(3)]
         self.floating_ips = [self.cloud.floating_ip(external) for _ in range(3)]
         self.targets = dict.fromkeys(each.id for each in self.floating_ips)
         self.routes = set()
@@ -74,7 +74,8 @@ class SteadyChurn(Churn):
     """On the router that carries the steady traffic."""
 
     def __init__(self, shared, random, tenant):
-        super().__init__(shared, random, tenant.router, tenant.external, tenant.outside)
+        place = tenant.router, tenant.external, tenant.outside
+        super().__init__(shared.cloud, shared.tenant_cidrs, random, *place)
         self._address = tenant.forwarding_ip.id
         self._forwarded_vm = tenant.in_a
         self._forward = None
@@ -109,7 +110,8 @@ class WildChurn(Churn):
 
     def __init__(self, shared, random):
         router = shared.cloud.router("soak", gateway=shared.public)
-        super().__init__(shared, random, router, shared.public, shared.upstream)
+        place = router, shared.public, shared.upstream
+        super().__init__(shared.cloud, shared.tenant_cidrs, random, *place)
         self._snat = True
         self.deleted_routers = []
 

@@ -1,0 +1,210 @@
+"""Faults in routers of every kind, on four nodes, beside routers that lose nothing."""
+
+import collections
+import functools
+import itertools
+import random
+import time
+
+from functional.cluster import base, sites
+from functional.sandbox import queues
+from functional.sandbox.cloud import PROJECT
+from functional.sandbox.processes import CommandFailed
+from functional.sandbox.waiting import map_at_once, side_by_side, wait_until
+from functional.soak import changes, edits
+from functional.stack.traffic import Traffic, wait_for_paths
+from l3_route_agent.dataplane.context import privileged
+
+_SETTINGS = {
+    "l3_route_agent": {
+        "max_connections_per_router": 100_000,
+        "nat_log_megabytes": 8,
+        "metrics_per_floating_ip": True,
+        "ecmp_idle_timer": 5,
+    }
+}
+_CHECKED = "172.18.0.1"
+# In each period: changes through the API, edits, and then the death of processes.
+_CHANGES, _ROUNDS_OF_EDITS, _KILLS = 8, 11, 3
+_PERIODS_BETWEEN_CRASHES = 5
+_SETTLE_SECONDS = 120
+
+
+class Victim(sites.Site):
+    """With every feature that its kind has."""
+
+    def __init__(self, cloud, public, upstream, kind, nodes, seeded):
+        super().__init__(cloud, public, upstream, kind, nodes)
+        self.names = [prefix + self.router.id for prefix in ("qrouter-", "snat-")]
+        if kind == "dvr":
+            self.names.append(f"fip-{public.id}")
+        for distance, host in enumerate(self.appliances, 1):
+            host.add_address(_CHECKED, "lo")
+            route = cloud, self.router, _CHECKED, host.address()
+            sites.static_route(*route, distance=distance, health_check={"type": "icmp"})
+        self.paths.append(
+            sites.port_forward(cloud, public, upstream, self.appliances[1], kind)
+        )
+        number = 1 + list(sites.KINDS).index(kind)
+        self._add_scope(cloud, f"10.{100 + number}.0.0/24")
+        if not self.router.is_distributed:
+            self._add_gateway(cloud, f"198.19.{number}.")
+        cidrs = (
+            (f"10.{number}.{n}.0/24", f"2001:db8:b:{number}{n}::/64") for n in (1, 2)
+        )
+        self.churn = changes.Churn(
+            cloud, cidrs.__next__, seeded, self.router, public, upstream, nodes[0]
+        )
+
+    def _add_scope(self, cloud, cidr):
+        common = {"name": cidr, "project_id": PROJECT}
+        scope = cloud.api.create_address_scope(ip_version=4, **common)
+        pool = cloud.api.create_subnet_pool(
+            prefixes=[cidr], address_scope_id=scope.id, **common
+        )
+        cloud.attach(self.router, cloud.network("scoped", cidr, subnet_pool_id=pool.id))
+
+    def _add_gateway(self, cloud, prefix):
+        other = cloud.network("other", f"{prefix}0/24", external=True)
+        cloud.physical_host("provider", other, f"{prefix}1/24")
+        body = {"router": {"external_gateways": [{"network_id": other.id}]}}
+        cloud.api.add_external_gateways(self.router.id, body)
+
+
+class ClusterSoak:
+    def __init__(self, seed, log=print):
+        self._random, self._log = random.Random(seed), log
+        self.cluster, cloud, public, upstream = base.shared()
+        self._nodes = list(self.cluster.nodes.values())
+        map_at_once(self._restart_agent, self._nodes)
+        hosts = self._nodes[2:]
+        # A network of their own, since its routers share a fip- namespace.
+        other = sites.outside(cloud)
+        self._bystanders = [sites.Site(cloud, *other, k, hosts) for k in sites.KINDS]
+        self._victims = [
+            Victim(cloud, public, upstream, kind, hosts, self._random)
+            for kind in sites.KINDS
+        ]
+        self.changes = collections.Counter()
+        self.faults = collections.Counter()
+        self.sent = 0
+
+    def run(self, fault_count, seconds):
+        """Returns what the bystanders lost. A router that does not recover raises."""
+        deadline, failures = time.monotonic() + seconds, []
+        paths = [path for each in self._bystanders for path in each.paths]
+        for period in itertools.count(1):
+            if self.faults.total() >= fault_count:
+                return failures
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"out of time after {self.faults.total()} faults")
+            self._settle()
+            with Traffic(paths, interval=0.25, limit=seconds) as traffic:
+                self._change()
+                for _ in range(_ROUNDS_OF_EDITS):
+                    self._edit()
+                for _ in range(_KILLS):
+                    self._kill()
+                self._settle()
+            self.sent += traffic.sent
+            failures += (f"period {period}: {each}" for each in traffic.faults())
+            if period % _PERIODS_BETWEEN_CRASHES == 0:
+                self._crash()
+                self._settle()
+
+    def _change(self):
+        for _ in range(_CHANGES):
+            victim = self._random.choice(self._victims)
+            for name in self._random.choice(victim.churn.choices())():
+                self.changes[name] += 1
+                self._log(f"change {self.changes.total()}: {victim.kind}: {name}")
+        self._settle()
+
+    def _edit(self):
+        """One edit of each victim, all at once."""
+        plans = []
+        for victim in self._victims:
+            places = [(node, name) for node in self._nodes for name in victim.names]
+            node, name = self._random.choice(
+                [(node, name) for node, name in places if node.namespace(name).exists()]
+            )
+            found = edits.possible(node.namespace(name), name)
+            kind = self._random.choice(sorted(found))
+            command = self._random.choice(found[kind])
+            self._count(kind, f"{victim.kind}, {node}, {name.split('-')[0]}: {command}")
+            before = self._roles(victim), edits.contents(node.namespace(name))
+            plans.append((victim, node, name, command, *before))
+        side_by_side(*(functools.partial(self._break, *each) for each in plans))
+        map_at_once(lambda each: wait_for_paths(each.paths, 120), self._victims)
+
+    def _break(self, victim, node, name, command, roles, before):
+        namespace = node.namespace(name)
+
+        def differences():
+            try:
+                if self._roles(victim) != roles:
+                    return node.command("check", victim.router.id).returncode
+                now = edits.contents(namespace)
+            except CommandFailed as error:
+                return str(error)
+            return {k: (before[k], now[k]) for k in before if before[k] != now[k]}
+
+        if command.startswith(("ovs-vsctl", "ip netns")):
+            node.run(*command.split())
+        else:
+            namespace.run(*command.split())
+        wait_until(
+            lambda: not differences(),
+            lambda: f"{name} on {node} to recover from `{command}`: {differences()}",
+            _SETTLE_SECONDS,
+        )
+
+    def _roles(self, victim):
+        router = victim.router
+        prefix = "snat-" if router.is_distributed else "qrouter-"
+        return router.is_ha and self.cluster.holders(router, victim.gateway, prefix)
+
+    def _kill(self):
+        node = self._random.choice(self._nodes)
+        words = {"kill the daemon": privileged.pypath}
+        for victim in self._victims:
+            words[f"kill keepalived of {victim.kind}"] = (
+                f"{victim.router.id}/keepalived.conf"
+            )
+        running = {
+            name: found for name, word in words.items() if (found := node.named(word))
+        }
+        name = self._random.choice(["kill the agent", *running])
+        self._count(name, node)
+        if name in running:
+            for each in running[name]:
+                each.kill()
+        else:
+            node.l3_agent.kill_group()
+            self._restart_agent(node)
+
+    def _crash(self):
+        node = self._random.choice(self._nodes[:2])
+        self._count("crash a network node", node)
+        node.crash()
+        self.cluster.start_node(node, overrides=_SETTINGS)
+
+    def _restart_agent(self, node):
+        self.cluster.restart_agent(node, overrides=_SETTINGS)
+
+    def _count(self, name, where):
+        self.faults[name] += 1
+        self._log(f"fault {self.faults.total()}: {name}: {where}")
+
+    def _settle(self):
+        def settle(node):
+            wait_until(
+                lambda: node.command("check", "--server").returncode == 0,
+                lambda: f"{node} to match: {node.command('check', '--server')}",
+                _SETTLE_SECONDS,
+            )
+
+        queues.deepen_all(self.cluster)
+        for each in (*self._bystanders, *self._victims):
+            wait_for_paths(each.paths, _SETTLE_SECONDS)
+        map_at_once(settle, self._nodes)
