@@ -34,10 +34,10 @@ _IN_TURNS = {
         ),
         ("allocation",),
     ),
-    "breakdown": (("breakdown",),),
+    "breakdown": (("breakdown",), ("shares",)),
 }
 # These take long to set up, and run all their contenders in one sandbox.
-_WHOLE = ("traffic", "fleet", "rpc", "idling", "nat_log", "handback")
+_WHOLE = ("traffic", "fleet", "rpc", "first_packet", "idling", "nat_log", "handback")
 # By the number of HA routers.
 _HA = {"vrrp": 1, "vrrp_100": 100}
 _OURS_ALONE = ("failover", "watching", "gateway")

@@ -10,6 +10,7 @@ from oslo_privsep import daemon
 
 from benchmarks import work
 from benchmarks.updates import Bench
+from l3_route_agent.agent.neutron.iptables_writer import Writer
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.ovs.database import Database
 
@@ -21,19 +22,21 @@ class Stopwatch:
 
     def __init__(self):
         self.spent = collections.Counter()
+        self._is_running = False
 
     def watch(self, owner, method, name_of):
         original = getattr(owner, method)
 
         def timed(*arguments):
-            began = time.perf_counter()
+            is_main = threading.current_thread() is threading.main_thread()
+            if self._is_running or not is_main:
+                return original(*arguments)
+            self._is_running, began = True, time.perf_counter()
             try:
                 return original(*arguments)
             finally:
-                if threading.current_thread() is threading.main_thread():
-                    self.spent[name_of(*arguments)] += 1e3 * (
-                        time.perf_counter() - began
-                    )
+                self._is_running = False
+                self.spent[name_of(*arguments)] += 1e3 * (time.perf_counter() - began)
 
         setattr(owner, method, timed)
 
@@ -49,20 +52,25 @@ class Stopwatch:
             yield f"{title}: {part}, ms", "ours", middle
 
 
-def privileged_call(_channel, name, arguments, *_):
-    if name.endswith("execute_process"):
-        return next(word for word in arguments[0] if "tables" in word)
+def privileged_call(_channel, name, *_):
     return name.rpartition(".")[2]
 
 
-def samples():
-    bench, stopwatch = Bench("ours"), Stopwatch()
-    bench.warm_up(work.two_port_router() | {"_floatingips": work.floating_ips(2)})
+def watch_updates():
+    stopwatch = Stopwatch()
     stopwatch.watch(daemon.RootwrapClientChannel, "remote_call", privileged_call)
+    stopwatch.watch(Writer, "_apply_synchronized", lambda _: "iptables")
     stopwatch.watch(Database, "commit", lambda *_: "OVSDB")
     stopwatch.watch(
         ReconciledRouter, "_accept_payload", lambda _: "reading the payload"
     )
+    return stopwatch
+
+
+def samples():
+    bench = Bench("ours")
+    bench.warm_up(work.two_port_router() | {"_floatingips": work.floating_ips(2)})
+    stopwatch = watch_updates()
     yield from stopwatch.rows("A new router", lambda _: bench.new_router()[1])
     router, _ = bench.new_router()
     bench.set_floating_ips(router, 1000)

@@ -14,6 +14,8 @@ def samples(contender, count, kind="legacy", *also):
     routers = list(map(_KINDS[kind], range(int(count))))
     cost = starts.start(contender, routers)
     yield f"{work.counted(routers)} from nothing, ms", contender, cost.milliseconds
+    row = f"{work.counted(routers)} from the first update, ms"
+    yield row, contender, cost.milliseconds - cost.starting_milliseconds
     if "restart" in also:
         row = f"Processor time to build {work.counted(routers)}, ms"
         yield row, contender, cost.processor_milliseconds

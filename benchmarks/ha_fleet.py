@@ -2,11 +2,15 @@
 
 import bisect
 import contextlib
+import itertools
 import os
 import select
 import socket
 import threading
 import time
+from pathlib import Path
+
+from pyroute2.netlink import rtnl
 
 from functional.sandbox import probes
 from functional.sandbox.cloud import PROJECT
@@ -16,6 +20,7 @@ from functional.sandbox.waiting import side_by_side
 _PER_PROJECT = 10
 # An echo that takes longer counts as lost.
 _PATIENCE_SECONDS = 0.5
+_AROUND_SECONDS = 2
 _FIRST_ROUTER, _FIRST_SOURCE = 220, 200
 
 
@@ -23,6 +28,11 @@ def run_first(thread_id):
     """That thread alone runs before all ordinary ones."""
     policy = os.SCHED_RR | os.SCHED_RESET_ON_FORK
     os.sched_setscheduler(thread_id, policy, os.sched_param(1))
+
+
+def set_group_nice(pid, value):
+    """The kernel shares the processors between sessions first, and a daemon has one."""
+    Path(f"/proc/{pid}/autogroup").write_text(str(value))
 
 
 class Fleet:
@@ -83,16 +93,23 @@ class Fleet:
 
 
 class Losses:
-    """A context. It sends a numbered datagram through each router in every interval."""
+    """A context. It sends a numbered datagram through each router in every interval.
 
-    def __init__(self, fleet, outside, interval, limit=3600):
+    `promoted` has when each router, by its position, became active on the `standby`.
+    """
+
+    def __init__(self, fleet, outside, standby, interval, limit=3600):
         self._interval, self._limit = interval, limit
         self._resources = contextlib.ExitStack()
         keep = self._resources.enter_context
         self._server = keep(probes.udp_server(outside, socket.AF_INET))
         self._target = outside.address(), self._server.getsockname()[1]
-        self._callers = {}
-        for _, vm, source in fleet.routers:
+        self._callers, self._addresses, self.promoted = {}, {}, {}
+        for position, (router, vm, source) in enumerate(fleet.routers):
+            namespace = standby.namespace(f"qrouter-{router.id}")
+            events = keep(namespace.socket(socket.AF_NETLINK, socket.SOCK_RAW))
+            events.bind((0, rtnl.RTMGRP_IPV4_IFADDR))
+            self._addresses[events.fileno()] = position
             caller = keep(vm.socket(socket.AF_INET, socket.SOCK_DGRAM))
             caller.bind((source, 0))
             self._callers[caller.fileno()] = caller
@@ -115,12 +132,25 @@ class Losses:
         """For each router. A lost datagram stands for the time until the next."""
         return [self._lost(each, since, until) for each in self._sent]
 
+    def lost_at_promotions(self):
+        """For each router that has moved."""
+        callers = list(self._sent)
+        return [
+            self._lost(callers[position], at - _AROUND_SECONDS, at + _AROUND_SECONDS)
+            for position, at in self.promoted.items()
+        ]
+
     def _lost(self, caller, since, until):
         # A walk of the whole run would hold up the sender, and make echoes late.
         sent, echoed = self._sent[caller], self._echoed[caller]
         first, end = (bisect.bisect_left(sent, at) for at in (since, until))
         numbers = range(first, min(end, len(sent) - 1))
         return sum(sent[n + 1] - sent[n] for n in numbers if n not in echoed)
+
+    def longest_pause(self):
+        """An outage within one would go unseen."""
+        sent = next(iter(self._sent.values()))
+        return max(b - a for a, b in itertools.pairwise(sent))
 
     def is_whole(self, seconds):
         """Whether nothing was lost in so many seconds, just past."""
@@ -135,6 +165,8 @@ class Losses:
         with select.epoll() as poller:
             for each in (self._server, *self._callers):
                 poller.register(each, select.EPOLLIN)
+            for each in self._addresses:
+                poller.register(each, select.EPOLLIN | select.EPOLLONESHOT)
             due = time.monotonic()
             deadline = due + self._limit
             while not self._stopping.is_set() and due < deadline:
@@ -150,6 +182,9 @@ class Losses:
 
     def _serve(self, poller, timeout):
         for number, _ in poller.poll(timeout):
+            if number in self._addresses:
+                self.promoted[self._addresses[number]] = time.monotonic()
+                continue
             with probes.unless_unreachable():
                 if number not in self._callers:
                     self._server.sendto(*self._server.recvfrom(4))

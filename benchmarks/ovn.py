@@ -172,7 +172,7 @@ def rows():
     )
     ovn.remove(name)
     yield (
-        f"{work.FEW_ROUTERS} routers from nothing, ms",
+        f"{work.FEW_ROUTERS} routers from the first update, ms",
         ovn.add_usual_routers(work.FEW_ROUTERS),
     )
 

@@ -15,7 +15,7 @@ _ROUTERS = work.FEW_ROUTERS
 _ROUTES = 1000
 _FLEET = f"{_ROUTERS} routers from nothing over RPC, ms"
 _MANY_ROUTES = f"{_ROUTES:,} routes over RPC, ms"
-_CONTENDERS = {"ours": (EXTENSION,), "stock": ()}
+CONTENDERS = {"ours": (EXTENSION,), "stock": ()}
 _OPTIONS = {
     # So that a full sync starts when it is asked for.
     "DEFAULT": {"periodic_interval": 1},
@@ -111,7 +111,7 @@ def samples(runs):
     public = cloud.network("public", "198.18.0.0/24", external=True)
     fleet = [build(cloud, public, number) for number in range(_ROUTERS)]
     for _ in range(runs):
-        for contender, extensions in _CONTENDERS.items():
+        for contender, extensions in CONTENDERS.items():
             print(f"  {contender}", file=sys.stderr, flush=True)
             set_agent(cloud, up=False)
             wait_until(

@@ -22,6 +22,8 @@ class Cost(NamedTuple):
     """Of the agent, its privileged daemons and the programs that they run."""
 
     milliseconds: float
+    # Of those, before the first update.
+    starting_milliseconds: float
     processor_milliseconds: float
     megabytes: float
 
@@ -33,10 +35,14 @@ def start(contender, routers):
     return Cost(*json.loads(result.stdout))
 
 
-def _first_sync(server, contender, routers):
+def _new_agent(server, contender):
     extensions = agent.OURS if contender == "ours" else agent.STOCK
     running = agent.Agent(server, extensions, ovs=False, pooled=True)
     assert (running.services is not None) == (contender == "ours")
+    return running
+
+
+def _first_sync(running, routers):
     running.sync()
     assert len(running.router_info) == len(routers) and glances.in_sync(running)
     for router in routers:
@@ -64,7 +70,10 @@ def main(contender):
     if routers[0]["distributed"]:
         agent.cfg.CONF.set_override("agent_mode", "dvr")
     for_imports = _processor_milliseconds([psutil.Process()])
-    spent = work.milliseconds(lambda: _first_sync(server, contender, routers))
+    began = time.perf_counter()
+    running = _new_agent(server, contender)
+    starting = (time.perf_counter() - began) * 1e3
+    spent = starting + work.milliseconds(lambda: _first_sync(running, routers))
     time.sleep(_AFTERMATH_SECONDS)
     glances.assert_translated(
         base.namespace_of(routers[-1]), routers[-1]["_floatingips"]
@@ -81,7 +90,7 @@ def main(contender):
     processes = psutil.Process(), *daemons
     used = _processor_milliseconds(processes) - for_imports
     megabytes = sum(each.memory_full_info().pss for each in processes) / 1e6
-    print(json.dumps(Cost(spent, used, megabytes)), flush=True)
+    print(json.dumps(Cost(spent, starting, used, megabytes)), flush=True)
     for each in daemons:
         each.kill()
     os._exit(0)

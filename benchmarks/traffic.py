@@ -22,9 +22,9 @@ _THROUGH = {
     (1, 20): "a router with 20 ports",
 }
 _DATAGRAMS = 3000
-_STREAM_BYTES = 200 << 20
+_STREAM_BYTES = 100 << 20
 # A run is the median of this many short turns, so that all meet the same noise.
-_TURNS = 15
+_TURNS = 60
 
 
 class Site:

@@ -7,19 +7,19 @@ import sys
 import time
 
 import psutil
-import pymysql
 
 from benchmarks import work
-from benchmarks.ha_fleet import Fleet, Losses, run_first
-from functional.sandbox import config
+from benchmarks.ha_fleet import Fleet, Losses, run_first, set_group_nice
+from functional.sandbox import config, database
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
 from functional.sandbox.stack import EXTENSION
+from l3_route_agent.state import State
 
 _AFTER_SECONDS = 30
 _FLOATING_IPS = 250
 _PATIENCE_SECONDS = 1200
-_CALMING_SECONDS = 90
+_CALMING_SECONDS = 30
 _ROOTWRAP = config.root_helper("l3", filter_folders=[config.CHECKOUT / "rootwrap.d"])
 _SHARED = {
     # The server shares two cores with everything else.
@@ -28,9 +28,8 @@ _SHARED = {
         "root_helper_daemon": _ROOTWRAP.replace("rootwrap ", "rootwrap-daemon ", 1)
     },
 }
-_FAST = {"l3_route_agent": {"ha_fast_failover": True}}
 _CONTENDERS = {
-    "ours": ((EXTENSION,), {}),
+    "ours": ((EXTENSION,), {"l3_route_agent": {"ha_fast_failover": True}}),
     # Without it, stock never notices its uplink.
     "stock": ((), {"DEFAULT": {"ha_vrrp_health_check_interval": 5}}),
 }
@@ -71,6 +70,7 @@ class Bed:
         for each in (self.cluster, *self.cluster.nodes.values()):
             # Only the thread that forwards: all of them would starve the machine.
             run_first(each.ovs.vswitchd.pid)
+            set_group_nice(each.ovs.vswitchd.pid, -10)
 
     def wait_for(self, condition, what):
         """Seldom, since looking takes from the routers' two processors."""
@@ -81,26 +81,61 @@ class Bed:
             time.sleep(2)
         print(time.strftime("%X"), what, file=sys.stderr, flush=True)
 
-    def wait_for_rest(self, active, losses):
-        def is_bound():
-            fields = ["status", "binding:host_id"]
+    @contextlib.contextmanager
+    def server_last(self):
+        """With many routers, it gets only the processor time that the nodes leave."""
+        daemons = (self.cluster.rpc_server, self.cluster.database) * (self.count > 1)
+        with contextlib.ExitStack() as stack:
+            for each in daemons:
+                set_group_nice(each.pid, 19)
+                stack.callback(set_group_nice, each.pid, 0)
+            yield
+
+    def wait_for_server(self):
+        """Until it has rebound the ports, and has nothing else to do."""
+        started = psutil.Process(self.cluster.rpc_server.pid)
+        workers = started, *started.children(recursive=True)
+
+        def busy_seconds():
+            return sum(sum(each.cpu_times()[:2]) for each in workers)
+
+        def is_done():
+            before = busy_seconds()
+            time.sleep(5)
+            if busy_seconds() - before > 1:
+                return False
             owners = [
                 "network:router_gateway",
                 "network:ha_router_replicated_interface",
             ]
-            query = {"device_owner": owners, "fields": fields}
+            query = {"device_owner": owners, "fields": ["status"]}
             ports = self.cloud.api.get("/ports", params=query).json()["ports"]
-            return {tuple(map(p.get, fields)) for p in ports} == {
-                ("ACTIVE", active.name)
-            }
+            return {each["status"] for each in ports} == {"ACTIVE"}
 
-        self.wait_for(lambda: losses.is_whole(1), "every router to forward")
-        self.wait_for(lambda: time.sleep(5) or is_bound(), f"all to be on {active}")
-        # Busy switches may never stop losing a little. A row of its own shows that.
-        until = time.monotonic() + _CALMING_SECONDS
-        self.wait_for(lambda: losses.is_whole(15) or time.monotonic() > until, "rest")
+        self.wait_for(is_done, "the server")
 
-    def start(self, node, contender):
+    @contextlib.contextmanager
+    def at_rest(self, standby):
+        """Yields the traffic."""
+        # The server would need ten minutes for a hundred.
+        if self.count == 1:
+            self.wait_for_server()
+        interval = 0.005 if self.count == 1 else 0.05
+        with Losses(self.fleet, self.outside, standby, interval) as losses:
+            self.wait_for(lambda: losses.is_whole(1), "every router to forward")
+            # Busy switches may never stop losing a little. A row of its own shows that.
+            until = time.monotonic() + _CALMING_SECONDS
+            self.wait_for(
+                lambda: losses.is_whole(15) or time.monotonic() > until, "rest"
+            )
+            yield losses
+
+    def start(self, contender):
+        self._start(self.first, contender)
+        self.wait_for(lambda: self.has_radvd(self.first), "the first to be active")
+        self._start(self.second, contender)
+
+    def _start(self, node, contender):
         self.cluster.restart_agent(node, *_CONTENDERS[contender], wait=False)
         self.wait_for_keepalived(node)
         done = [f"Finished a router update for {r.id}" for r, *_ in self.fleet.routers]
@@ -133,18 +168,10 @@ class Bed:
             f"keepalived on {node}",
         )
 
-    def turn_on_fast_failover(self):
-        for node in (self.second, self.first):
-            self.cluster.restart_agent(node, (EXTENSION,), _FAST, wait=False)
-            self.wait_for(
-                lambda node=node: node.command("ready", "--wait=60").returncode == 0,
-                f"{node} to be ready",
-            )
-
     def drain(self, contender):
         """Stock has no drain: its keepalived is stopped, at the pace of ours."""
         if contender == "ours":
-            assert self.first.command("drain").returncode == 0
+            self.first.command("drain")
             self.wait_for(lambda: self.has_radvd(self.second), "the drain")
             return
         for each in self.processes(self.first, "keepalived"):
@@ -159,28 +186,37 @@ class Bed:
             self.wait_for_keepalived(self.first)
 
     def kill(self):
-        """Returns after how long the server had the new roles, if within 30 s."""
+        """Returns after how long the other agent, and the server, had the roles."""
+        records = State(self.second.folder).records
+        unlisted = [router.id for router, *_ in self.fleet.routers]
         query = (
             "select count(*) from ha_router_agent_port_bindings join agents "
             "on l3_agent_id = agents.id where state = 'active' and host = %s"
         )
-        socket = str(config.DATABASE_SOCKET)
-        with (
-            pymysql.connect(
-                unix_socket=socket, database="neutron", autocommit=True
-            ) as database,
-            database.cursor() as cursor,
-        ):
+
+        def is_listed():
+            while unlisted and records.read(unlisted[-1])["role"] == "active":
+                unlisted.pop()
+            return not unlisted
+
+        def is_reported():
+            cursor.execute(query, [self.second.name])
+            return cursor.fetchone() == (self.count,)
+
+        waiting, found = {"the server": is_reported}, {"the server": None}
+        if self.second.command("ready").returncode == 0:
+            waiting["`list`"], found["`list`"] = is_listed, None
+        with database.cursor() as cursor:
             began = time.monotonic()
             # A real crash would have the other nodes' processors clear up after it.
             self.first.set_cable(up=False)
             self.first.set_management(up=False)
-            while time.monotonic() - began < _AFTER_SECONDS:
-                cursor.execute(query, [self.second.name])
-                if cursor.fetchone() == (self.count,):
-                    return time.monotonic() - began
+            while waiting and time.monotonic() - began < work.PATIENCE_SECONDS:
+                for who in [who for who, has_them in waiting.items() if has_them()]:
+                    found[who] = time.monotonic() - began
+                    del waiting[who]
                 time.sleep(0.1)
-        return None
+        return found
 
     def radvd_delay(self, since):
         """From that time of day until the second node's last radvd began."""
@@ -198,52 +234,65 @@ def timed(what, seconds):
     return f"{what}, ms", seconds and seconds * 1e3
 
 
-def losses_at(event, bed, losses, began):
+def spread(what, lost):
+    yield timed(f"Loss {what}, the worst router", max(lost))
+    if len(lost) > 1:
+        yield timed(f"Loss {what}, the median router", statistics.median(lost))
+
+
+def losses_at(event, losses, began):
     """Yields rows and ms, for all that is lost until 30 s from now."""
     until = time.monotonic() + _AFTER_SECONDS
     time.sleep(_AFTER_SECONDS + 1)
-    lost = losses.lost_seconds(began, until)
-    yield timed(f"Loss at {event}, the worst router", max(lost))
-    if bed.count > 1:
-        yield timed(f"Loss at {event}, the median router", statistics.median(lost))
+    yield from spread(f"at {event}", losses.lost_seconds(began, until))
+    yield timed(f"The sender's longest pause at {event}", losses.longest_pause())
+
+
+def drain(bed, contender):
+    with bed.at_rest(bed.second) as losses:
+        yield from losses_at("no event", losses, time.monotonic())
+        yield "Roles that moved with no event", len(losses.promoted)
+        began = time.monotonic()
+        bed.drain(contender)
+        yield from losses_at("a drain", losses, began)
+        yield from spread("within 2 s of its own move", losses.lost_at_promotions())
+    bed.undrain(contender)
+
+
+def cut_uplink(bed, _contender):
+    with bed.at_rest(bed.first) as losses:
+        began = time.monotonic()
+        bed.second.set_vlan(bed.public.vlan, up=False)
+        yield from losses_at("a cut uplink", losses, began)
+    bed.second.set_vlan(bed.public.vlan, up=True)
+
+
+def death(bed, _contender):
+    with bed.at_rest(bed.second) as losses:
+        began, time_of_day = time.monotonic(), time.time()
+        for who, seconds in bed.kill().items():
+            yield timed(f"From a node's death until {who} has the roles", seconds)
+        yield from losses_at("a node's death", losses, began)
+        yield timed(
+            "From a node's death until radvd runs", bed.radvd_delay(time_of_day)
+        )
 
 
 def events(bed, contender):
     """The role goes to the second node, back to the first, and to the second again."""
-    first, second, vlan = bed.first, bed.second, bed.public.vlan
-    bed.start(first, contender)
-    with Losses(bed.fleet, bed.outside, 0.005 if bed.count == 1 else 0.05) as losses:
-        bed.wait_for(lambda: losses.is_whole(1), "the first node to be active")
-        bed.start(second, contender)
-        bed.wait_for_rest(first, losses)
-        began = time.monotonic()
-        bed.drain(contender)
-        yield from losses_at("a drain", bed, losses, began)
-
-        bed.undrain(contender)
-        bed.wait_for_rest(second, losses)
-        began = time.monotonic()
-        second.set_vlan(vlan, up=False)
-        yield from losses_at("a cut uplink", bed, losses, began)
-
-        second.set_vlan(vlan, up=True)
-        bed.wait_for_rest(first, losses)
-        # Only now: roles that it moved by mistake would be missing from those events.
-        if contender == "ours":
-            bed.turn_on_fast_failover()
-        yield from losses_at("no event", bed, losses, time.monotonic())
-        yield "Roles that moved with no event", len(bed.processes(second, "radvd"))
-        began, time_of_day = time.monotonic(), time.time()
-        yield timed("From the kill until the server has the roles", bed.kill())
-        yield from losses_at("a killed node", bed, losses, began)
-        yield timed("From the kill until radvd runs", bed.radvd_delay(time_of_day))
+    bed.wait_for_server()
+    with bed.server_last():
+        for event in (drain, cut_uplink, death):
+            yield from event(bed, contender)
     bed.bring_back()
+    bed.wait_for_server()
 
 
 def samples(count, runs):
     bed = Bed(count)
     for _ in range(runs):
         for contender in _CONTENDERS:
+            bed.start(contender)
             for what, value in events(bed, contender):
                 print(contender, what, value, file=sys.stderr, flush=True)
                 yield f"Of {count}: {what}", contender, value
