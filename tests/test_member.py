@@ -26,24 +26,31 @@ class DrainTest(testtools.TestCase):
         self.member = Member(owner, settings, self.drain, mock.Mock(), mock.Mock())
         self.member.is_active = True
         self.state.drained.add(self.id)
-        self.step()
+        self.step(1)
 
-    def step(self, **peers_facts):
+    def step(self, now, **peers_facts):
         self.drain.read()
         hellos = {bytes(5) + b"\1": Hello("there", is_ready=True, **peers_facts)}
-        self.member.step(1, Received([], hellos, False), Uplink.UNKNOWN, 0)
+        self.member.step(now, Received([], hellos, False), Uplink.UNKNOWN, 0)
 
-    def undrain(self):
+    def test_a_role_comes_back_though_undrain_and_its_successor_preceded_our_pass(self):
         self.state.drained.discard(self.id)
-        for _ in range(2):
-            self.step(is_active=not self.member.is_active)
-
-    def test_a_role_comes_back_though_its_successor_spoke_before_our_pass(self):
-        self.step(is_active=True)
+        for now in (2, 3):
+            self.step(now, is_active=True)
         self.member.is_active = False
-        self.undrain()
+        self.step(20, is_active=True)
         self.assertTrue(self.drain.wants_back(self.id))
 
+    def test_no_return_holds_amid_a_handover(self):
+        self.state.moved.discard(self.id)
+        self.state.drained.discard(self.id)
+        self.member.is_active = False
+        self.step(2, is_active=True)
+        self.assertEqual([], self.state.moved.ids())
+
     def test_a_role_that_has_stayed_is_forgotten(self):
-        self.undrain()
+        self.assertEqual([self.id], self.state.moved.ids())
+        self.state.drained.discard(self.id)
+        for now in (2, 20):
+            self.step(now)
         self.assertEqual([], self.state.moved.ids())

@@ -2,7 +2,11 @@
 
 import time
 
+from oslo_log import log
+
 from l3_route_agent.state import State
+
+LOG = log.getLogger(__name__)
 
 ROUND_SECONDS = 0.2
 
@@ -37,8 +41,11 @@ class Drain:
 
     def note_moved(self, router_id: str) -> None:
         """Or is moving. ``note_returned`` undoes it if the role stays."""
-        if router_id not in self._moved:
+        try:
             self._state.moved.add(router_id)
+        except OSError as error:
+            LOG.error("Router %s: undrain will not bring it back: %s", router_id, error)
+        else:
             self._moved.add(router_id)
 
     def note_returned(self, router_id: str) -> None:

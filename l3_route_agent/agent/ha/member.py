@@ -34,6 +34,8 @@ _SETTLING_SECONDS = 0.3
 _RIVAL_SECONDS = 3
 _RIVAL_FLAG_SECONDS = 10
 _HANDOVER_SECONDS = 30
+# A handover that is called off may yet take place, and a pass must then read that.
+_MOVING_SECONDS = 5
 _PAUSED = "it is paused. Resume it"
 
 
@@ -93,7 +95,7 @@ class Member:
         self._unwired = 0
         # The keys of the nexthops that are not behind a gateway.
         self._inner_keys: set[bytes] = set()
-        self._rival_until = 0.0
+        self._rival_until = self._moving_until = 0.0
         self._last_role: bool | None = None
         self._report_at: float | None = None
 
@@ -146,7 +148,10 @@ class Member:
         if is_active is None:
             return []
         self._notice_adverts(now, received, is_active)
-        if is_active and not self._drain.covers(owner.router_id):
+        if state.successor:
+            self._moving_until = now + _MOVING_SECONDS
+        is_settled = is_active and now >= self._moving_until
+        if is_settled and not self._drain.covers(owner.router_id):
             self._drain.note_returned(owner.router_id)
         own = Hello(
             host=self._settings.host,
@@ -173,9 +178,9 @@ class Member:
         if state.successor not in (successor, b""):
             peer = state.peers[state.successor].hello.host
             self._tell(f"handing the role to {peer!r}, since {state.reason}")
-        # From the start: the successor may tell of its role before a pass reads ours.
-        if (successor or state.successor) and state.reason is Reason.DRAIN:
-            self._drain.note_moved(owner.router_id)
+            if state.reason is Reason.DRAIN:
+                # Now: the successor may tell of its role before a pass reads ours.
+                self._drain.note_moved(owner.router_id)
         if state.liveness.suspects and not suspected:
             self._tell("the active node does not answer; calling an election")
         if state.dead_nexthops is not None:

@@ -36,6 +36,7 @@ class _Guarded:
     deadline: float
     until: float
     was_undone: bool = False
+    is_enabled: bool = True
 
 
 class RebindingGuard:
@@ -80,6 +81,10 @@ class RebindingGuard:
             for port in member.ports
             if (wiring := self._bridge.wiring(port.device))
         }
+        for port_id, each in new.items():
+            # The L2 agent's drop may date from the last change of role.
+            old = self._guarded.get(port_id)
+            each.was_undone = bool(old and old.wiring == each.wiring and old.was_undone)
         if new:
             seconds = {each.wiring.ofport: _MOST_SECONDS for each in new.values()}
             entrypoints.pass_ports(self._bridge.name, seconds)
@@ -103,9 +108,10 @@ class RebindingGuard:
             if not (guarded := self._guarded.get(port["id"])):
                 continue
             guarded.until = guarded.deadline
-            if not port.get("admin_state_up"):
+            guarded.is_enabled = bool(port.get("admin_state_up"))
+            if not guarded.is_enabled:
                 # Deleted or disabled, so the L2 agent is right.
-                guarded.until = guarded.deadline = now
+                guarded.until = now
             elif port["status"] == constants.PORT_STATUS_ACTIVE and (
                 not guarded.is_active or self._is_bound_here(port)
             ):
@@ -116,7 +122,7 @@ class RebindingGuard:
         early = [
             each
             for each in self._guarded.values()
-            if each.was_undone and each.until <= now < each.deadline
+            if each.was_undone and each.is_enabled and each.until <= now < each.deadline
         ]
         dropped = entrypoints.pass_ports(self._bridge.name, {}) if early else ()
         for each in early:
