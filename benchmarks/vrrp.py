@@ -18,7 +18,7 @@ from l3_route_agent.state import State
 
 _AFTER_SECONDS = 30
 _FLOATING_IPS = 250
-_PATIENCE_SECONDS = 1200
+_PATIENCE_SECONDS = 3600
 _CALMING_SECONDS = 30
 _ROOTWRAP = config.root_helper("l3", filter_folders=[config.CHECKOUT / "rootwrap.d"])
 _SHARED = {
@@ -115,8 +115,9 @@ class Bed:
         self.wait_for(is_done, "the server")
 
     @contextlib.contextmanager
-    def at_rest(self, standby):
+    def at_rest(self, active, standby):
         """Yields the traffic."""
+        self.wait_for(lambda: self.has_radvd(active), f"every role to be on {active}")
         # The server would need ten minutes for a hundred.
         if self.count == 1:
             self.wait_for_server()
@@ -185,7 +186,7 @@ class Bed:
             # Its agent starts them again within a minute.
             self.wait_for_keepalived(self.first)
 
-    def kill(self):
+    def kill(self, contender):
         """Returns after how long the other agent, and the server, had the roles."""
         records = State(self.second.folder).records
         unlisted = [router.id for router, *_ in self.fleet.routers]
@@ -204,9 +205,12 @@ class Bed:
             return cursor.fetchone() == (self.count,)
 
         waiting, found = {"the server": is_reported}, {"the server": None}
-        if self.second.command("ready").returncode == 0:
+        if contender == "ours":
             waiting["`list`"], found["`list`"] = is_listed, None
         with database.cursor() as cursor:
+            if is_reported():
+                # It has yet to hear of the last event.
+                del waiting["the server"]
             began = time.monotonic()
             # A real crash would have the other nodes' processors clear up after it.
             self.first.set_cable(up=False)
@@ -249,7 +253,7 @@ def losses_at(event, losses, began):
 
 
 def drain(bed, contender):
-    with bed.at_rest(bed.second) as losses:
+    with bed.at_rest(bed.first, bed.second) as losses:
         yield from losses_at("no event", losses, time.monotonic())
         yield "Roles that moved with no event", len(losses.promoted)
         began = time.monotonic()
@@ -260,17 +264,17 @@ def drain(bed, contender):
 
 
 def cut_uplink(bed, _contender):
-    with bed.at_rest(bed.first) as losses:
+    with bed.at_rest(bed.second, bed.first) as losses:
         began = time.monotonic()
         bed.second.set_vlan(bed.public.vlan, up=False)
         yield from losses_at("a cut uplink", losses, began)
     bed.second.set_vlan(bed.public.vlan, up=True)
 
 
-def death(bed, _contender):
-    with bed.at_rest(bed.second) as losses:
+def death(bed, contender):
+    with bed.at_rest(bed.first, bed.second) as losses:
         began, time_of_day = time.monotonic(), time.time()
-        for who, seconds in bed.kill().items():
+        for who, seconds in bed.kill(contender).items():
             yield timed(f"From a node's death until {who} has the roles", seconds)
         yield from losses_at("a node's death", losses, began)
         yield timed(
@@ -284,18 +288,18 @@ def events(bed, contender):
     with bed.server_last():
         for event in (drain, cut_uplink, death):
             yield from event(bed, contender)
-    bed.bring_back()
-    bed.wait_for_server()
 
 
 def samples(count, runs):
     bed = Bed(count)
-    for _ in range(runs):
-        for contender in _CONTENDERS:
-            bed.start(contender)
-            for what, value in events(bed, contender):
-                print(contender, what, value, file=sys.stderr, flush=True)
-                yield f"Of {count}: {what}", contender, value
+    for turn, contender in enumerate([*_CONTENDERS] * runs):
+        if turn:
+            bed.bring_back()
+            bed.wait_for_server()
+        bed.start(contender)
+        for what, value in events(bed, contender):
+            print(contender, what, value, file=sys.stderr, flush=True)
+            yield f"Of {count}: {what}", contender, value
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ _SYSCTLS = (
     r"forwarding$|accept_ra$|arp_|promote_secondaries|hash_policy|liberal|compat_mode"
     r"|send_redirects|nonlocal_bind|addr_gen_mode|tcp_loose"
 )
+_FILLED_BY_TRAFFIC = "sender_pins", "connections", "untracked_v4", "untracked_v6"
 
 
 def snapshot(namespace, ovs):
@@ -95,8 +96,7 @@ def our_table(namespace):
 
 def _sorted(value, key=None):
     if isinstance(value, dict):
-        # The elements of that map come as the nexthops answer their probes.
-        varying = "handle", *["elem"] * (value.get("name") == "sender_pins")
+        varying = "handle", *["elem"] * (value.get("name") in _FILLED_BY_TRAFFIC)
         return {k: _sorted(v, k) for k, v in value.items() if k not in varying}
     if isinstance(value, list):
         items = [_sorted(item) for item in value]

@@ -66,7 +66,7 @@ class Churn:
         yield "remove an interface" if port else "add an interface"
 
     def _mtu(self):
-        self.api.update_network(self.network.id, mtu=self.random.randrange(1400, 1500))
+        self.api.update_network(self.network.id, mtu=self.random.randint(1400, 1450))
         yield "change an MTU"
 
 

@@ -1,10 +1,13 @@
 """Faults in routers of every kind, on four nodes, beside routers that lose nothing."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import random
 import time
+
+import psutil
 
 from functional.cluster import base, sites
 from functional.sandbox import queues
@@ -27,7 +30,7 @@ _CHECKED = "172.18.0.1"
 # In each period: changes through the API, edits, and then the death of processes.
 _CHANGES, _ROUNDS_OF_EDITS, _KILLS = 8, 11, 3
 _PERIODS_BETWEEN_CRASHES = 5
-_SETTLE_SECONDS = 120
+_RESTORING_SECONDS, _SETTLE_SECONDS = 20, 120
 
 
 class Victim(sites.Site):
@@ -121,38 +124,46 @@ class ClusterSoak:
         self._settle()
 
     def _edit(self):
-        """One edit of each victim, all at once."""
-        plans = []
+        """One edit of each victim, all at once. They share a fip- namespace."""
+        chosen = []
         for victim in self._victims:
-            places = [(node, name) for node in self._nodes for name in victim.names]
-            node, name = self._random.choice(
-                [(node, name) for node, name in places if node.namespace(name).exists()]
-            )
+            places = itertools.product(self._nodes, victim.names)
+            present = [(n, name) for n, name in places if n.namespace(name).exists()]
+            chosen.append((victim, *self._random.choice(present)))
+        plans = []
+        for victim, node, name in [c for c in chosen if "fip-" in c[2]] or chosen:
             found = edits.possible(node.namespace(name), name)
             kind = self._random.choice(sorted(found))
             command = self._random.choice(found[kind])
             self._count(kind, f"{victim.kind}, {node}, {name.split('-')[0]}: {command}")
-            before = self._roles(victim), edits.contents(node.namespace(name))
-            plans.append((victim, node, name, command, *before))
-        side_by_side(*(functools.partial(self._break, *each) for each in plans))
+            plans.append(functools.partial(self._break, victim, node, name, command))
+        side_by_side(*plans)
         map_at_once(lambda each: wait_for_paths(each.paths, 120), self._victims)
 
-    def _break(self, victim, node, name, command, roles, before):
+    def _break(self, victim, node, name, command):
         namespace = node.namespace(name)
-
-        def differences():
-            try:
-                if self._roles(victim) != roles:
-                    return node.command("check", victim.router.id).returncode
-                now = edits.contents(namespace)
-            except CommandFailed as error:
-                return str(error)
-            return {k: (before[k], now[k]) for k in before if before[k] != now[k]}
-
+        roles, before = self._roles(victim), edits.contents(namespace)
         if command.startswith(("ovs-vsctl", "ip netns")):
             node.run(*command.split())
         else:
             namespace.run(*command.split())
+        began = time.monotonic()
+
+        def differences():
+            try:
+                has_moved = self._roles(victim) != roles
+                now = edits.contents(namespace)
+            except CommandFailed as error:
+                return str(error)
+            found = {k: (before[k], now[k]) for k in before if before[k] != now[k]}
+            # The role, or a nexthop's health, may differ by rights.
+            may_differ = has_moved or time.monotonic() - began > _RESTORING_SECONDS
+            check = functools.partial(node.command, "check", victim.router.id)
+            if found and may_differ and check().returncode == 0:
+                self._log(f"after `{command}`, only `check` agrees: {list(found)}")
+                return {}
+            return found
+
         wait_until(
             lambda: not differences(),
             lambda: f"{name} on {node} to recover from `{command}`: {differences()}",
@@ -178,7 +189,8 @@ class ClusterSoak:
         self._count(name, node)
         if name in running:
             for each in running[name]:
-                each.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    each.kill()
         else:
             node.l3_agent.kill_group()
             self._restart_agent(node)

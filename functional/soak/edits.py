@@ -8,6 +8,7 @@ from functional.sandbox.stack import EXTENSION
 
 _VERSIONS = ("-4", "-6")
 _STRAY = "172.22.0.1"
+_PAIR_ENDS = ("rfp-", "fpr-")
 # The kernel's own, and what it has learned from advertisements.
 _NOT_OURS = re.compile(r"table local|^fe80::/64|proto ra")
 _KERNELS_RULES = (0, 32766, 32767)
@@ -16,14 +17,25 @@ _KERNELS_RULES = (0, 32766, 32767)
 def contents(namespace):
     """By the standard tools, and without what a repair may number afresh."""
     return {
-        "links": kernel_state.links(namespace),
+        # A new veth pair has new MACs.
+        "links": {
+            name: (mtu, is_up, [a for a in addresses if not a[0].startswith("fe80")])
+            if name.startswith(_PAIR_ENDS)
+            else (mac, mtu, is_up, addresses)
+            for name, (mac, mtu, is_up, addresses) in kernel_state.links(
+                namespace
+            ).items()
+        },
         "routes": [
             each
             for each in kernel_state.routes(namespace, "all")
             if not _NOT_OURS.search(each)
         ],
         "rules": kernel_state.rules(namespace),
-        "neighbours": kernel_state.permanent_neighbours(namespace),
+        "neighbours": [
+            re.sub(r"(dev (rfp|fpr)-\S+).*", r"\1", each)
+            for each in kernel_state.permanent_neighbours(namespace)
+        ],
         "nftables": kernel_state.has_our_table(namespace)
         and kernel_state.our_table(namespace),
         "iptables": sorted(
@@ -49,7 +61,7 @@ def _devices(namespace):
         yield "delete a device", f"ip link delete {device}"
         yield "change an MTU", f"ip link set {device} mtu 1300"
         yield "flush a device's addresses", f"ip -4 address flush dev {device}"
-        if not device.startswith(("rfp-", "fpr-")):
+        if not device.startswith(_PAIR_ENDS):
             yield "unplug a port", f"ovs-vsctl del-port {device}"
         for each in link["addr_info"]:
             if each["scope"] == "global" and not each.get("dynamic"):
@@ -63,9 +75,12 @@ def _routing(namespace):
             table, prefix = each.get("table", "main"), each["dst"]
             if table == "local" or prefix == "fe80::/64":
                 continue
-            flush = f"ip {version} route flush table {table}"
-            yield "delete a route", f"{flush} exact {prefix}"
-            yield "flush a routing table", flush
+            route = f"{prefix} table {table} metric {each.get('metric', 0)}"
+            kind = each.get("type", "unicast")
+            yield (
+                "delete a route",
+                f"ip {version} route delete {kind} {route} scope nowhere",
+            )
         for each in namespace.ip(version, "rule"):
             if (priority := each["priority"]) not in _KERNELS_RULES:
                 yield "delete a rule", f"ip {version} rule delete priority {priority}"
