@@ -13,8 +13,11 @@ def by_table(saved: str) -> dict[str, list[str]]:
     return {each[1]: each[0].split("\n") for each in _TABLE.finditer(saved)}
 
 
-def has_rules(lines: Sequence[str]) -> bool:
-    return any(each.startswith("-A ") for each in lines)
+def is_in_use(old: Sequence[str], new: Sequence[str], prefix: str) -> bool:
+    """Whether the table has chains with that prefix, or is about to gain a rule."""
+    return any(each.startswith(f":{prefix}-") for each in old) or any(
+        each.startswith("-A ") for each in set(new).difference(old)
+    )
 
 
 def after_metering(lines: Sequence[str], prefix: str) -> list[str]:

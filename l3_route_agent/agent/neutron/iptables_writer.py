@@ -47,7 +47,7 @@ class Writer(iptables_manager.IptablesManager):
             new = compat.MERGE_IPTABLES(self, old, table, name)
             new = iptables_lines.after_metering(new, self.wrap_name)
             new = iptables_lines.without_idle_jumps(new, self.wrap_name)
-            is_needed = old or iptables_lines.has_rules(new)
+            is_needed = iptables_lines.is_in_use(old, new, self.wrap_name)
             if is_needed and (
                 edits := compat.DIFF_IPTABLES(iptables_manager, old, new)
             ):
