@@ -18,14 +18,14 @@ class DrainTest(testtools.TestCase):
         self.state = State(self.useFixture(fixtures.TempDir()).path)
         self.state.occupy()
         self.addCleanup(self.state.leave)
-        self.id = payloads.new_id()
-        owner = mock.Mock(router_id=self.id, ha_priority=50, dead_nexthops=())
+        self.router_id = payloads.new_id()
+        owner = mock.Mock(router_id=self.router_id, ha_priority=50, dead_nexthops=())
         owner.is_paused.return_value = False
         self.drain = Drain(self.state, 1)
         settings = HaSettings("here", 2, "", False)
         self.member = Member(owner, settings, self.drain, mock.Mock(), mock.Mock())
         self.member.is_active = True
-        self.state.drained.add(self.id)
+        self.state.drained.add(self.router_id)
         self.step(1)
 
     def step(self, now, **peers_facts):
@@ -34,23 +34,23 @@ class DrainTest(testtools.TestCase):
         self.member.step(now, Received([], hellos, False), Uplink.UNKNOWN, 0)
 
     def test_a_role_comes_back_though_undrain_and_its_successor_preceded_our_pass(self):
-        self.state.drained.discard(self.id)
+        self.state.drained.discard(self.router_id)
         for now in (2, 3):
             self.step(now, is_active=True)
         self.member.is_active = False
         self.step(20, is_active=True)
-        self.assertTrue(self.drain.wants_back(self.id))
+        self.assertTrue(self.drain.wants_back(self.router_id))
 
     def test_no_return_holds_amid_a_handover(self):
-        self.state.moved.discard(self.id)
-        self.state.drained.discard(self.id)
+        self.state.moved.discard(self.router_id)
+        self.state.drained.discard(self.router_id)
         self.member.is_active = False
         self.step(2, is_active=True)
         self.assertEqual([], self.state.moved.ids())
 
     def test_a_role_that_has_stayed_is_forgotten(self):
-        self.assertEqual([self.id], self.state.moved.ids())
-        self.state.drained.discard(self.id)
+        self.assertEqual([self.router_id], self.state.moved.ids())
+        self.state.drained.discard(self.router_id)
         for now in (2, 20):
             self.step(now)
         self.assertEqual([], self.state.moved.ids())
