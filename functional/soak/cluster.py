@@ -30,7 +30,7 @@ _CHECKED = "172.18.0.1"
 # In each period: changes through the API, edits, and then the death of processes.
 _CHANGES, _ROUNDS_OF_EDITS, _KILLS = 8, 11, 3
 _PERIODS_BETWEEN_CRASHES = 5
-_RESTORING_SECONDS, _SETTLE_SECONDS = 20, 120
+_RESTORING_SECONDS, _SETTLE_SECONDS, _BUILDING_SECONDS = 20, 120, 600
 
 
 class Victim(sites.Site):
@@ -74,6 +74,12 @@ class Victim(sites.Site):
         cloud.api.add_external_gateways(self.router.id, body)
 
 
+def _wired(site):
+    """One at a time, or the server falls so far behind that its calls time out."""
+    wait_for_paths(site.paths, _BUILDING_SECONDS)
+    return site
+
+
 class ClusterSoak:
     def __init__(self, seed, log=print):
         self._random, self._log = random.Random(seed), log
@@ -83,9 +89,11 @@ class ClusterSoak:
         hosts = self._nodes[2:]
         # A network of their own, since its routers share a fip- namespace.
         other = sites.outside(cloud)
-        self._bystanders = [sites.Site(cloud, *other, k, hosts) for k in sites.KINDS]
+        self._bystanders = [
+            _wired(sites.Site(cloud, *other, kind, hosts)) for kind in sites.KINDS
+        ]
         self._victims = [
-            Victim(cloud, public, upstream, kind, hosts, self._random)
+            _wired(Victim(cloud, public, upstream, kind, hosts, self._random))
             for kind in sites.KINDS
         ]
         self.changes = collections.Counter()
