@@ -6,7 +6,7 @@ It has no link-local addresses and no veth pairs, and its buckets follow the wei
 
 import itertools
 
-from l3_route_agent.model import ip
+from l3_route_agent.model import ip, shares
 from l3_route_agent.model.kernel import (
     BUCKETS,
     MAIN_TABLE,
@@ -24,6 +24,22 @@ from l3_route_agent.plan import steps
 
 _CONNECTED_METRIC_V6 = 256
 _NO_WAY = "no way to the nexthop"
+
+
+def narrowed(whole, survey):
+    """What a survey of some shares of a fip namespace finds."""
+    rules, routes, neighbours = whole.policy
+    devices, tables, rules = shares.extent(survey.devices, survey.tables, rules)
+    return whole._replace(
+        links={name: link for name, link in whole.links.items() if name in devices},
+        addresses={a: ok for a, ok in whole.addresses.items() if a.device in devices},
+        routes=[r for r in whole.routes if any(g.device in devices for g in r.legs)],
+        policy=ObservedPolicy(
+            rules,
+            [route for route in routes if route.table in tables],
+            {key: mac for key, mac in neighbours.items() if key[0] in devices},
+        ),
+    )
 
 
 class SimulatedKernel:
@@ -58,7 +74,7 @@ class SimulatedKernel:
         )
         rest = ([e for e in some if e.table not in PIN_TABLES] for some in both)
         policy = ObservedPolicy(*rest, dict(self.neighbours))
-        return Observed(
+        whole = Observed(
             {n: self.sysctls.get(n, -1) for n in survey.sysctls if self._has_sysctl(n)},
             dict(self.links),
             frozenset(),
@@ -81,6 +97,7 @@ class SimulatedKernel:
             ],
             pins,
         )
+        return whole if survey.tables is None else narrowed(whole, survey)
 
     def apply(self, step):
         """Returns what it refused, as the agent's applier does."""

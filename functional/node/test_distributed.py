@@ -9,10 +9,11 @@ from functional.sandbox import command, config, hosts, seal
 from functional.sandbox.capture import Capture
 from functional.sandbox.stream import Stream
 from functional.sandbox.waiting import map_at_once, wait_until
-from l3_route_agent.dataplane import entrypoints
+from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.plan import owners
 from tests import payloads
+from tests.simulated_kernel import narrowed
 
 HERE = seal.HOSTNAME
 CENTRAL_IP = "198.18.0.51"
@@ -134,7 +135,7 @@ class DistributedTest(base.NodeTest):
     def test_drift_is_repaired_in_every_namespace(self):
         self.build(self.router)
         self.assertAllWork()
-        pair = "rfp-" + self.router["id"][:10]
+        pair, far_end = (end + self.router["id"][:10] for end in ("rfp-", "fpr-"))
         interface = base.device_of(self.router["_interfaces"][0])
         for namespace, edit in (
             (self.namespace, "ip rule delete from 10.1.0.10"),
@@ -142,6 +143,10 @@ class DistributedTest(base.NodeTest):
             (self.namespace, f"ip neigh delete 10.1.0.10 dev {interface}"),
             (self.namespace, f"ip link delete {pair}"),
             (FLOATING, f"ip route delete {FLOATING_IP}"),
+            # Each of these raises an event only on the side that has nothing to mend.
+            (FLOATING, f"ip link set {far_end} mtu 1300"),
+            (FLOATING, f"ip link set {far_end} address 02:00:00:00:00:01"),
+            (self.namespace, f"ip link set {pair} address 02:00:00:00:00:02"),
             (self.snat, "nft flush ruleset"),
             (self.snat, f"ip netns delete {self.snat.namespace}"),
             (FLOATING, f"ip netns delete {FLOATING.namespace}"),
@@ -256,6 +261,50 @@ class DistributedTest(base.NodeTest):
         self.assertReaches(
             self.outside, self.host(10, "10.10.0.10/24"), at="198.18.0.70"
         )
+
+    def test_an_update_reads_only_its_own_share(self):
+        routes = [payloads.route("172.16.0.0/16", f"198.18.0.{n}") for n in (8, 9)]
+        neighbour = self.build(self.second_router() | {"routes": routes[:1]})
+        self.build(self.router | {"routes": routes})
+        convergence.assert_converged(neighbour)
+        survey, reads = client.survey, []
+
+        def noted(namespace, what):
+            found = survey(namespace, what)
+            if what.tables is not None:
+                reads.append(
+                    (found, survey(namespace, what._replace(tables=None)), what)
+                )
+            return found
+
+        added = local("198.18.0.52", "10.1.0.12")
+        self.router["_floatingips"].append(added)
+        with fixtures.MockPatchObject(client, "survey", noted):
+            self.build(self.router | {"routes": routes})
+        ((found, whole, what),) = reads
+        self.assertEqual((2, 3), (len(found.links), len(whole.links)))
+        expected = narrowed(whole, what)
+        self.assertCountEqual(expected.routes, found.routes)
+        self.assertCountEqual(expected.policy.routes, found.policy.routes)
+        self.assertEqual(expected.policy[::2], found.policy[::2])
+        self.assertEqual(expected[:4], found[:4])
+        self.assertStatus(added, "ACTIVE")
+        self.assertReaches(self.outside, self.masked, at="198.18.0.52")
+
+        # What it did not read is still known to be ours.
+        FLOATING.run("ip", "route", "delete", "198.18.0.63")
+        wait_until(lambda: self.log_lines("198.18.0.63"), "the repair to be logged")
+
+    def test_a_floating_ip_moves_between_routers_in_either_order(self):
+        neighbour, vm = self.second_router(), self.host(3, "10.3.0.10/24")
+        taken = neighbour | {"_floatingips": [local(FLOATING_IP, "10.3.0.10")]}
+        for each in (self.router, neighbour, taken):
+            self.build(each)
+        # The former router hears of something else first, and takes the route back.
+        self.router["_floatingips"].append(local("198.18.0.52", "10.1.0.12"))
+        self.build(self.router)
+        self.build(self.router | {"_floatingips": []})
+        self.assertReaches(self.outside, vm, at=FLOATING_IP)
 
     def test_routers_of_both_classes_share_the_fip_namespace(self):
         neighbour = self.second_router()

@@ -177,6 +177,8 @@ class ClusterSoak:
             lambda: f"{name} on {node} to recover from `{command}`: {differences()}",
             _SETTLE_SECONDS,
         )
+        if (seconds := time.monotonic() - began) > _RESTORING_SECONDS:
+            self._log(f"`{command}` took {seconds:.0f} s to recover from")
 
     def _roles(self, victim):
         router = victim.router

@@ -8,6 +8,7 @@ from functional.sandbox.stack import EXTENSION
 
 _VERSIONS = ("-4", "-6")
 _STRAY = "172.22.0.1"
+_STRAY_MAC = "02:00:00:22:00:01"
 _PAIR_ENDS = ("rfp-", "fpr-")
 # The kernel's own, and what it has learned from advertisements.
 _NOT_OURS = re.compile(r"table local|^fe80::/64|proto ra")
@@ -61,6 +62,7 @@ def _devices(namespace):
         yield "delete a device", f"ip link delete {device}"
         yield "change an MTU", f"ip link set {device} mtu 1300"
         yield "flush a device's addresses", f"ip -4 address flush dev {device}"
+        yield "change a MAC", f"ip link set {device} address {_STRAY_MAC}"
         if not device.startswith(_PAIR_ENDS):
             yield "unplug a port", f"ovs-vsctl del-port {device}"
         for each in link["addr_info"]:

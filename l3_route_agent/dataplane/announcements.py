@@ -91,13 +91,15 @@ def _frames(device: str, mac: bytes, address: bytes) -> list[bytes]:
 
 def _held(connection: Netlink, addresses: Sequence[Address]) -> set[Address]:
     """IPv4 addresses come by the thousand, so they are asked about one by one."""
-    devices, held = links.router_names(), set()
+    held = set()
     for device, address, length in addresses:
         index = len(address) == 4 and lookups.holder_index(connection, address)
-        if index and devices.get(index) == device:
+        if index and socket.if_indextoname(index) == links.require_router_device(
+            device
+        ):
             held.add(Address(device, address, length))
     if any(len(address) == 16 for _, address, _ in addresses):
-        live = routing.read_addresses(connection, devices, socket.AF_INET6)
+        live = routing.read_addresses(connection, links.router_names(), socket.AF_INET6)
         held.update(each for each, is_permanent in live.items() if is_permanent)
     return held
 

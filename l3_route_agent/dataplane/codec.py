@@ -22,7 +22,7 @@ IFA_ADDRESS, IFA_LOCAL, _IFA_BROADCAST = 1, 2, 4
 _ADDRESS_THEN_LOCAL_V4 = struct.pack("=4H", 8, IFA_ADDRESS, 8, IFA_LOCAL)
 _IFA_F_NODAD, _IFA_F_DADFAILED, _IFA_F_PERMANENT = 0x02, 0x08, 0x80
 _IFA_FLAGS, _IFA_F_STABLE_PRIVACY = 8, 0x800
-_RTA_TABLE = 15
+RTA_TABLE = 15
 # Default, main and local.
 BUILT_IN_TABLES = (253, MAIN_TABLE, 255)
 _SCOPE_UNIVERSE, _SCOPE_LINK = 0, 253
@@ -38,7 +38,7 @@ def encode_route(route: Route, indexes: Mapping[str, int]) -> bytes:
     body += attribute(RTA_DST, network)
     if table != MAIN_TABLE:
         # It overrides the header's, which has only a byte.
-        body += attribute(_RTA_TABLE, u32(table))
+        body += attribute(RTA_TABLE, u32(table))
     if metric:
         body += attribute(RTA_PRIORITY, u32(metric))
     if source:
@@ -101,7 +101,7 @@ def decode_route(
         protocol,
         found.get(_RTA_PREFSRC, b""),
         group,
-        number(found[_RTA_TABLE]) if _RTA_TABLE in found else table,
+        number(found[RTA_TABLE]) if RTA_TABLE in found else table,
     )
 
 

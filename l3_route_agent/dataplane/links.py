@@ -1,5 +1,6 @@
 """Router devices: reading, making, moving and setting them."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -43,17 +44,23 @@ def require_router_device(name: str) -> str:
     return name
 
 
-def router_indexes() -> dict[str, int]:
-    """The only devices that addresses and routes may be written to."""
-    return {
-        name: index
-        for index, name in socket.if_nameindex()
-        if names.is_router_device(name)
-    }
+class RouterIndexes(dict[str, int]):
+    """The only devices that addresses and routes may be written to.
+
+    Each is looked up as it is needed, since a fip namespace has hundreds.
+    """
+
+    def __missing__(self, name: str) -> int:
+        if names.is_router_device(name):
+            with contextlib.suppress(OSError):
+                return self.setdefault(name, socket.if_nametoindex(name))
+        raise KeyError(name)
 
 
 def router_names() -> dict[int, str]:
-    return {index: name for name, index in router_indexes().items()}
+    return {
+        i: name for i, name in socket.if_nameindex() if names.is_router_device(name)
+    }
 
 
 def exists(name: str) -> bool:
@@ -64,9 +71,15 @@ def exists(name: str) -> bool:
     return True
 
 
-def read(inside: Netlink, host: Netlink) -> tuple[dict[str, Link], dict[int, str]]:
+def read(
+    inside: Netlink, host: Netlink, only: Iterable[str] | None = None
+) -> tuple[dict[str, Link], dict[int, str]]:
     """The router's links, and the name of every device by index."""
-    devices = list(map(_decode, inside.dump(rtnl.RTM_GETLINK, bytes(LINK_HEADER.size))))
+    if only is None:
+        bodies = inside.dump(rtnl.RTM_GETLINK, bytes(LINK_HEADER.size))
+        devices = list(map(_decode, bodies))
+    else:
+        devices = list(filter(None, (_find(inside, name) for name in only)))
     links = {}
     for device in devices:
         if names.is_router_device(device.name):

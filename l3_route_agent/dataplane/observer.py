@@ -17,7 +17,7 @@ from l3_route_agent.dataplane import (
     sysctls,
 )
 from l3_route_agent.dataplane.netlink import Netlink
-from l3_route_agent.model import names
+from l3_route_agent.model import names, shares
 from l3_route_agent.model.kernel import (
     MAIN_TABLE,
     PIN_TABLES,
@@ -47,13 +47,22 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
     stranded = _stranded(survey)
     try:
         with Netlink() as host, namespaces.entered(namespace), Netlink() as inside:
-            found_links, device_names = links.read(inside, host)
+            rules, extent = policy.read_rules(inside), None
+            if survey.tables is not None:
+                extent = shares.extent(set(survey.devices), survey.tables, rules)
+                rules = extent.rules
+            found_links, device_names = links.read(
+                inside, host, extent.devices if extent else None
+            )
             own = {i: n for i, n in device_names.items() if names.is_router_device(n)}
             options = survey.rule_options and RuleOptions(*survey.rule_options)
-            rules = policy.read_rules(inside)
             pin_rules = [each for each in rules if each.table in PIN_TABLES]
             all_tables = survey.policy or bool(pin_rules or (options and options.pins))
-            routes = routing.read_routes(inside, device_names, all_tables)
+            routes = (
+                routing.read_some_routes(inside, device_names, extent.tables)
+                if extent
+                else routing.read_routes(inside, device_names, all_tables)
+            )
             others = [r for r in routes if r.table != MAIN_TABLE] if all_tables else []
             found_policy = ObservedPolicy([], [], {})
             if survey.policy:

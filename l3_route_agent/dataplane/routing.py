@@ -8,7 +8,7 @@ from typing import TypeVar
 from pyroute2.netlink import rtnl
 
 from l3_route_agent.dataplane import codec, links, netlink
-from l3_route_agent.dataplane.netlink import Message, Netlink
+from l3_route_agent.dataplane.netlink import Message, Netlink, attribute, u32
 from l3_route_agent.model import ip
 from l3_route_agent.model.kernel import MAIN_TABLE, Address, Leg, Route
 from l3_route_agent.plan.routes import RouteChange
@@ -43,6 +43,26 @@ def read_routes(
     return list(
         filter(None, (codec.decode_route(body, names, all_tables) for body in bodies))
     )
+
+
+def read_some_routes(
+    connection: Netlink, names: Mapping[int, str], tables: Iterable[int]
+) -> list[Route]:
+    """The main table's over the named devices, and all of the other tables'."""
+    main = attribute(codec.RTA_TABLE, u32(MAIN_TABLE))
+    filters = (
+        *(main + attribute(codec.RTA_OIF, u32(index)) for index in names),
+        *(attribute(codec.RTA_TABLE, u32(table)) for table in tables),
+    )
+    # One that has legs on two of the devices comes twice.
+    bodies = dict.fromkeys(
+        body
+        for each in filters
+        for body in connection.dump_matching(
+            rtnl.RTM_GETROUTE, bytes(codec.ROUTE_HEADER.size) + each
+        )
+    )
+    return list(filter(None, (codec.decode_route(b, names, True) for b in bodies)))
 
 
 def held_addresses(connection: Netlink) -> dict[Address, bool]:
@@ -113,7 +133,7 @@ def send(
 
     ``causes`` has our own words for some error codes.
     """
-    indexes = links.router_indexes()
+    indexes = links.RouterIndexes()
     failures = {}
     messages, positions = [], []
     for position, item in enumerate(items):

@@ -71,6 +71,8 @@ class Desired:
     limits: tuple[Limit, ...] | None = None
     # The planner knows which of the pending prefixes were in use.
     closed: frozenset[ip.Prefix] = frozenset()
+    # It has only some routers' shares of a fip namespace, and its pass reads no other.
+    is_partial: bool = False
 
     @property
     def is_shared(self) -> bool:
@@ -140,6 +142,7 @@ class Desired:
             policy=self.distributed,
             peer_namespace=veth_pairs[0].peer_namespace if veth_pairs else "",
             limited=tuple(port.device for port in limited),
+            tables=tuple(self.policy.tables) if self.is_partial else None,
         )
 
     def on_standby(self) -> "Desired":

@@ -209,6 +209,8 @@ class Survey(NamedTuple):
     peer_namespace: str = ""
     # The devices whose limits are ours.
     limited: tuple[str, ...] = ()
+    # Unless None, only these and ``devices`` are read, with what rules tie to them.
+    tables: tuple[int, ...] | None = None
 
 
 class BridgePort(NamedTuple):

@@ -1,15 +1,27 @@
 """Joins the routers' shares of a fip namespace into one desired state."""
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
+from typing import NamedTuple
 
 from l3_route_agent.model import division, names
 from l3_route_agent.model.desired import Desired
+from l3_route_agent.model.kernel import Rule
 from l3_route_agent.model.policy import Policy
 
 
-def merge_shares(shares: Sequence[Desired], newest: Desired) -> Desired:
-    """A whole fip namespace. Its gateway port is as the newest share has it."""
+class Extent(NamedTuple):
+    """What a pass over some shares has to read."""
+
+    devices: set[str]
+    tables: set[int]
+    rules: list[Rule]
+
+
+def merge_shares(
+    shares: Sequence[Desired], newest: Desired, is_partial: bool = False
+) -> Desired:
+    """The gateway port is as the newest share has it."""
     policies = [share.policy for share in shares]
     floating_ips = tuple(f for share in shares for f in share.router.floating_ips)
     gateway = newest.router.gateway
@@ -31,7 +43,25 @@ def merge_shares(shares: Sequence[Desired], newest: Desired) -> Desired:
             tables={n: table for each in policies for n, table in each.tables.items()},
             proxied=frozenset().union(*(each.proxied for each in policies)),
         ),
+        is_partial=is_partial,
     )
+
+
+def can_change_in_part(whole: Desired, newest: Desired) -> bool:
+    """Where two shares have one prefix, a change of one may owe the other its route."""
+    routes = whole.policy.routes
+    is_divided = len({route[:2] for route in routes}) == len(routes)
+    return is_divided and whole.router.gateway == newest.router.gateway
+
+
+def extent(
+    devices: Collection[str], tables: Collection[int], rules: Sequence[Rule]
+) -> Extent:
+    """A table is deleted with its last rule, so every rule that leads there counts."""
+    concerned = {*tables, *(rule.table for rule in rules if rule.device in devices)}
+    leading = [rule for rule in rules if rule.table in concerned]
+    pair_ends = filter(names.is_pair_end, (rule.device for rule in leading))
+    return Extent({*devices, *pair_ends}, concerned, leading)
 
 
 def without_floating(share: Desired, addresses: Container[bytes]) -> Desired:

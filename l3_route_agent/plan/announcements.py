@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from l3_route_agent.model import ip, names, status
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.kernel import Address, Observed
+from l3_route_agent.model.kernel import Address, Observed, Route
 
 
 class Announcements(NamedTuple):
@@ -19,7 +19,9 @@ class Announcements(NamedTuple):
     def owing(self, addresses: Iterable[Address]) -> "Announcements":
         return self._replace(owed=self.owed.union(addresses))
 
-    def with_proxied(self, desired: Desired, observed: Observed) -> "Announcements":
+    def with_proxied(
+        self, desired: Desired, observed: Observed, unread: Iterable[Route]
+    ) -> "Announcements":
         """It owes those that are getting their route, or their VM."""
         if not desired.is_shared:
             return self
@@ -27,7 +29,9 @@ class Announcements(NamedTuple):
         routed = {route.network for route in observed.routes}
         new = {each for each in proxied if each.address not in routed}
         new.update(() if self.proxied is None else proxied - self.proxied)
-        return self.owing(new)._replace(proxied=proxied)
+        others = {route.network for route in unread}
+        kept = (each for each in self.proxied or () if each.address in others)
+        return self.owing(new)._replace(proxied=proxied.union(kept))
 
     def take(
         self, desired: Desired, wired: frozenset[str], found: Mapping[Address, bool]
@@ -55,6 +59,9 @@ class Announcements(NamedTuple):
             # What was sent before the L2 agent wired a port went nowhere.
             due.update(on_devices(desired, wired - self.wired))
         outward = {d for d in wired if not (desired.standby or names.is_pair_end(d))}
+        if desired.is_partial:
+            # A port that is newly wired is still owed the other shares' addresses.
+            wired = (self.wired or frozenset()) - (set(desired.devices) - wired)
         return (
             frozenset(each for each in due if each.device in outward),
             Announcements(frozenset(), wired, self.proxied, held),

@@ -9,7 +9,7 @@ import dataclasses
 from l3_route_agent.model import names, status
 from l3_route_agent.model.checks import Target
 from l3_route_agent.model.desired import HASH_POLICY_SYSCTLS, Desired
-from l3_route_agent.model.kernel import Address, Leg, Observed
+from l3_route_agent.model.kernel import Address, Leg, Observed, Route
 from l3_route_agent.model.route_reports import Setback
 from l3_route_agent.model.status import Sync
 from l3_route_agent.plan import (
@@ -111,13 +111,13 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
     translating = stages.plan_nat(draft)
 
     missing = addresses.missing_addresses(feasible.addresses, observed)
-    main, added = None, []
+    main, added, unread = None, [], _unread_routes(draft)
     # A new router must not forward before it has its firewall, scopes and SNAT.
     if translating or observed.addresses or not draft.memory.created_namespace:
         added = stages.plan_addresses(draft, missing)
         main = routing.plan_main_table(draft, feasible)
         main = routing.plan_policy(draft, feasible, main, translating)
-        owed = draft.memory.announcements.with_proxied(feasible, observed)
+        owed = draft.memory.announcements.with_proxied(feasible, observed, unread)
         draft.memory = draft.memory._replace(announcements=owed, serving=main.served)
 
     rerouted = not is_first_round or bool(added) or draft.has(steps.Routes)
@@ -162,7 +162,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         refused = (c.route for c in draft.refused(steps.Routes) if c.install)
         memory = memory._replace(
             served=main.served,
-            routes=frozenset(main.routes).difference(refused),
+            routes=unread.union(main.routes).difference(refused),
             members=main.groups.members(),
             abandoned=_abandoned(draft, main),
         )
@@ -199,6 +199,14 @@ def _judge_routes(draft: Draft, main: routing.Routing, rerouted: bool) -> Memory
     if (abandoned := _abandoned(draft, main)) - memory.abandoned:
         judged = judged.doubting(conntrack.sweep_for_dead(abandoned, desired))
     return judged
+
+
+def _unread_routes(draft: Draft) -> frozenset[Route]:
+    """Those of the shares that a partial pass leaves out."""
+    before = draft.memory.before
+    if not (before and draft.desired.is_partial):
+        return frozenset()
+    return draft.memory.routes.difference(before.routes, before.policy.routes)
 
 
 def _abandoned(draft: Draft, main: routing.Routing) -> frozenset[Target]:
@@ -278,6 +286,11 @@ def _result(draft: Draft, feasible: Desired, translating: bool) -> PassResult:
         standby=desired.standby,
         translating=translating,
         present=frozenset(draft.observed.links),
+        veth_pairs={
+            name: frozenset(((link.mac, link.mtu), (link.peer_mac, link.peer_mtu)))
+            for name, link in draft.observed.links.items()
+            if names.is_pair_end(name)
+        },
         lost=lost,
         wired=wired,
         reset_devices=progress.reset_devices.difference(draft.refused(steps.Plug)),

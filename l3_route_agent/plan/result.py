@@ -24,6 +24,10 @@ class PassResult:
     # By number, of a fip namespace.
     tables: Mapping[int, Installed] = field(default_factory=dict)
     present: frozenset[str] = frozenset()
+    # By device: the MAC and the MTU of both ends of each veth pair.
+    veth_pairs: Mapping[str, frozenset[tuple[bytes, int | None]]] = field(
+        default_factory=dict
+    )
     lost: frozenset[str] = frozenset()
     wired: frozenset[str] = frozenset()
     # Devices that were plugged or raised, and have lost what was on them.

@@ -143,6 +143,9 @@ def _unmapped(desired: Desired, observed: Observed) -> set[bytes]:
 
 def _plug(draft: Draft) -> None:
     desired, conditions = draft.desired, draft.conditions
+    if desired.is_partial:
+        # The one port is every share's, and each would lose its routes.
+        return
     if failures := draft.refused(steps.Plug):
         # The ports that exist still get their update.
         draft.problems += (

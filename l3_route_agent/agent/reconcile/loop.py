@@ -126,14 +126,20 @@ class NamespaceLoop:
         if iptables:
             iptables.on_write = owner.on_news
 
-    def update(self, desired: Desired, confirmed: bool = True) -> set[str]:
-        """Returns the devices that were reset since the extensions were last told."""
+    def update(
+        self, desired: Desired, confirmed: bool = True, changed: Desired | None = None
+    ) -> set[str]:
+        """Returns the devices that were reset since the extensions were last told.
+
+        ``changed`` is all that is new. While nothing is amiss, the pass reads no more.
+        """
         with namespace_lock(self.ns_name):
+            part = changed if self.settled and self._at_rest_until else None
             self.desired, self.ended = desired, False
             self.nexthops.follow(desired)
             self._watcher.watch(self)
             self._repairs_in_a_row, self.settled = 0, False
-            if not (self._run(confirmed) and confirmed):
+            if not (self._run(confirmed, part) and confirmed):
                 return set()
             memory = self.reconciler.memory
             self.reconciler.memory = memory._replace(reset_devices=frozenset())
@@ -248,10 +254,11 @@ class NamespaceLoop:
             return False
         return self._run(confirmed=False)
 
-    def _run(self, confirmed: bool) -> bool:
+    def _run(self, confirmed: bool, part: Desired | None = None) -> bool:
         """One pass. Returns whether it ran to its end."""
-        desired = self.desired
-        assert desired is not None
+        whole = self.desired
+        assert whole is not None
+        desired = part or whole
         watching_for_drift = self.settled and not confirmed
         self.settled = self._resting = self.namespace_lost = False
         reconciler, owner = self.reconciler, self._owner
@@ -263,7 +270,7 @@ class NamespaceLoop:
         except NamespaceMissing:
             self.namespace_lost = True
             gone = PassResult(lost=frozenset(desired.devices))
-            self._monitor.follow(desired, gone, owner.on_news)
+            self._monitor.follow(whole, gone, owner.on_news)
             self._owner.hear(desired, PassResult(setback=Setback.NO_NAMESPACE))
             if watching_for_drift:
                 self._log.lost("its namespace", self._count_repair())
@@ -288,7 +295,8 @@ class NamespaceLoop:
         if watching_for_drift and not work.role_changed:
             result = self._log_drift(result, work)
         self._log.removed(work.removals)
-        self._monitor.follow(desired, result, owner.on_news)
+        self._monitor.follow(whole, result, owner.on_news)
+        self._plan_full_comparison(result, desired.is_partial)
         self._plan_next(result, bool(work.repairs), confirmed)
         # Our own writes raise no event. A repair may not hold, and a later write may
         # have removed what an earlier one was refused for.
@@ -330,18 +338,18 @@ class NamespaceLoop:
             self._log.repaired(repairs, self._count_repair())
         return dataclasses.replace(result, repairs=repairs)
 
+    def _plan_full_comparison(self, result: PassResult, was_partial: bool) -> None:
+        # A refusal may lapse, and a group's shares change, with no event.
+        groups = self.reconciler.steering.table.groups.values()
+        if result.problems or self.held or any(len(g.candidates) > 1 for g in groups):
+            self._at_rest_until = 0
+        elif not was_partial:
+            self._at_rest_until = time.monotonic() + FULL_COMPARISON_SECONDS
+
     def _plan_next(self, result: PassResult, repaired: bool, confirmed: bool) -> None:
         self._repairs_in_a_row = self._repairs_in_a_row + 1 if repaired else 0
         self._resting = self._repairs_in_a_row >= _REPAIRS_BEFORE_BACKOFF
         self.settled = result.translating and result.sync is Sync.IN_SYNC
-        # A refusal may lapse, and a group's shares change, with no event.
-        groups = self.reconciler.steering.table.groups.values()
-        unsteady = (
-            result.problems or self.held or any(len(g.candidates) > 1 for g in groups)
-        )
-        self._at_rest_until = (
-            0 if unsteady else time.monotonic() + FULL_COMPARISON_SECONDS
-        )
         # Only an update from the server gives the other extensions a turn.
         needs_server = bool(
             result.lost

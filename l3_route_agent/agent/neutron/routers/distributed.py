@@ -31,6 +31,8 @@ class Distributed(ReconciledRouter):
         super().__init__(*args, **kwargs)
         self._neighbours = Neighbours(self.agent.get_ports_by_subnet)
         self._floating: FloatingNamespace | None = None
+        # As the last pass on either side found them.
+        self._pair_ends: object = None
         # One that it has yet to leave, with the addresses that it had there.
         self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
         # Floating IPs that have a rule's priority there, and those that can give it up.
@@ -55,6 +57,15 @@ class Distributed(ReconciledRouter):
                 share = parts.namespaces[-1]
                 floating.admit(self, share, result.refused_floating, confirmed)
         return result
+
+    def hear(self, desired: Desired, result: PassResult) -> None:
+        """A change of one end of the veth pair raises no event at the other."""
+        super().hear(desired, result)
+        other = self._loops[self.ns_name] if desired.is_shared else self._floating
+        for ends in result.veth_pairs.values():
+            if other and self._pair_ends not in (None, ends):
+                other.revisit()
+            self._pair_ends = ends
 
     def get_arp_related_dev(self, subnet_id: str) -> tuple[None, bool]:
         """The agent only hands the answer to the next method."""

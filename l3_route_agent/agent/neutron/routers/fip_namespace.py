@@ -12,7 +12,11 @@ from l3_route_agent.agent.reconcile import plugging
 from l3_route_agent.agent.reconcile.loop import NewLoop, Owner
 from l3_route_agent.model import names
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.shares import merge_shares, without_floating
+from l3_route_agent.model.shares import (
+    can_change_in_part,
+    merge_shares,
+    without_floating,
+)
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.plan.result import PassResult
 
@@ -22,6 +26,16 @@ class _Member(NamedTuple):
     share: Desired
     # Floating IPs whose NAT is not in place.
     withheld: frozenset[bytes]
+
+    @property
+    def usable_share(self) -> Desired:
+        share, withheld = self.share, self.withheld
+        return without_floating(share, withheld) if withheld else share
+
+
+class _Merged(NamedTuple):
+    desired: Desired
+    members: dict[str, _Member]
 
 
 class _Shared:
@@ -53,6 +67,9 @@ class _Shared:
             if statuses is None
             else {i: statuses[i] for i in ids if i in statuses},
             problems=problems,
+            veth_pairs={
+                d: whole.veth_pairs[d] for d in devices if d in whole.veth_pairs
+            },
             lost=devices & whole.lost,
             wired=devices & whole.wired,
         )
@@ -76,8 +93,11 @@ class FloatingNamespace(Owner):
         self._lock = threading.RLock()
         self._enrolling = threading.Lock()
         self._members: dict[str, _Member] = {}
-        self._merged: tuple[Desired, dict[str, _Member]] | None = None
-        self._last: _Shared | None = None
+        self._merged: _Merged | None = None
+        # What a pass may be of: a repair can be under way as an update comes.
+        self._recent: list[_Merged] = []
+        # By router: the last pass that had its share.
+        self._last: dict[str, _Shared] = {}
 
     def prepare(self, share: Desired, agent_port: dict[str, Any]) -> None:
         """A router can be joined only to a namespace that exists."""
@@ -93,7 +113,7 @@ class FloatingNamespace(Owner):
     def admit(
         self, router: Owner, share: Desired, withheld: frozenset[bytes], confirmed: bool
     ) -> None:
-        """A pass reads all shares, so routers that wait for one share the next."""
+        """Routers that wait for a pass share the next."""
         router_id, member = share.router.id, _Member(router, share, withheld)
         with self._enrolling:
             unchanged = self._members.get(router_id) == member
@@ -105,12 +125,12 @@ class FloatingNamespace(Owner):
                 included.get(router_id) == member
                 and (unchanged or merged.router.gateway == share.router.gateway)
                 and self._loop.settled
-                and self._last
+                and (last := self._last.get(router_id))
             ):
-                self._merged = merged, included | {router_id: member}
-                router.hear(share, self._last.part_for(share))
+                self._merged = _Merged(merged, included | {router_id: member})
+                router.hear(share, last.part_for(share))
             else:
-                self._update(share, confirmed)
+                self._update(share, confirmed, can_change_in_part(merged, share))
 
     def dismiss(self, router_id: str, addresses: Collection[bytes]) -> None:
         """Once its veth pair is gone. The namespace goes with the last router."""
@@ -138,37 +158,46 @@ class FloatingNamespace(Owner):
         for member in list(self._members.values())[:1]:
             member.router.refetch()
 
+    def revisit(self) -> None:
+        self._loop.revisit()
+
     def is_paused(self) -> bool:
         return any(each.router.is_paused() for each in self._members.values())
 
     def hear(self, desired: Desired, result: PassResult) -> None:
-        if self._merged and self._merged[0] is desired:
-            self._last = _Shared(
-                dataclasses.replace(
-                    result,
-                    reset_devices=frozenset(),
-                    new_problems=(),
-                    repairs=(),
-                    removals=(),
-                )
-            )
-            fresh = _Shared(result)
-            for router, share, _ in self._merged[1].values():
-                router.hear(share, fresh.part_for(share))
+        known = filter(None, (self._merged, *self._recent))
+        members = next(each.members for each in known if each.desired is desired)
+        again = dataclasses.replace(
+            result,
+            veth_pairs={},
+            reset_devices=frozenset(),
+            new_problems=(),
+            repairs=(),
+            removals=(),
+        )
+        earlier = self._last if desired.is_partial else {}
+        self._last = earlier | dict.fromkeys(members, _Shared(again))
+        fresh = _Shared(result)
+        for router, share, _ in members.values():
+            router.hear(share, fresh.part_for(share))
 
     def on_news(self) -> None:
         for member in self._members.values():
             member.router.on_news()
 
-    def _update(self, newest: Desired, confirmed: bool) -> None:
-        members = self._members
-        shares = [
-            without_floating(share, withheld) if withheld else share
-            for _, share, withheld in members.values()
-        ]
-        merged = merge_shares(shares, newest)
-        self._merged = merged, members
-        self._loop.update(merged, confirmed)
+    def _update(self, newest: Desired, confirmed: bool, in_part: bool = False) -> None:
+        def merged(some: dict[str, _Member], is_partial: bool) -> _Merged:
+            shares = [each.usable_share for each in some.values()]
+            return _Merged(merge_shares(shares, newest, is_partial), some)
+
+        members, before = self._members, self._merged.members if self._merged else {}
+        whole, part = merged(members, False), None
+        if in_part:
+            new = {i: each for i, each in members.items() if before.get(i) is not each}
+            part = merged(new, True)
+        self._recent = [each for each in (self._merged, whole, part) if each]
+        self._merged = whole
+        self._loop.update(whole.desired, confirmed, part and part.desired)
 
     @staticmethod
     def _device(share: Desired) -> str:
