@@ -139,6 +139,30 @@ class ProberTest(testtools.TestCase):
             ({}, {A: Health.UNKNOWN}), (self.sent, self.prober.health("ns"))
         )
 
+    def test_a_lone_nexthop_is_probed_less_until_it_has_a_rival(self):
+        lone = Leg(DEVICE, bytes([10, 0, 0, 9]))
+        for delay in range(20):
+            self.silent = set()
+            self.watch()
+            self.watch(lone)
+            self.run_rounds(20 + delay)
+            asked = 0
+            for _ in range(100):
+                self.run_rounds(1)
+                asked += bool(self.prober._sent)
+            self.assertEqual(5, asked)
+            self.silent = {lone.nexthop}
+            self.run_rounds(25)
+            self.assertEqual({lone: Health.DOWN}, self.prober.health("ns"))
+
+        self.silent = set()
+        self.prober.watch("ns", {B: SOURCE}, {}, self.steer)
+        self.run_rounds(10)
+        self.silent = {B.nexthop}
+        self.watch(A, B)
+        self.run_rounds(9)
+        self.assertEqual([A], self.members)
+
     def test_a_round_is_bounded_and_the_rest_wait_without_a_miss(self):
         self.watch(
             *(Leg(DEVICE, bytes([10, 1, n // 256, n % 256])) for n in range(4000))

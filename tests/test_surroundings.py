@@ -5,7 +5,7 @@ import random
 
 import testtools
 
-from l3_route_agent.model import faults, ip, surroundings, watches
+from l3_route_agent.model import faults, ip, surroundings, vms, watches
 from l3_route_agent.model.faults import Cause
 from l3_route_agent.model.kernel import BridgePort
 from l3_route_agent.model.parts import desire_parts
@@ -86,7 +86,7 @@ class SurroundingsTest(testtools.TestCase):
             self.assertEqual(set(), node.run(100))
             self.assertLessEqual(node.sent[UPSTREAM], 23)
             self.assertLessEqual(node.sent["rival"], 17)
-            self.assertLessEqual(node.sent[VM], 100 * surroundings.MOST_VMS_PER_ROUND)
+            self.assertLessEqual(node.sent[VM], 100 * vms.MOST_VMS_PER_ROUND)
             del node.hosts[UPSTREAM]
             node.sent.clear()
             node.run(100)

@@ -14,7 +14,7 @@ from functional.sandbox.ovs import OpenVSwitch
 from functional.sandbox.processes import Daemon, run
 from functional.sandbox.waiting import wait_until
 
-_TRUNK = "trunk"
+TRUNK = "trunk"
 _NUMBERS = itertools.count(1)
 # A node's first process adopts orphans, and with this signal ignored they are reaped.
 _FIRST_PROCESS = (
@@ -49,7 +49,7 @@ class Node:
         self._number = next(_NUMBERS)
         self._tunnel_address = f"10.254.0.{self._number}"
         # The far end of its cable.
-        self.outer_trunk = f"{_TRUNK}{self._number}"
+        self.outer_trunk = f"{TRUNK}{self._number}"
         self._files = [
             self.folder / each for each in ("neutron.conf", "l2.ini", "l3.ini")
         ]
@@ -130,7 +130,7 @@ class Node:
     def boot(self):
         """Starts all but the agents."""
         self._machine.start()
-        self._cable(_TRUNK, _TRUNK)
+        self._cable(TRUNK, TRUNK)
         outer_end = self._cable("manage", "management")
         run("ip", "address", "add", f"{self._address(1)}/30", "dev", outer_end)
         self.run("ip", "address", "add", f"{self._address(2)}/30", "dev", "management")
@@ -140,7 +140,7 @@ class Node:
         self.ovs.start()
         self.ovs.add_bridge(config.INTEGRATION_BRIDGE)
         self.ovs.add_bridge(config.PHYSICAL_BRIDGE)
-        self.ovs.vsctl("--may-exist", "add-port", config.PHYSICAL_BRIDGE, _TRUNK)
+        self.ovs.vsctl("--may-exist", "add-port", config.PHYSICAL_BRIDGE, TRUNK)
         self._join_underlay()
 
     def crash(self):
@@ -197,7 +197,7 @@ class Node:
         self.ovs.vsctl("set", "Bridge", bridge, f"other_config:hwaddr={mac}")
         self.run("sysctl", "-q", f"net.ipv6.conf.{bridge}.disable_ipv6=1")
         # The kernel hears the trunk too, and would answer with that one's MAC.
-        self.run("ip", "link", "set", _TRUNK, "arp", "off")
+        self.run("ip", "link", "set", TRUNK, "arp", "off")
         self.run("ip", "address", "add", f"{self._tunnel_address}/24", "dev", bridge)
         self.run("ip", "link", "set", bridge, "up")
         # That datapath drops packets while it asks again for a tunnel's far end.

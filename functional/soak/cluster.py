@@ -10,26 +10,30 @@ import time
 import psutil
 
 from functional.cluster import base, sites
-from functional.sandbox import queues
+from functional.sandbox import config, queues
 from functional.sandbox.cloud import PROJECT
+from functional.sandbox.nodes import TRUNK
 from functional.sandbox.processes import CommandFailed
 from functional.sandbox.waiting import map_at_once, side_by_side, wait_until
 from functional.soak import changes, edits
 from functional.stack.traffic import Traffic, wait_for_paths
 from l3_route_agent.dataplane.context import privileged
+from l3_route_agent.model.uplink import Pair
 
+_UPLINK = Pair(config.PHYSICAL_BRIDGE, TRUNK)
 _SETTINGS = {
     "l3_route_agent": {
         "max_connections_per_router": 100_000,
         "nat_log_megabytes": 8,
         "metrics_per_floating_ip": True,
         "ecmp_idle_timer": 5,
+        "gateway_uplinks": str(_UPLINK),
     }
 }
 _CHECKED = "172.18.0.1"
 # In each period: changes through the API, edits, and then the death of processes.
-_CHANGES, _ROUNDS_OF_EDITS, _KILLS = 8, 11, 3
-_PERIODS_BETWEEN_CRASHES = 5
+_CHANGES, _ROUNDS_OF_EDITS, _KILLS = 16, 30, 4
+_PERIODS_BETWEEN_CRASHES = 3
 _RESTORING_SECONDS, _SETTLE_SECONDS, _BUILDING_SECONDS = 20, 120, 600
 
 
@@ -80,12 +84,21 @@ def _wired(site):
     return site
 
 
+def _gateway(node, *words):
+    node.run(*node.command_words, "gateway", *words)
+
+
+def _insert_gateway_bridge(node):
+    _gateway(node, "setup", "--boot-is-arranged")
+
+
 class ClusterSoak:
     def __init__(self, seed, log=print):
         self._random, self._log = random.Random(seed), log
         self.cluster, cloud, public, upstream = base.shared()
         self._nodes = list(self.cluster.nodes.values())
         map_at_once(self._restart_agent, self._nodes)
+        map_at_once(_insert_gateway_bridge, self._nodes)
         hosts = self._nodes[2:]
         # A network of their own, since its routers share a fip- namespace.
         other = sites.outside(cloud)
@@ -105,11 +118,11 @@ class ClusterSoak:
         deadline, failures = time.monotonic() + seconds, []
         paths = [path for each in self._bystanders for path in each.paths]
         for period in itertools.count(1):
+            self._settle()
             if self.faults.total() >= fault_count:
                 return failures
             if time.monotonic() > deadline:
                 raise TimeoutError(f"out of time after {self.faults.total()} faults")
-            self._settle()
             with Traffic(paths, interval=0.25, limit=seconds) as traffic:
                 self._change()
                 for _ in range(_ROUNDS_OF_EDITS):
@@ -119,9 +132,10 @@ class ClusterSoak:
                 self._settle()
             self.sent += traffic.sent
             failures += (f"period {period}: {each}" for each in traffic.faults())
+            # These two cost the bystanders traffic by rights.
+            self._delete_flows()
             if period % _PERIODS_BETWEEN_CRASHES == 0:
                 self._crash()
-                self._settle()
 
     def _change(self):
         for _ in range(_CHANGES):
@@ -208,8 +222,23 @@ class ClusterSoak:
     def _crash(self):
         node = self._random.choice(self._nodes[:2])
         self._count("crash a network node", node)
+        # A node of the test bed boots with its trunk in the physical bridge.
+        _gateway(node, "teardown")
         node.crash()
         self.cluster.start_node(node, overrides=_SETTINGS)
+        _insert_gateway_bridge(node)
+
+    def _delete_flows(self):
+        node = self._random.choice(self._nodes)
+        self._count("delete the gateway bridge's flows", node)
+
+        def flows():
+            listed = node.run("ovs-ofctl", "dump-flows", "--no-stats", _UPLINK.bridge)
+            return len(listed.splitlines())
+
+        before = flows()
+        node.run("ovs-ofctl", "del-flows", _UPLINK.bridge)
+        wait_until(lambda: flows() == before, lambda: f"{before} flows, not {flows()}")
 
     def _restart_agent(self, node):
         self.cluster.restart_agent(node, overrides=_SETTINGS)

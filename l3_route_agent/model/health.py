@@ -9,6 +9,7 @@ from enum import StrEnum
 # case the address has moved, and two more probes: nine rounds at most.
 ROUNDS_TO_DETECT = 10
 _REST_ROUNDS = 5
+_LONG_REST_ROUNDS = 20
 _MISSES_TO_DIE = 3
 _PROBES_BETWEEN_SEARCHES = 3
 # One answer may be a responder's, to a broadcast of the kernel's.
@@ -108,6 +109,11 @@ class Tracker:
     def postpone(self, now: int) -> None:
         """The probe could not be sent, which says nothing of the nexthop."""
         self.due = now + _REST_ROUNDS - 1
+
+    def rest_longer(self, now: int) -> None:
+        """If it is well. Those that rest so share a few rounds, which spares calls."""
+        if self.latest_health is Health.UP:
+            self.due = (now + _LONG_REST_ROUNDS) // _REST_ROUNDS * _REST_ROUNDS
 
     def _miss(self, now: int) -> None:
         self._reprieved = False

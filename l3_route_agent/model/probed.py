@@ -53,6 +53,11 @@ class Probed:
         return self._asking.namespace
 
     @property
+    def is_only_reported(self) -> bool:
+        """Its death would move no traffic, and nobody has asked for a check."""
+        return not self.peers and not isinstance(self.target, Check)
+
+    @property
     def is_relayed(self) -> bool:
         return self._is_apart and isinstance(self.target, Check)
 

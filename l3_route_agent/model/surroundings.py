@@ -1,19 +1,18 @@
 """Plans a node's health probes, round by round, and draws faults from what is heard."""
 
 import collections
-import heapq
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 from l3_route_agent.model import ip
 from l3_route_agent.model.claims import Claims, Key
 from l3_route_agent.model.faults import OPERATOR, TENANT, Cause, Fault
-from l3_route_agent.model.health import Health, Tracker
+from l3_route_agent.model.health import Tracker
 from l3_route_agent.model.roll_calls import ROUNDS_BETWEEN_CALLS, RollCalls
 from l3_route_agent.model.upstreams import Upstream
+from l3_route_agent.model.vms import Vms
 from l3_route_agent.model.watches import Heard, Place, Probe, Watch, source_for
 
-MOST_VMS_PER_ROUND = 20
 # For a rival whose frames we missed. Every host on the network hears each search.
 ROUNDS_PER_ROUTINE_SEARCH = 6
 # An address that is new to us is searched sooner, as after a restart.
@@ -29,7 +28,7 @@ class Surroundings:
         self._now = 0
         self._watches: dict[Place, Watch] = {}
         self._upstreams: dict[tuple[str | None, bytes], Upstream] = {}
-        self._vms: dict[Key, Tracker] = {}
+        self._vms = Vms()
         self._claims = Claims()
         self._roll_calls = RollCalls()
         self._unsearched = collections.deque[Key](maxlen=_MOST_UNSEARCHED)
@@ -51,10 +50,9 @@ class Surroundings:
             self._upstreams.setdefault(key, Upstream()).add(place)
         vms = watch.vms if watch else {}
         for address in old.vms.keys() - vms.keys() if old else ():
-            del self._vms[place, address]
+            self._vms.remove((place, address))
         for address in vms:
-            if (place, address) not in self._vms:
-                self._vms[place, address] = Tracker(hold=0)
+            self._vms.add((place, address))
         if watch and watch.is_outside:
             new = watch.own - old.own if old else watch.own
             self._unsearched.extend((place, each) for each in new)
@@ -71,6 +69,7 @@ class Surroundings:
                 tracker.postpone(self._now)
             else:
                 take(self._now, senders.get(address))
+        self._vms.conclude(self._now)
         present = {
             p for p, each in heard.items() if each.has_roll_call or each.is_partial
         }
@@ -78,7 +77,7 @@ class Surroundings:
         for upstream in self._upstreams.values() if present or absent else ():
             upstream.hear_roll(present, absent)
         for place, (senders, asked, *_) in heard.items():
-            if watch := self._watches.get(place):
+            if (senders or asked) and (watch := self._watches.get(place)):
                 # With local proxy ARP, an upstream answers for every address.
                 proxies = {self._upstreams[key].mac for key in _upstream_keys(watch)}
                 for address in watch.own.intersection(senders):
@@ -130,13 +129,7 @@ class Surroundings:
                 take = partial(upstream.conclude, place, tracker)
                 self._out.append(((place, address), tracker, take))
                 yield (place, address), tracker.destination, False
-        waiting = (
-            (tracker.latest_health is not Health.DOUBTFUL, tracker.due, key)
-            for key, tracker in self._vms.items()
-            if tracker.due <= now
-        )
-        for _, _, key in heapq.nsmallest(MOST_VMS_PER_ROUND, waiting):
-            tracker = self._vms[key]
+        for key, tracker in self._vms.due(now):
             self._out.append((key, tracker, tracker.conclude))
             yield key, self._watches[key[0]].vms[key[1]] or tracker.destination, False
         for _ in range(_FIRST_SEARCHES_PER_ROUND):
@@ -168,10 +161,9 @@ class Surroundings:
             owner = OPERATOR if self._watches[place].is_outside else TENANT
             fault = Fault(Cause.ADDRESS_CLAIMED, owner, claimed(address, mac))
             yield place, address, fault
-        for (place, address), tracker in self._vms.items():
-            if tracker.health is Health.DOWN and tracker.latest_health is Health.DOWN:
-                reason = f"the VM at {ip.show(address)} {unanswered(address)}"
-                yield place, None, Fault(Cause.VM_SILENT, TENANT, reason)
+        for place, address in self._vms.silent:
+            reason = f"the VM at {ip.show(address)} {unanswered(address)}"
+            yield place, None, Fault(Cause.VM_SILENT, TENANT, reason)
 
 
 def unanswered(address: bytes) -> str:

@@ -41,6 +41,7 @@ class Prober:
         )
         self._lock = threading.Lock()
         self._probed: dict[str, dict[Target, Probed]] = {}
+        self._every: list[Probed] = []
         self._listeners: dict[str, OnChange] = {}
         self._working: dict[str, Collection[str]] = {}
         self._wires_changed = False
@@ -76,6 +77,8 @@ class Prober:
                 new = Tracker(self._hold, Health.DOWN if is_dead else Health.UNKNOWN)
                 old = Probed(namespace, target, *how, old.tracker if old else new)
                 self._wires_changed = True
+            if target in peers and old.is_only_reported:
+                old.tracker.due = min(old.tracker.due, self._round)
             old.peers = peers.get(target, ())
             return old
 
@@ -155,6 +158,8 @@ class Prober:
             health_before, latest_before = tracker.health, tracker.latest_health
             mac_before = tracker.mac
             tracker.conclude(self._round, answer)
+            if each.is_only_reported:
+                tracker.rest_longer(self._round)
             if mac_before and tracker.mac != mac_before and each.peers:
                 # Replies go back to an appliance by its MAC.
                 changes.setdefault(each.namespace, {})
@@ -194,9 +199,12 @@ class Prober:
 
     def _send(self) -> None:
         with self._lock:
-            every = [each for some in self._probed.values() for each in some.values()]
             wires_changed, self._wires_changed = self._wires_changed, False
-        now, keep = self._round, None
+            if wires_changed:
+                self._every = [
+                    e for some in self._probed.values() for e in some.values()
+                ]
+        now, keep, every = self._round, None, self._every
         if wires_changed:
             keep = list({wire for each in every for wire in each.wires})
             self._relayed = [each for each in every if each.is_relayed]
