@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import fleet, starts, switch, work
+from benchmarks import fleet, processors, starts, switch, work
 from functional.node import agent
 
 _KINDS = {"legacy": work.usual_router, "distributed": work.distributed_router}
@@ -16,6 +16,9 @@ def samples(contender, count, kind="legacy", *also):
     yield f"{work.counted(routers)} from nothing, ms", contender, cost.milliseconds
     row = f"{work.counted(routers)} from the first update, ms"
     yield row, contender, cost.milliseconds - cost.starting_milliseconds
+    if contender == "ours":
+        title = f"{work.counted(routers)} from nothing"
+        yield from processors.rows(title, contender, cost.profile)
     if "restart" in also:
         row = f"Processor time to build {work.counted(routers)}, ms"
         yield row, contender, cost.processor_milliseconds

@@ -218,7 +218,8 @@ def probing(running):
         stdin="".join(f"address add {a}/16 dev eth0\n" for a in addresses),
     )
     router = new_router()
-    routes = zip(payloads.many_routes(NEXTHOPS, None), addresses, strict=True)
+    # In pairs, since a prefix's only nexthop is probed less.
+    routes = zip(payloads.many_routes(NEXTHOPS // 2, None) * 2, addresses, strict=True)
     router["routes"] = [route | {"nexthop": address} for route, address in routes]
     running.update(router)
     wait_until(lambda: all_up(running, router, NEXTHOPS), "all nexthops to answer", 120)

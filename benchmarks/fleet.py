@@ -4,7 +4,7 @@ import contextlib
 import resource
 import sys
 
-from benchmarks import glances, starts, switch, work
+from benchmarks import glances, processors, starts, switch, work
 from functional.node import agent, base
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
@@ -33,11 +33,11 @@ def restart(contender, routers):
     if contender == "ours":
         assert _transactions() == before
         switch.wait_for_flow(routers[-1]["_floatingips"][-1]["floating_ip_address"])
-    yield (
-        f"Restart with {work.counted(routers)} in place, ms",
-        contender,
-        cost.milliseconds,
-    )
+    title = f"Restart with {work.counted(routers)} in place"
+    yield f"{title}, ms", contender, cost.milliseconds
+    if contender == "ours":
+        yield f"{title}: before the first, ms", contender, cost.starting_milliseconds
+        yield from processors.rows(title, contender, cost.profile)
     yield f"Memory at {work.counted(routers)}, MB", contender, cost.megabytes
 
 

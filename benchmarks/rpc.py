@@ -5,7 +5,7 @@ import time
 
 import psutil
 
-from benchmarks import glances, switch, work
+from benchmarks import glances, processors, switch, work
 from functional.sandbox.cloud import PROJECT, Cloud
 from functional.sandbox.stack import EXTENSION, Stack, router_namespace
 from functional.sandbox.waiting import wait_until
@@ -83,10 +83,12 @@ def from_nothing(cloud, fleet):
         return not checks
 
     wait_for_quiet()
+    before = processors.milliseconds()
     spent = work.milliseconds(lambda: set_agent(cloud, up=True), is_done)
+    profile = processors.milliseconds() - before
     for router, floating_ips in fleet:
         glances.assert_translated(router_namespace(router.id), floating_ips)
-    return spent
+    return spent, profile
 
 
 def many_routes(stack, cloud, router):
@@ -120,8 +122,12 @@ def samples(runs):
                 600,
             )
             stack.restart_l3_agent(extensions, _OPTIONS)
-            yield _FLEET, contender, from_nothing(cloud, fleet)
+            spent, profile = from_nothing(cloud, fleet)
+            yield _FLEET, contender, spent
             if extensions:
+                yield from processors.rows(
+                    _FLEET.removesuffix(", ms"), contender, profile
+                )
                 switch.wait_for_flow(fleet[-1][1][-1].floating_ip_address)
             wait_for_quiet()
             spent, fetch = many_routes(stack, cloud, fleet[0][0])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks import glances, switch, work
+from benchmarks import glances, processors, switch, work
 from functional.node import agent, base
 from functional.sandbox import seal
 
@@ -26,6 +26,8 @@ class Cost(NamedTuple):
     starting_milliseconds: float
     processor_milliseconds: float
     megabytes: float
+    # Processor time until the last router was done, by who spent it.
+    profile: dict
 
 
 def start(contender, routers):
@@ -70,10 +72,11 @@ def main(contender):
     if routers[0]["distributed"]:
         agent.cfg.CONF.set_override("agent_mode", "dvr")
     for_imports = _processor_milliseconds([psutil.Process()])
-    began = time.perf_counter()
+    before, began = processors.milliseconds(), time.perf_counter()
     running = _new_agent(server, contender)
     starting = (time.perf_counter() - began) * 1e3
     spent = starting + work.milliseconds(lambda: _first_sync(running, routers))
+    profile = processors.milliseconds() - before
     time.sleep(_AFTERMATH_SECONDS)
     glances.assert_translated(
         base.namespace_of(routers[-1]), routers[-1]["_floatingips"]
@@ -90,7 +93,7 @@ def main(contender):
     processes = psutil.Process(), *daemons
     used = _processor_milliseconds(processes) - for_imports
     megabytes = sum(each.memory_full_info().pss for each in processes) / 1e6
-    print(json.dumps(Cost(spent, starting, used, megabytes)), flush=True)
+    print(json.dumps(Cost(spent, starting, used, megabytes, profile)), flush=True)
     for each in daemons:
         each.kill()
     os._exit(0)

@@ -59,8 +59,8 @@ OPTIONS = [
         min=0,
         max=_DAY,
         help="The most seconds from a nexthop's last answer until it leaves its ECMP "
-        "groups. Each nexthop is probed twice in this time. It is at least 0.1, or "
-        "0 to turn probes off, those of upstreams and VMs too.",
+        "groups. Each that can fail over is probed twice in this time. It is at "
+        "least 0.1, or 0 to turn probes off, those of upstreams and VMs too.",
     ),
     cfg.FloatOpt(
         "nexthop_rejoin_after",

@@ -31,7 +31,7 @@ class ProberTest(testtools.TestCase):
         self.next_round = call
 
     def send_probes(self, probes, _keep):
-        self.sent = probes
+        self.sent, self.sent_at = probes, self.clock
 
     def collect_answers(self):
         return {
@@ -149,7 +149,7 @@ class ProberTest(testtools.TestCase):
             asked = 0
             for _ in range(100):
                 self.run_rounds(1)
-                asked += bool(self.prober._sent)
+                asked += self.sent_at == self.clock
             self.assertEqual(5, asked)
             self.silent = {lone.nexthop}
             self.run_rounds(25)
@@ -162,6 +162,16 @@ class ProberTest(testtools.TestCase):
         self.watch(A, B)
         self.run_rounds(9)
         self.assertEqual([A], self.members)
+
+    def test_lone_nexthops_that_fall_due_together_delay_no_failover(self):
+        lone = [Leg(DEVICE, bytes([10, 1, n // 256, n % 256])) for n in range(2400)]
+        for delay in range(20):
+            self.start(0)
+            self.watch(A, B, *lone)
+            self.run_rounds(25 + delay)
+            self.silent = {B.nexthop}
+            self.run_rounds(9)
+            self.assertEqual([A], self.members, delay)
 
     def test_a_round_is_bounded_and_the_rest_wait_without_a_miss(self):
         self.watch(

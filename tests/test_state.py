@@ -18,6 +18,12 @@ class StateTest(testtools.TestCase):
         self.addCleanup(self.state.leave)
         self.path = self.state.records.folder / "id.json"
 
+    def test_a_second_agent_is_told_of_the_first(self):
+        second = State(str(self.state.folder.parent))
+        self.addCleanup(second.leave)
+        error = self.assertRaises(BlockingIOError, second.occupy)
+        self.assertIn("a second L3 agent", str(error))
+
     def test_a_record_comes_back_whole_and_is_private(self):
         record = {
             "a": {'"': [{"n": n} for n in range(1001)], "b": {}},

@@ -6,10 +6,9 @@ import re
 import threading
 import uuid
 
-import pymysql
 import requests
 
-from functional.sandbox import client, config, services
+from functional.sandbox import client, config, database, services
 from functional.sandbox.cloud import PROJECT
 from functional.sandbox.waiting import side_by_side, wait_until
 from functional.stack import base, deployment
@@ -70,9 +69,7 @@ class Server:
 @contextlib.contextmanager
 def _stalled(moment, condition):
     waiters = "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'"
-    with pymysql.connect(
-        unix_socket=str(config.DATABASE_SOCKET), user="root"
-    ) as holder:
+    with database.connect() as holder:
         holder.query("DO GET_LOCK('stall', 0)")
         services.sql(
             f"CREATE OR REPLACE TRIGGER stall BEFORE {moment} FOR EACH ROW "

@@ -1,6 +1,8 @@
 """Bandwidth limits, on a kernel that has tc's police action."""
 
+import contextlib
 import json
+import random
 import sys
 
 from neutron.api.rpc.callbacks import events
@@ -9,6 +11,7 @@ from functional.kernel import rates
 from functional.node import agent, base, kernel_state, objects
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A
 from functional.sandbox import command, hosts, seal
+from functional.sandbox.processes import CommandFailed
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
 from tests import payloads
@@ -18,6 +21,15 @@ OURS = (*agent.OURS, *STOCK)
 FORWARDED = "198.18.0.70"
 _BURST_KB = 80
 _OFFERED_KBPS = 2400
+_STRAY = "protocol ip prio 1 u32 match ip dst {address} police rate 8kbit burst 1k drop"
+_EDITS = (
+    "tc qdisc delete dev {device} root",
+    "tc qdisc delete dev {device} ingress",
+    "tc filter delete dev {device} ingress",
+    "tc filter delete dev {device} parent 1:",
+    f"tc filter add dev {{device}} ingress {_STRAY} flowid :1",
+    "ip link delete {device}",
+)
 
 
 class LimitsTest(base.NodeTest):
@@ -54,6 +66,22 @@ class LimitsTest(base.NodeTest):
                 self.assertNotIn(key, found)
                 found[key] = " ".join(terms)
         return found
+
+    def assertSurvivesEdits(self, namespace, device, address):
+        """Each kind of edit twice, in random order."""
+        intact = self.policers(namespace, device)
+
+        def is_intact():
+            # Its device may be away, and a stray filter may repeat an address.
+            with contextlib.suppress(CommandFailed, AssertionError):
+                return self.policers(namespace, device) == intact
+
+        for edit in random.Random(1).sample(_EDITS * 2, 2 * len(_EDITS)):
+            repairs = self.agent.services.repairs
+            namespace.run(*edit.format(device=device, address=address).split())
+            wait_until(lambda n=repairs: self.agent.services.repairs > n, edit)
+            wait_until(is_intact, f"the limits to recover from `{edit}`")
+        self.agent.wire(self.router)
 
     def assertRate(self, vm, direction, kbps):
         with rates.udp_ends(vm, self.outside) as ends:
@@ -132,6 +160,12 @@ class OursTest(LimitsTest):
         intact = self.policers()
         self.namespace.run("tc", "qdisc", "delete", "dev", self.gateway, "ingress")
         wait_until(lambda: self.policers() == intact, "a repair")
+
+    def test_a_soak(self):
+        self.build(self.router)
+        self.assertSurvivesEdits(self.namespace, self.gateway, FLOATING_IP)
+        self.assertReaches(self.outside, self.vms["floating"], at=FLOATING_IP)
+        self.assertRate(self.vms["floating"], "ingress", 400)
 
     def test_they_hold_on_a_gateway_that_is_not_the_first(self):
         own = self.router["gw_port"]
@@ -238,6 +272,17 @@ class DistributedTest(LimitsTest):
         vm = self.vms["floating"]
         self.assertReaches(self.outside, vm, at=FLOATING_IP)
         self.assertRate(vm, "ingress", 400)
+
+    def test_a_soak(self):
+        self.router["_floatingips"][0]["host"] = seal.HOSTNAME
+        self.router = self.of_its_kind(payloads.distributed(self.router, seal.HOSTNAME))
+        self.build(self.router)
+        snat = hosts.Namespace(f"snat-{self.router['id']}")
+        self.assertSurvivesEdits(snat, self.gateway, GATEWAY_IP)
+        pair = f"rfp-{self.router['id'][:10]}"
+        self.assertSurvivesEdits(self.namespace, pair, FLOATING_IP)
+        self.assertReaches(self.outside, self.vms["floating"], at=FLOATING_IP)
+        self.assertRate(self.vms["floating"], "ingress", 400)
 
 
 class DistributedHaTest(DistributedTest):

@@ -295,6 +295,19 @@ class DistributedTest(base.NodeTest):
         FLOATING.run("ip", "route", "delete", "198.18.0.63")
         wait_until(lambda: self.log_lines("198.18.0.63"), "the repair to be logged")
 
+    def test_an_update_restores_the_shared_port_for_all_though_one_is_paused(self):
+        self.build(self.router)
+        neighbour = self.build(self.second_router())
+        convergence.assert_converged(neighbour)
+        command.run("pause", neighbour["id"])
+        port = base.device_of(self.router["_floatingip_agent_interfaces"][0], "fg-")
+        FLOATING.run("ip", "link", "set", port, "down")
+        self.build(neighbour | {"_floatingips": []})
+        self.assertReaches(self.floating, self.outside, as_source=FLOATING_IP)
+        tables = FLOATING.run("ip", "-4", "route", "show", "table", "all")
+        self.assertEqual(2, tables.count("default"))
+        command.run("resume", neighbour["id"])
+
     def test_a_floating_ip_moves_between_routers_in_either_order(self):
         neighbour, vm = self.second_router(), self.host(3, "10.3.0.10/24")
         taken = neighbour | {"_floatingips": [local(FLOATING_IP, "10.3.0.10")]}

@@ -7,13 +7,14 @@ import pymysql
 from functional.sandbox import config
 
 
-@contextlib.contextmanager
-def cursor():
+def connect(name="neutron", autocommit=True):
     socket = str(config.DATABASE_SOCKET)
-    with (
-        pymysql.connect(
-            unix_socket=socket, database="neutron", autocommit=True
-        ) as link,
-        link.cursor() as opened,
-    ):
+    return pymysql.connect(
+        unix_socket=socket, user="root", database=name, autocommit=autocommit
+    )
+
+
+@contextlib.contextmanager
+def cursor(name="neutron"):
+    with connect(name) as connection, connection.cursor() as opened:
         yield opened

@@ -122,7 +122,8 @@ class Daemon:
     def kill_group(self):
         """Crash it together with the workers that it forked."""
         if self.running:
-            os.killpg(self._process.pid, signal.SIGKILL)
+            # On a node, it may have left nsenter's group.
+            os.killpg(os.getpgid(self.pid), signal.SIGKILL)
             self._process.wait(10)
 
     def restart(self):

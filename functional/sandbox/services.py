@@ -4,9 +4,8 @@ import http.client
 import socket
 import time
 
-import pymysql
-
 from functional.sandbox import config, seal
+from functional.sandbox.database import cursor
 from functional.sandbox.processes import Daemon, listens, run
 
 _DATABASE_FILES = seal.STATE / "mariadb"
@@ -40,15 +39,9 @@ def create_database_files():
 
 
 def sql(statement, *values, database="neutron"):
-    with pymysql.connect(
-        unix_socket=str(config.DATABASE_SOCKET),
-        user="root",
-        database=database,
-        autocommit=True,
-    ) as connection:
-        cursor = connection.cursor()
-        cursor.execute(statement, values or None)
-        return cursor.fetchall()
+    with cursor(database) as opened:
+        opened.execute(statement, values or None)
+        return opened.fetchall()
 
 
 def manage_database(*arguments, prefix=config.PREFIX):

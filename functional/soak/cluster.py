@@ -34,7 +34,7 @@ _CHECKED = "172.18.0.1"
 # In each period: changes through the API, edits, and then the death of processes.
 _CHANGES, _ROUNDS_OF_EDITS, _KILLS = 16, 30, 4
 _PERIODS_BETWEEN_CRASHES = 3
-_RESTORING_SECONDS, _SETTLE_SECONDS, _BUILDING_SECONDS = 20, 120, 600
+_RESTORING_SECONDS, _SLOW_SECONDS, _SETTLE_SECONDS, _BUILDING_SECONDS = 5, 15, 120, 600
 
 
 class Victim(sites.Site):
@@ -131,7 +131,9 @@ class ClusterSoak:
                     self._kill()
                 self._settle()
             self.sent += traffic.sent
-            failures += (f"period {period}: {each}" for each in traffic.faults())
+            for each in traffic.faults():
+                failures.append(f"period {period}: {each}")
+                self._log(failures[-1])
             # These two cost the bystanders traffic by rights.
             self._delete_flows()
             if period % _PERIODS_BETWEEN_CRASHES == 0:
@@ -178,7 +180,7 @@ class ClusterSoak:
             except CommandFailed as error:
                 return str(error)
             found = {k: (before[k], now[k]) for k in before if before[k] != now[k]}
-            # The role, or a nexthop's health, may differ by rights.
+            # The role, a nexthop's health, and what a rebuild allocates may differ.
             may_differ = has_moved or time.monotonic() - began > _RESTORING_SECONDS
             check = functools.partial(node.command, "check", victim.router.id)
             if found and may_differ and check().returncode == 0:
@@ -191,7 +193,7 @@ class ClusterSoak:
             lambda: f"{name} on {node} to recover from `{command}`: {differences()}",
             _SETTLE_SECONDS,
         )
-        if (seconds := time.monotonic() - began) > _RESTORING_SECONDS:
+        if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
             self._log(f"`{command}` took {seconds:.0f} s to recover from")
 
     def _roles(self, victim):
@@ -217,6 +219,9 @@ class ClusterSoak:
                     each.kill()
         else:
             node.l3_agent.kill_group()
+            wait_until(
+                lambda: not node.named("neutron-l3-agent:"), "its workers to end"
+            )
             self._restart_agent(node)
 
     def _crash(self):

@@ -5,10 +5,9 @@ import fcntl
 import json
 
 import psutil
-import pymysql
 
 from functional import convergence
-from functional.sandbox import config, processes, seal
+from functional.sandbox import config, database, processes, seal, services
 from functional.sandbox.stack import router_namespace
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
@@ -19,16 +18,11 @@ from functional.stack.traffic import Traffic, wait_for_paths
 NEW_DESTINATION = "172.20.1.1"
 
 
-def database():
-    socket = str(config.DATABASE_SOCKET)
-    return pymysql.connect(unix_socket=socket, user="root", database="neutron")
-
-
 def blocked_status_updates():
-    with database() as connection:
-        return connection.cursor().execute(
-            "SELECT 1 FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
-        )
+    waiting = (
+        "SELECT 1 FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
+    )
+    return len(services.sql(waiting))
 
 
 @contextlib.contextmanager
@@ -74,7 +68,7 @@ class RestartTest(tenant_base.TenantTestCase):
 
     def test_status_report_that_times_out_in_the_first_pass_is_retried(self):
         tenant = self.tenant
-        with self.assertLossless(), database() as lock_holder:
+        with self.assertLossless(), database.connect(autocommit=False) as lock_holder:
             self.stop_agent()
             floating_ip = self.floating_ip(tenant.in_b, tenant.external)
             lock_holder.cursor().execute(
@@ -105,11 +99,9 @@ class RestartTest(tenant_base.TenantTestCase):
             self.assertLogged("The broker is back")
 
     def test_the_server_knows_which_versions_to_push_to_it(self):
-        with database() as connection, connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT resource_versions FROM agents WHERE topic = 'l3_agent'"
-            )
-            ((versions,),) = cursor.fetchall()
+        ((versions,),) = services.sql(
+            "SELECT resource_versions FROM agents WHERE topic = 'l3_agent'"
+        )
         self.assertEqual(
             {"Port", "PortForwarding", "Subnet"}, json.loads(versions).keys()
         )

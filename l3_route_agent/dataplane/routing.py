@@ -55,13 +55,15 @@ def read_some_routes(
         *(attribute(codec.RTA_TABLE, u32(table)) for table in tables),
     )
     # One that has legs on two of the devices comes twice.
-    bodies = dict.fromkeys(
-        body
-        for each in filters
-        for body in connection.dump_matching(
-            rtnl.RTM_GETROUTE, bytes(codec.ROUTE_HEADER.size) + each
-        )
-    )
+    bodies: dict[bytes, None] = {}
+    for each in filters:
+        query = bytes(codec.ROUTE_HEADER.size) + each
+        try:
+            bodies |= dict.fromkeys(connection.dump_matching(rtnl.RTM_GETROUTE, query))
+        except OSError as error:
+            # The device has just gone, and its routes with it.
+            if error.errno != errno.ENODEV:
+                raise
     return list(filter(None, (codec.decode_route(b, names, True) for b in bodies)))
 
 

@@ -66,7 +66,15 @@ class State:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             # These two come first, since they need no room on the disk.
             lock = open(self._presence, "ab", opener=no_symlinks)  # noqa: SIM115
-            fcntl.flock(self._held.enter_context(lock), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                fcntl.flock(
+                    self._held.enter_context(lock), fcntl.LOCK_EX | fcntl.LOCK_NB
+                )
+            except BlockingIOError as error:
+                raise BlockingIOError(
+                    f"{self._presence} is locked. If a second L3 agent runs here, stop "
+                    "it: the two would undo each other's changes"
+                ) from error
             self._held.callback(questions.Answering(self._socket, self.topics).close)
             self._occupied = True
             self._progress.unlink(missing_ok=True)

@@ -227,16 +227,19 @@ class Prober:
 def _fair_share(due: list[Probed], most: int) -> list[Probed]:
     """Each namespace has an equal claim, and another for its nexthops that never spoke.
 
-    What a small claim leaves goes to the larger ones. The longest wait comes first.
+    What a small claim leaves goes to the larger ones. Those that could fail over come
+    first, and then the longest wait.
     """
     claims: dict[tuple[str, bool], list[Probed]] = {}
     for each in due:
         claims.setdefault((each.namespace, each.tracker.was_heard), []).append(each)
     turns = [
-        (place, each.tracker.due, number, each)
+        (place, _urgency(each), number, each)
         for number, claim in enumerate(claims.values())
-        for place, each in enumerate(
-            heapq.nsmallest(most, claim, lambda t: t.tracker.due)
-        )
+        for place, each in enumerate(heapq.nsmallest(most, claim, _urgency))
     ]
     return [turn[-1] for turn in heapq.nsmallest(most, turns)]
+
+
+def _urgency(probed: Probed) -> tuple[bool, int]:
+    return probed.is_only_reported, probed.tracker.due

@@ -139,7 +139,9 @@ class NamespaceLoop:
             self.nexthops.follow(desired)
             self._watcher.watch(self)
             self._repairs_in_a_row, self.settled = 0, False
-            if not (self._run(confirmed, part) and confirmed):
+            # What a partial pass cannot mend may concern every share.
+            is_done = part is not None and self._run(confirmed, part) and self.settled
+            if not ((is_done or self._run(confirmed)) and confirmed):
                 return set()
             memory = self.reconciler.memory
             self.reconciler.memory = memory._replace(reset_devices=frozenset())
@@ -199,6 +201,7 @@ class NamespaceLoop:
                 # Deleting it has failed, and the agent stops at five tries.
                 self._retry(ask_server=True)
             elif self._owner.is_paused() and not self._pause_waived:
+                self._at_rest_until = 0
                 self._owner.on_news()
                 self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
             else:
