@@ -55,6 +55,16 @@ class StandbyTest(HaNodeTest):
         self.assertEqual((0, []), command.table("check"))
         self.assertEqual([], self.log_lines("drift"))
 
+    def test_it_becomes_active_again_once_its_ha_port_is_made_anew(self):
+        self.activate()
+        port = base.device_of(self.router["_ha_interface"], "ha-")
+        self.namespace.run("ip", "link", "delete", port)
+        wait_until(lambda: port in self.namespace.run("ip", "link"), "the new device")
+        self.agent.wire(self.router)
+        wait_until(lambda: self.log_lines("does not listen on"), "a restart")
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
+        self.assertEqual(1, len(self.log_lines("does not listen on")))
+
     def test_a_standby_that_was_active_forwards_no_flooded_packet(self):
         appliance = self.appliances[0]
         appliance.add_address(FAR_V6, "lo")

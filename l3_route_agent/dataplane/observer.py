@@ -8,6 +8,7 @@ from l3_route_agent.dataplane import (
     iptables,
     limits,
     links,
+    multicast,
     namespaces,
     netlink,
     nexthops,
@@ -89,6 +90,9 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
                     for each in limits.read(inside, device, index)
                 ],
                 ObservedPins(pin_rules, [r for r in others if r.table in PIN_TABLES]),
+                [own[index] for index in multicast.vrrp_indexes() & own.keys()]
+                if options and options.vrrp_subnet
+                else [],
             )
     except namespaces.NamespaceMissing:
         return None

@@ -265,6 +265,8 @@ class Observed(NamedTuple):
     limits: Sequence[tuple[int, Limit]] = ()
     # Those of PIN_TABLES, which ``policy`` leaves out.
     pins: ObservedPins = ObservedPins([], [])
+    # Of an HA router: the devices on which a socket has joined VRRP's group.
+    vrrp_listeners: Sequence[str] = ()
 
 
 class Neighbour(NamedTuple):

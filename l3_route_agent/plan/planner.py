@@ -301,5 +301,6 @@ def _result(draft: Draft, feasible: Desired, translating: bool) -> PassResult:
         had_another_kind=memory.had_another_kind,
         awaited=awaited,
         addresses=draft.whole.addresses if desired.virtual else {},
+        vrrp_listeners=draft.whole.vrrp_listeners,
         revisit_after=min(delays, default=None),
     )

@@ -41,6 +41,7 @@ class PassResult:
     awaited: Sequence[Address | Route] = ()
     # An HA router's, as the pass found them, and whether each is usable.
     addresses: Mapping[Address, bool] = field(default_factory=dict)
+    vrrp_listeners: Sequence[str] = ()
     revisit_after: float | None = field(default=None, compare=False)
 
     # The agent adds the rest.

@@ -6,6 +6,7 @@ from typing import Any
 from neutron.agent.l3 import ha_router
 from neutron.agent.linux import utils
 from neutron_lib import constants
+from oslo_log import log
 
 from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
@@ -17,10 +18,16 @@ from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
 from l3_route_agent.plan.result import PassResult
 
+LOG = log.getLogger(__name__)
+
 # What keepalived lacks for this long, it is not about to add.
 _SETTLING_SECONDS = 0.5
 # For the monitor to tell the agent of a new role, beyond the agent's own wait.
 _MONITOR_SECONDS = 1
+# Longer than a reload leaves keepalived without its socket.
+_DEAF_SECONDS = 1
+# A new keepalived is left alone until it could have become active.
+_ADVERTS_TO_START = 5
 _STATES = {False: "primary", True: "backup"}
 
 
@@ -51,6 +58,9 @@ class WithVrrp(ReconciledRouter):
         # When to tell the agent of a role that it has not heard of.
         self._tell_role_at: float | None = None
         self._runs_vrrp = False
+        self._starting_until = 0.0
+        # When to restart a keepalived that does not listen on its port.
+        self._restart_at: float | None = None
         self._member = self._context.ha_rounds.new_member(self)
 
     @property
@@ -117,8 +127,19 @@ class WithVrrp(ReconciledRouter):
                 self._stop_vrrp()
             self._identity = vrrp.port.id, vrrp.number
             keepalived = self._run_daemons(desired, result)
+            if self._stays_deaf(vrrp.port.device, result):
+                LOG.warning(
+                    "Router %s: keepalived does not listen on %s; restarting it",
+                    self.router_id,
+                    vrrp.port.device,
+                )
+                self._stop_vrrp()
+                keepalived = self._run_daemons(desired, result)
         except (RuntimeError, OSError) as error:
             return result.with_problem(Problem("keepalived", repr(error)), failing=True)
+        if self._restart_at:
+            self._runs_vrrp = False
+            result = result.revisited_within(_DEAF_SECONDS)
         if not (keepalived and result.awaited and keepalived.active):
             return result
         now = time.monotonic()
@@ -180,12 +201,29 @@ class WithVrrp(ReconciledRouter):
         wired = self.ha_port and self.ha_port["status"] == constants.PORT_STATUS_ACTIVE
         if wired and (is_update or result.reset_devices or self._start_failed):
             self._start_failed = True
+            if not keepalived.active:
+                seconds = _ADVERTS_TO_START * self.agent_conf.ha_vrrp_advert_int
+                self._starting_until = time.monotonic() + seconds
             if self.agent_conf.ha_conntrackd_enabled:
                 self.enable_conntrackd()
             keepalived.keep_running()
             self._start_failed = False
         self._runs_vrrp = not self._start_failed and (bool(wired) or keepalived.active)
         return keepalived
+
+    def _stays_deaf(self, device: str, result: PassResult) -> bool:
+        """keepalived and conntrackd never take to a device that was made anew.
+
+        That node could not become active again.
+        """
+        due, self._restart_at, now = self._restart_at, None, time.monotonic()
+        could_hear = result.standby and device in result.working and self._runs_vrrp
+        if not could_hear or device in result.vrrp_listeners:
+            return False
+        if due and now >= due:
+            return True
+        self._restart_at = due or max(now + _DEAF_SECONDS, self._starting_until)
+        return False
 
     def _prepare_daemons(self, result: PassResult) -> Keepalived:
         self.ha_port = None
