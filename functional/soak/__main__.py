@@ -25,7 +25,7 @@ def parse_arguments():
     parser.add_argument(
         "--cluster",
         action="store_true",
-        help="every kind of router on four nodes, with a change to every six faults",
+        help="every kind of router on four nodes, where --changes has no effect",
     )
     parser.add_argument("--seed", type=int, help="default: a new one")
     parser.add_argument(
@@ -75,6 +75,8 @@ def on_a_cluster(arguments, seed):
     with showing_logs(*soak.cluster.nodes.values()):
         failures = soak.run(arguments.faults, arguments.minutes * 60)
     report(soak, time.monotonic() - began, soak.sent)
+    for name, count in soak.lost.most_common():
+        print(f"{count:6} lost on {name}")
     return failures
 
 

@@ -17,8 +17,10 @@ class Churn:
         self.random, self.router = random, router
         self.external, self.outside = external, outside
         self.namespace = router_namespace(router.id)
-        self.network, self._spare = (
-            self.cloud.network("soak", *new_cidrs()) for _ in range(2)
+        self.network = cloud.network("soak", *new_cidrs())
+        # Neutron leaves a SNAT port behind when it removes a port with two subnets.
+        self._spare = cloud.network(
+            "soak", *new_cidrs()[: 1 if router.is_distributed else 2]
         )
         self.port = self.cloud.attach(router, self.network)
         self.vms = [cloud.vm("soak", self.network, node=node) for _ in range(3)]

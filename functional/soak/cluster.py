@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import random
+import threading
 import time
 
 import psutil
@@ -16,7 +17,7 @@ from functional.sandbox.nodes import TRUNK
 from functional.sandbox.processes import CommandFailed
 from functional.sandbox.waiting import map_at_once, side_by_side, wait_until
 from functional.soak import changes, edits
-from functional.stack.traffic import Traffic, wait_for_paths
+from functional.stack.traffic import Path, Traffic, wait_for_paths
 from l3_route_agent.dataplane.context import privileged
 from l3_route_agent.model.uplink import Pair
 
@@ -34,6 +35,8 @@ _CHECKED = "172.18.0.1"
 # In each period: changes through the API, edits, and then the death of processes.
 _CHANGES, _ROUNDS_OF_EDITS, _KILLS = 16, 30, 4
 _PERIODS_BETWEEN_CRASHES = 3
+# The userspace datapath drops some frames of any port as it adds or removes another.
+_MOST_IN_A_ROW = 1
 _RESTORING_SECONDS, _SLOW_SECONDS, _SETTLE_SECONDS, _BUILDING_SECONDS = 5, 15, 120, 600
 
 
@@ -109,14 +112,19 @@ class ClusterSoak:
             _wired(Victim(cloud, public, upstream, kind, hosts, self._random))
             for kind in sites.KINDS
         ]
+        plain = cloud.network("unrouted", "10.99.0.0/24")
+        a, b = (cloud.vm("unrouted", plain, node=each) for each in hosts)
+        self._unrouted = Path("no router", a, b, b.address(), a.address())
         self.changes = collections.Counter()
         self.faults = collections.Counter()
+        self._counting = threading.Lock()
         self.sent = 0
+        self.lost = collections.Counter()
 
     def run(self, fault_count, seconds):
         """Returns what the bystanders lost. A router that does not recover raises."""
         deadline, failures = time.monotonic() + seconds, []
-        paths = [path for each in self._bystanders for path in each.paths]
+        paths = [self._unrouted, *(p for each in self._bystanders for p in each.paths)]
         for period in itertools.count(1):
             self._settle()
             if self.faults.total() >= fault_count:
@@ -132,8 +140,11 @@ class ClusterSoak:
                 self._settle()
             self.sent += traffic.sent
             for each in traffic.faults():
-                failures.append(f"period {period}: {each}")
-                self._log(failures[-1])
+                self._log(f"period {period}: {each}")
+            self.lost += traffic.lost
+            failures += (
+                f"period {period}: {e}" for e in traffic.faults(_MOST_IN_A_ROW)
+            )
             # These two cost the bystanders traffic by rights.
             self._delete_flows()
             if period % _PERIODS_BETWEEN_CRASHES == 0:
@@ -159,32 +170,39 @@ class ClusterSoak:
             found = edits.possible(node.namespace(name), name)
             kind = self._random.choice(sorted(found))
             command = self._random.choice(found[kind])
-            self._count(kind, f"{victim.kind}, {node}, {name.split('-')[0]}: {command}")
-            plans.append(functools.partial(self._break, victim, node, name, command))
+            edit = victim, node, name, kind, command
+            plans.append(functools.partial(self._break, *edit))
         side_by_side(*plans)
         map_at_once(lambda each: wait_for_paths(each.paths, 120), self._victims)
 
-    def _break(self, victim, node, name, command):
+    def _break(self, victim, node, name, kind, command):
         namespace = node.namespace(name)
         roles, before = self._roles(victim), edits.contents(namespace)
-        if command.startswith(("ovs-vsctl", "ip netns")):
-            node.run(*command.split())
-        else:
-            namespace.run(*command.split())
+        runner = node if command.startswith(("ovs-vsctl", "ip netns")) else namespace
+        try:
+            runner.run(*command.split())
+        except CommandFailed as error:
+            # A change of role may just have taken its object away.
+            self._log(f"not counted: {error}")
+            return
+        self._count(kind, f"{victim.kind}, {node}, {name.split('-')[0]}: {command}")
         began = time.monotonic()
+
+        def changed():
+            now = edits.contents(namespace)
+            return {k: (before[k], now[k]) for k in before if before[k] != now[k]}
 
         def differences():
             try:
-                has_moved = self._roles(victim) != roles
-                now = edits.contents(namespace)
+                has_moved, found = self._roles(victim) != roles, changed()
             except CommandFailed as error:
                 return str(error)
-            found = {k: (before[k], now[k]) for k in before if before[k] != now[k]}
             # The role, a nexthop's health, and what a rebuild allocates may differ.
             may_differ = has_moved or time.monotonic() - began > _RESTORING_SECONDS
             check = functools.partial(node.command, "check", victim.router.id)
             if found and may_differ and check().returncode == 0:
-                self._log(f"after `{command}`, only `check` agrees: {list(found)}")
+                if found := list(changed()):
+                    self._log(f"after `{command}`, only `check` agrees: {found}")
                 return {}
             return found
 
@@ -249,8 +267,9 @@ class ClusterSoak:
         self.cluster.restart_agent(node, overrides=_SETTINGS)
 
     def _count(self, name, where):
-        self.faults[name] += 1
-        self._log(f"fault {self.faults.total()}: {name}: {where}")
+        with self._counting:
+            self.faults[name] += 1
+            self._log(f"fault {self.faults.total()}: {name}: {where}")
 
     def _settle(self):
         def settle(node):

@@ -49,6 +49,11 @@ def _answers(path):
     return False
 
 
+def _longest_run(numbers):
+    runs = itertools.groupby(number - place for place, number in enumerate(numbers))
+    return max((len(list(run)) for _, run in runs), default=0)
+
+
 class _Flows:
     """Each round sends one datagram on the old flow, and one that opens a new flow."""
 
@@ -187,7 +192,17 @@ class Traffic:
             if flows.sources
         ]
 
-    def faults(self):
+    @property
+    def lost(self):
+        """How many datagrams, by path."""
+        return collections.Counter(
+            {
+                f.path.name: sum(len(f.lost(kind)) for kind in f.echoed)
+                for f in self._open
+            }
+        )
+
+    def faults(self, most_in_a_row=0):
         found = self.leaks()
         found += (f"{name}: its TCP session broke" for name in self.broken_sessions)
         for flows in self._open:
@@ -197,7 +212,7 @@ class Traffic:
             found += (
                 f"{name}: {kind} flows lost {len(lost)} of {flows.rounds}: {lost[:20]}"
                 for kind in flows.echoed
-                if (lost := flows.lost(kind))
+                if _longest_run(lost := flows.lost(kind)) > most_in_a_row
             )
         return found
 
