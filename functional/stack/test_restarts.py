@@ -160,6 +160,25 @@ class RestartTest(tenant_base.TenantTestCase):
         self.start_agent()
         wait_until(lambda: not remains(), lambda: f"these to go: {remains()}", 60)
 
+    def test_a_namespace_that_is_deleted_takes_its_daemons_along(self):
+        slaac = self.cloud.slaac_network(self.deployment.tenant_cidrs()[1])
+        router = self.own_router()
+        self.api.add_interface_to_router(router, subnet=slaac.subnet(6).id)
+        self.addCleanup(
+            self.api.remove_interface_from_router, router, subnet=slaac.subnet(6).id
+        )
+        wait_until(lambda: programs_serving(router) >= {"haproxy", "radvd"}, "both")
+        self.settle(router)
+        name = router_namespace(router.id).namespace
+        former = set(processes.run("ip", "netns", "pids", name).split())
+        self.assertLessEqual(2, len(former))
+        processes.run("ip", "netns", "delete", name)
+        wait_until(
+            lambda: not any(psutil.pid_exists(int(each)) for each in former),
+            "its daemons to end",
+        )
+        wait_until(lambda: programs_serving(router) >= {"haproxy", "radvd"}, "new ones")
+
     def test_agent_killed_amid_an_update_finishes_it_when_it_is_back(self):
         tenant = self.tenant
         network = self.cloud.network("late", self.deployment.tenant_cidrs()[0])

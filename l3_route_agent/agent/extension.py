@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from neutron_lib.agent import l3_extension
+from neutron_lib.callbacks import events, priority_group, registry, resources
 from oslo_config import cfg
 from oslo_log import log
 from oslo_privsep import daemon
@@ -21,7 +22,11 @@ from l3_route_agent.agent.neutron import (
     stock_extensions,
 )
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
-from l3_route_agent.agent.neutron.routers.base import ReconciledRouter, rebuild
+from l3_route_agent.agent.neutron.routers.base import (
+    ReconciledRouter,
+    before_removal,
+    rebuild,
+)
 from l3_route_agent.agent.neutron.staleness import Hosted
 from l3_route_agent.agent.services import Services
 from l3_route_agent.agent.status.requests import Requests
@@ -100,6 +105,10 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         self.services.readiness.on_ready = self._log_choice
         self._register_classes(conf)
         compat.hide_routers(self._agent.l3_ext_manager, ReconciledRouter)
+        sooner = priority_group.PRIORITY_DEFAULT - 1
+        registry.subscribe(
+            before_removal, resources.ROUTER, events.BEFORE_DELETE, sooner
+        )
         stock_extensions.mend(self._agent)
         self._keep_gateways(conf, self.services)
         _spare_the_collector()

@@ -91,6 +91,7 @@ class Cleanup:
         utils.remove_conf_files(self._conf.ra_confs, router_id)
         self._state.forget(router_id)
         daemons.stop_vrrp(self._conf, router_id, None)
+        daemons.stop_metadata_proxy(self._conf, router_id, None)
         self._remove_rows(*map(names.owner, names.own_namespaces(router_id)))
 
     def _remove_rows(self, *labels: str) -> None:

@@ -1,4 +1,4 @@
-"""Stops an HA router's daemons, whether or not its namespace and object still exist."""
+"""Stops a router's daemons, whether or not its namespace and object still exist."""
 
 import shutil
 import signal
@@ -83,7 +83,8 @@ def stop_vrrp(conf: Any, router_id: str, process_monitor: Any) -> None:
 
 
 def stop_metadata_proxy(conf: Any, router_id: str, process_monitor: Any) -> None:
-    process_monitor.unregister(router_id, driver_base.METADATA_SERVICE_NAME)
+    if process_monitor:
+        process_monitor.unregister(router_id, driver_base.METADATA_SERVICE_NAME)
     external_process.ProcessManager(
         conf, router_id, service=driver_base.HAPROXY_SERVICE, run_as_root=True
     ).disable(sig=str(int(signal.SIGTERM)))

@@ -36,7 +36,7 @@ class Radvd:
         self._conf = conf
         self._ha_folder = os.path.join(conf.ha_confs_path, router_id)
         self._process = external_process.ProcessManager(
-            conf, router_id, service=ra.RADVD_SERVICE_NAME
+            conf, router_id, service=ra.RADVD_SERVICE_NAME, run_as_root=True
         )
         # The ports, and whether that was for a standby.
         self._configured: tuple[list[dict[str, Any]], bool] | None = None
@@ -55,6 +55,8 @@ class Radvd:
 
     def stop(self) -> None:
         with self._script_excluded():
+            # Neutron would signal it from the namespace, which may have lost its name.
+            self._process.disable()
             self._radvd.disable()
 
     def update(self, desired: Desired, result: PassResult, paused: bool) -> PassResult:

@@ -51,6 +51,17 @@ def rebuild(agent: Any, payload: dict[str, Any], state: State) -> None:
             state.paused.add(router_id)
 
 
+def before_removal(_resource: str, _event: str, agent: Any, payload: Any) -> None:
+    """Neutron would signal the metadata proxy from a namespace that has no name.
+
+    The proxy would live on, and keep that namespace alive.
+    """
+    router = payload.latest_state
+    is_ours = isinstance(router, ReconciledRouter)
+    if is_ours and not plugging.namespace_exists(router.ns_name):
+        daemons.stop_metadata_proxy(agent.conf, router.router_id, agent.process_monitor)
+
+
 class _Namespace(namespaces.RouterNamespace):
     def create(self, ipv6_forwarding: bool = True) -> None:
         """The first pass does it, where a failure cannot get the router deleted."""
@@ -145,7 +156,9 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
                 loop.end()
             # First, so that whoever takes the router over has the last word.
             self._status.part()
-            self._stop_daemons()
+            # The agent has forgotten the router, so the cleanup may be at it too.
+            with namespace_lock(self.ns_name):
+                self._stop_daemons()
             for namespace in reversed(names.own_namespaces(self.router_id)):
                 self._remove_namespace(namespace)
             self._leave_shared()
