@@ -7,7 +7,7 @@ import fixtures
 from neutron.agent.linux import iptables_manager
 
 from functional import convergence
-from functional.node import base
+from functional.node import agent, base
 from functional.node.base import FLOATING_IP, A, B
 from functional.node.ha_base import daemons_of, stop_keepalived, wait_for_promotion
 from functional.sandbox import config, crashes, hosts, seal
@@ -147,7 +147,32 @@ class IsolationTest(base.NodeTest):
             self.addCleanup(folder.rmdir)
         self.patch(daemons, "stop_vrrp", fail)
         self.restart()
+        self.agent.sync()
         wait_until(lambda: tried >= gone, "each to be tried")
+
+    def test_after_a_reboot_nothing_is_a_leftover_until_the_server_has_spoken(self):
+        self.patch(cleanup, "_ROUND_SECONDS", 0.1)
+        kept, gone = (
+            self.build(base.usual_router()),
+            self.build(payloads.router(payloads.port(7, "10.7.0.1/24"))),
+        )
+        devices = [base.device_of(each["_interfaces"][0]) for each in (kept, gone)]
+        self.agent.halt()
+        for each in (kept, gone):
+            run("ip", "netns", "delete", base.namespace_of(each).namespace)
+        del self.server.routers[gone["id"]]
+
+        rounds, find = [], cleanup.Cleanup._find_rows
+        self.patch(cleanup.Cleanup, "_find_rows", lambda own: rounds.append(find(own)))
+        self.agent = agent.Agent(self.server)
+        wait_until(lambda: len(rounds) > 2, "some rounds")
+        self.assertLessEqual(set(devices), set(self.ovs.ports(agent.BRIDGE)))
+        self.agent.sync()
+        wait_until(
+            lambda: devices[1] not in self.ovs.ports(agent.BRIDGE), "its removal"
+        )
+        self.agent.wire(kept)
+        self.assertReaches(self.outside, self.client, at=FLOATING_IP)
 
     def test_the_metering_chain_stays_ahead_of_ours_and_is_no_drift(self):
         router = self.build(base.usual_router())

@@ -93,7 +93,6 @@ class Services:
         ours = conf[options.GROUP]
         self.prober = Prober(ours.nexthop_dead_after, ours.nexthop_rejoin_after)
         self.resolver = Resolver(self._server.get_ports)
-        self._cleanup = Cleanup(conf, self.bridge, self.state, agent.router_info.get)
         self._fetches = Timers("Fetching routers again")
         self.recovery = OutageRecovery(
             lambda: setattr(agent, "fullsync", True), self._fetches
@@ -103,6 +102,9 @@ class Services:
         )
         self.readiness = Readiness(
             self.state, conf.handle_internal_only_routers, self.refetcher.later
+        )
+        self._cleanup = Cleanup(
+            conf, self.bridge, self.state, self._may_host, self.readiness.awaits
         )
         self.staleness = Staleness(our_routers, self._fetches)
         fetches.overhear(
@@ -199,6 +201,11 @@ class Services:
         for reason in self.contact.conditions().values():
             raise ConnectionError(reason)
         return self._server.get_ports(filters)
+
+    def _may_host(self, router_id: str) -> bool:
+        # In the order in which a router passes through them.
+        is_coming = self.readiness.awaits(router_id) or self._is_on_its_way(router_id)
+        return is_coming or router_id in self._agent.router_info
 
     def _faults(self, part: Desired) -> list[Fault]:
         return self.monitor.faults(part) + self.node.faults(part.namespace)

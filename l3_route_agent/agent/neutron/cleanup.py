@@ -2,6 +2,9 @@
 
 The stock agent deletes their namespaces and the ports in them. It misses radvd,
 an HA router's daemons and port, and ports whose devices had left the namespace.
+
+After a reboot every router looks like that until it is built. The L2 agent would set
+a port DOWN that is removed and added again, and its node could then hear no VRRP.
 """
 
 import functools
@@ -32,11 +35,14 @@ class Cleanup:
         bridge: IntegrationBridge,
         state: State,
         is_hosted: Callable[[str], object],
+        is_syncing: Callable[[], bool],
     ) -> None:
+        """``is_hosted`` is true too of a router that may be about to come."""
         self._conf = conf
         self._bridge = bridge
         self._state = state
         self._is_hosted = is_hosted
+        self._is_syncing = is_syncing
         self._planned: set[str] = set()
         self._timers = Timers("Removing leftovers")
         self._timers.call_later(_ROUND_SECONDS, self._clean)
@@ -73,7 +79,7 @@ class Cleanup:
 
     def _clean_shared(self, namespace: str) -> None:
         with namespace_lock(namespace):
-            if not ip_lib.network_namespace_exists(namespace):
+            if not (self._is_syncing() or ip_lib.network_namespace_exists(namespace)):
                 self._remove_rows(namespace)
 
     def _clean_router(self, router_id: str) -> None:

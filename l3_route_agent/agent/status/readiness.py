@@ -65,6 +65,14 @@ class Readiness:
             if self._waiting:
                 self._waiting.discard(router_id)
 
+    def awaits(self, router_id: str | None = None) -> bool:
+        """Whether the first sync may yet bring that router, or any."""
+        with self._lock:
+            waiting = self._waiting
+            return waiting is None or (
+                router_id in waiting if router_id else bool(waiting)
+            )
+
     def stop(self) -> None:
         self._timers.stop()
 
