@@ -22,7 +22,7 @@ _OWNERS = {
 
 
 def milliseconds():
-    """By owner, so far. Subtract an earlier answer."""
+    """By owner, so far."""
     machine = psutil.cpu_times()
     busy = machine.user + machine.nice + machine.system + machine.softirq + machine.irq
     spent = collections.Counter({_MACHINE: 1e3 * busy})
@@ -35,6 +35,10 @@ def milliseconds():
             if owner == _DAEMONS:
                 spent["their programs"] += 1e3 * sum(times[2:4])
     return spent
+
+
+def since(before):
+    return {owner: spent - before[owner] for owner, spent in milliseconds().items()}
 
 
 def rows(title, contender, spent):

@@ -85,7 +85,7 @@ def from_nothing(cloud, fleet):
     wait_for_quiet()
     before = processors.milliseconds()
     spent = work.milliseconds(lambda: set_agent(cloud, up=True), is_done)
-    profile = processors.milliseconds() - before
+    profile = processors.since(before)
     for router, floating_ips in fleet:
         glances.assert_translated(router_namespace(router.id), floating_ips)
     return spent, profile

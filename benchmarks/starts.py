@@ -76,7 +76,7 @@ def main(contender):
     running = _new_agent(server, contender)
     starting = (time.perf_counter() - began) * 1e3
     spent = starting + work.milliseconds(lambda: _first_sync(running, routers))
-    profile = processors.milliseconds() - before
+    profile = processors.since(before)
     time.sleep(_AFTERMATH_SECONDS)
     glances.assert_translated(
         base.namespace_of(routers[-1]), routers[-1]["_floatingips"]

@@ -157,6 +157,7 @@ class IsolationTest(base.NodeTest):
             self.build(payloads.router(payloads.port(7, "10.7.0.1/24"))),
         )
         devices = [base.device_of(each["_interfaces"][0]) for each in (kept, gone)]
+        self.agent.services.state.paused.add(kept["id"])
         self.agent.halt()
         for each in (kept, gone):
             run("ip", "netns", "delete", base.namespace_of(each).namespace)
@@ -167,6 +168,8 @@ class IsolationTest(base.NodeTest):
         self.agent = agent.Agent(self.server)
         wait_until(lambda: len(rounds) > 2, "some rounds")
         self.assertLessEqual(set(devices), set(self.ovs.ports(agent.BRIDGE)))
+        self.assertIn(kept["id"], self.agent.services.state.paused)
+        self.agent.services.state.paused.discard(kept["id"])
         self.agent.sync()
         wait_until(
             lambda: devices[1] not in self.ovs.ports(agent.BRIDGE), "its removal"

@@ -1,4 +1,4 @@
-"""Faults in routers of every kind, on four nodes, beside routers that lose nothing."""
+"""Faults in routers of every kind, on four nodes, beside routers that carry traffic."""
 
 import collections
 import contextlib
@@ -36,7 +36,7 @@ _CHECKED = "172.18.0.1"
 _CHANGES, _ROUNDS_OF_EDITS, _KILLS = 16, 30, 4
 _PERIODS_BETWEEN_CRASHES = 3
 # The userspace datapath drops some frames of any port as it adds or removes another.
-_MOST_IN_A_ROW = 1
+_MOST_IN_A_ROW, _MOST_LOST = 1, 0.005
 _RESTORING_SECONDS, _SLOW_SECONDS, _SETTLE_SECONDS, _BUILDING_SECONDS = 5, 15, 120, 600
 
 
@@ -118,7 +118,7 @@ class ClusterSoak:
         self.changes = collections.Counter()
         self.faults = collections.Counter()
         self._counting = threading.Lock()
-        self.sent = 0
+        self.sent = self._missed = 0
         self.lost = collections.Counter()
 
     def run(self, fault_count, seconds):
@@ -142,6 +142,11 @@ class ClusterSoak:
             for each in traffic.faults():
                 self._log(f"period {period}: {each}")
             self.lost += traffic.lost
+            failures += (
+                f"period {period}: {name} lost {count}"
+                for name, count in traffic.lost.items()
+                if count > _MOST_LOST * traffic.sent / len(paths)
+            )
             failures += (
                 f"period {period}: {e}" for e in traffic.faults(_MOST_IN_A_ROW)
             )
@@ -182,7 +187,10 @@ class ClusterSoak:
         try:
             runner.run(*command.split())
         except CommandFailed as error:
-            # A change of role may just have taken its object away.
+            # Now and then a change of role, or of health, has just removed its object.
+            self._missed += 1
+            if self._missed > 2 + self.faults.total() / 100:
+                raise
             self._log(f"not counted: {error}")
             return
         self._count(kind, f"{victim.kind}, {node}, {name.split('-')[0]}: {command}")

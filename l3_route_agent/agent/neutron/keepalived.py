@@ -23,6 +23,8 @@ _RELOAD_DUE = "reload-due"
 # them. We allow it a burst that is well within a tap device's queue.
 _USUAL_REPEATS = 5
 _BURST_FRAMES = 250
+# By then a new keepalived could have become active.
+_ADVERTS_TO_START = 5
 _SCRIPT = "notify.sh"
 # keepalived gives it the kind and the name of what has changed, and the new state.
 _SCRIPT_TEXT = """case $3 in
@@ -71,7 +73,7 @@ class Keepalived:
         file.replace_file(self._script, text)
         self._lock = threading.RLock()
         self._content: object = None
-        self._next_reload = 0.0
+        self._next_reload = self._starting_until = 0.0
         self._stopped = False
         compat.VRRP_CONFIG.set(instance, self._build_config)
 
@@ -79,10 +81,17 @@ class Keepalived:
     def active(self) -> bool:
         return bool(self._manager.get_process().active)
 
+    @property
+    def is_starting(self) -> bool:
+        return time.monotonic() < self._starting_until
+
     def enable(self) -> None:
         with self._lock:
             if self._stopped:
                 return
+            if not self.active:
+                seconds = _ADVERTS_TO_START * self._instance.advert_int
+                self._starting_until = time.monotonic() + seconds
             # The manager's own method would sleep, or drop the call.
             keepalived.KeepalivedManager.spawn(self._manager)
             self._next_reload = time.monotonic() + self._spacing

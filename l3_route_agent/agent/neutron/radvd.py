@@ -53,7 +53,8 @@ class Radvd:
         start = f"flock 9 && [ -e {shlex.quote(path)} ] && {shlex.join(words)} 9<&-"
         return f"{{ {start}; }} 9<{shlex.quote(self._ha_folder)} || true"
 
-    def stop(self) -> None:
+    def stop(self, process_monitor: Any) -> None:
+        process_monitor.unregister(self._process.uuid, ra.RADVD_SERVICE_NAME)
         with self._script_excluded():
             # Neutron would signal it from the namespace, which may have lost its name.
             self._process.disable()

@@ -65,13 +65,10 @@ class Readiness:
             if self._waiting:
                 self._waiting.discard(router_id)
 
-    def awaits(self, router_id: str | None = None) -> bool:
-        """Whether the first sync may yet bring that router, or any."""
+    def awaited(self) -> set[str] | None:
+        """The first sync's routers that are not yet in sync. None until it lists them."""
         with self._lock:
-            waiting = self._waiting
-            return waiting is None or (
-                router_id in waiting if router_id else bool(waiting)
-            )
+            return None if self._waiting is None else set(self._waiting)
 
     def stop(self) -> None:
         self._timers.stop()

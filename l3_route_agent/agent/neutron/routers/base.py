@@ -294,7 +294,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
 
     def _stop_daemons(self) -> None:
         if self.radvd:
-            self._advertising.stop()
+            self._advertising.stop(self.process_monitor)
         self._stop_vrrp()
 
     def _stop_vrrp(self) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 from neutron.agent.l3 import ha_router
 from neutron.agent.linux import utils
 from neutron_lib import constants
-from oslo_log import log
 
 from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.agent.neutron.keepalived import Keepalived
@@ -18,16 +17,12 @@ from l3_route_agent.model.kernel import Address, Route
 from l3_route_agent.model.router import Problem
 from l3_route_agent.plan.result import PassResult
 
-LOG = log.getLogger(__name__)
-
 # What keepalived lacks for this long, it is not about to add.
 _SETTLING_SECONDS = 0.5
 # For the monitor to tell the agent of a new role, beyond the agent's own wait.
 _MONITOR_SECONDS = 1
 # Longer than a reload leaves keepalived without its socket.
 _DEAF_SECONDS = 1
-# A new keepalived is left alone until it could have become active.
-_ADVERTS_TO_START = 5
 _STATES = {False: "primary", True: "backup"}
 
 
@@ -58,7 +53,6 @@ class WithVrrp(ReconciledRouter):
         # When to tell the agent of a role that it has not heard of.
         self._tell_role_at: float | None = None
         self._runs_vrrp = False
-        self._starting_until = 0.0
         # When to restart a keepalived that does not listen on its port.
         self._restart_at: float | None = None
         self._member = self._context.ha_rounds.new_member(self)
@@ -128,10 +122,9 @@ class WithVrrp(ReconciledRouter):
             self._identity = vrrp.port.id, vrrp.number
             keepalived = self._run_daemons(desired, result)
             if self._stays_deaf(vrrp.port.device, result):
-                LOG.warning(
-                    "Router %s: keepalived does not listen on %s; restarting it",
-                    self.router_id,
-                    vrrp.port.device,
+                cause = f"does not listen on {vrrp.port.device}, and is restarted"
+                result = result.with_problem(
+                    Problem("keepalived", cause), failing=False
                 )
                 self._stop_vrrp()
                 keepalived = self._run_daemons(desired, result)
@@ -201,9 +194,6 @@ class WithVrrp(ReconciledRouter):
         wired = self.ha_port and self.ha_port["status"] == constants.PORT_STATUS_ACTIVE
         if wired and (is_update or result.reset_devices or self._start_failed):
             self._start_failed = True
-            if not keepalived.active:
-                seconds = _ADVERTS_TO_START * self.agent_conf.ha_vrrp_advert_int
-                self._starting_until = time.monotonic() + seconds
             if self.agent_conf.ha_conntrackd_enabled:
                 self.enable_conntrackd()
             keepalived.keep_running()
@@ -217,12 +207,17 @@ class WithVrrp(ReconciledRouter):
         That node could not become active again.
         """
         due, self._restart_at, now = self._restart_at, None, time.monotonic()
-        could_hear = result.standby and device in result.working and self._runs_vrrp
-        if not could_hear or device in result.vrrp_listeners:
+        keepalived, could_hear = (
+            self._keepalived,
+            result.standby and device in result.working,
+        )
+        if device in result.vrrp_listeners or not (
+            could_hear and keepalived and keepalived.active
+        ):
             return False
-        if due and now >= due:
+        if due and now >= due and not keepalived.is_starting:
             return True
-        self._restart_at = due or max(now + _DEAF_SECONDS, self._starting_until)
+        self._restart_at = due or now + _DEAF_SECONDS
         return False
 
     def _prepare_daemons(self, result: PassResult) -> Keepalived:
