@@ -66,7 +66,7 @@ class Readiness:
                 self._waiting.discard(router_id)
 
     def awaited(self) -> set[str] | None:
-        """The first sync's routers that are not yet in sync. None until it lists them."""
+        """The first sync's routers that are not done. None until it lists them."""
         with self._lock:
             return None if self._waiting is None else set(self._waiting)
 
