@@ -26,7 +26,7 @@ _EDITS = (
     "tc qdisc delete dev {device} root",
     "tc qdisc delete dev {device} ingress",
     "tc filter delete dev {device} ingress",
-    "tc filter delete dev {device} parent 1:",
+    "tc filter delete dev {device} root",
     f"tc filter add dev {{device}} ingress {_STRAY} flowid :1",
     "ip link delete {device}",
 )
