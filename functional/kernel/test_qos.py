@@ -10,7 +10,7 @@ from neutron.api.rpc.callbacks import events
 from functional.kernel import rates
 from functional.node import agent, base, kernel_state, objects
 from functional.node.base import FLOATING_IP, GATEWAY_IP, A
-from functional.sandbox import command, hosts, seal
+from functional.sandbox import command, crashes, hosts, seal
 from functional.sandbox.processes import CommandFailed
 from functional.sandbox.waiting import wait_until
 from functional.sandbox.writes import Writes
@@ -22,13 +22,14 @@ FORWARDED = "198.18.0.70"
 _BURST_KB = 80
 _OFFERED_KBPS = 2400
 _STRAY = "protocol ip prio 1 u32 match ip dst {address} police rate 8kbit burst 1k drop"
+_DELETION = "ip link delete {device}"
 _EDITS = (
     "tc qdisc delete dev {device} root",
     "tc qdisc delete dev {device} ingress",
     "tc filter delete dev {device} ingress",
     "tc filter delete dev {device} root",
     f"tc filter add dev {{device}} ingress {_STRAY} flowid :1",
-    "ip link delete {device}",
+    _DELETION,
 )
 
 
@@ -78,7 +79,10 @@ class LimitsTest(base.NodeTest):
 
         for edit in random.Random(1).sample(_EDITS * 2, 2 * len(_EDITS)):
             repairs = self.agent.services.repairs
-            namespace.run(*edit.format(device=device, address=address).split())
+            if edit == _DELETION and not device.startswith("rfp-"):
+                crashes.delete_device(namespace, device)
+            else:
+                namespace.run(*edit.format(device=device, address=address).split())
             wait_until(lambda n=repairs: self.agent.services.repairs > n, edit)
             wait_until(is_intact, f"the limits to recover from `{edit}`")
         self.agent.wire(self.router)
