@@ -6,7 +6,7 @@ import itertools
 import os
 import socket
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from pyroute2 import netlink as constants
@@ -211,6 +211,17 @@ class Netlink:
             return self.dump(kind, body)
         finally:
             self._socket.setsockopt(_SOL_NETLINK, _NETLINK_GET_STRICT_CHK, 0)
+
+    def dump_each(self, kind: int, queries: Iterable[bytes]) -> list[bytes]:
+        """What matches any of those filters, once. One may name a device that went."""
+        bodies: dict[bytes, None] = {}
+        for query in queries:
+            try:
+                bodies |= dict.fromkeys(self.dump_matching(kind, query))
+            except OSError as error:
+                if error.errno != errno.ENODEV:
+                    raise
+        return list(bodies)
 
     def _send(self, kind: int, flags: int, body: bytes) -> None:
         flags |= constants.NLM_F_REQUEST

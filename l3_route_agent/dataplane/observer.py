@@ -48,10 +48,8 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
     stranded = _stranded(survey)
     try:
         with Netlink() as host, namespaces.entered(namespace), Netlink() as inside:
-            rules, extent = policy.read_rules(inside), None
-            if survey.tables is not None:
-                extent = shares.extent(set(survey.devices), survey.tables, rules)
-                rules = extent.rules
+            extent = _extent(inside, survey)
+            rules = extent.rules if extent else policy.read_rules(inside)
             found_links, device_names = links.read(
                 inside, host, extent.devices if extent else None
             )
@@ -78,7 +76,9 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
                 sysctls.read(survey.sysctls),
                 found_links,
                 stranded,
-                routing.read_addresses(inside, own),
+                routing.read_some_addresses(inside, own)
+                if extent
+                else routing.read_addresses(inside, own),
                 routes,
                 *_read_netfilter(namespace, options, survey.use_ipv6),
                 *nexthops.read(inside, device_names),
@@ -96,6 +96,13 @@ def observe(namespace: str, survey: Survey) -> Observed | None:
             )
     except namespaces.NamespaceMissing:
         return None
+
+
+def _extent(inside: Netlink, survey: Survey) -> shares.Extent | None:
+    if survey.tables is None:
+        return None
+    rules = policy.read_some_rules(inside, survey.devices, survey.tables)
+    return shares.extent(set(survey.devices), survey.tables, rules)
 
 
 def _stranded(survey: Survey) -> frozenset[str]:

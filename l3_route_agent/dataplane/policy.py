@@ -1,9 +1,10 @@
 """Policy rules and permanent neighbours of the current namespace, in batches."""
 
 import errno
+import re
 import socket
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pyroute2.netlink import rtnl
 
@@ -37,7 +38,8 @@ _PLAIN = frozenset(
 )
 _TO_TABLE = 1
 _INVERTED = 0x2
-_NDA_DST, _NDA_LLADDR = 1, 2
+_NDA_DST, _NDA_LLADDR, _NDA_IFINDEX = 1, 2, 8
+_MOST_FILTERED_DUMPS = 2
 _PERMANENT = 0x80
 _SIZES: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 16}
 
@@ -91,6 +93,21 @@ def read_rules(connection: Netlink) -> list[Rule]:
     return list(filter(None, map(decode_rule, bodies)))
 
 
+def read_some_rules(
+    connection: Netlink, devices: Iterable[str], tables: Iterable[int]
+) -> list[Rule]:
+    """At least those that lead to the tables, or where a rule of the devices does."""
+    # The kernel has no filter for rules, and a search is far quicker than decoding.
+    bodies = connection.dump(rtnl.RTM_GETRULE, bytes(_RULE_HEADER.size))
+
+    def having(kind: int, values: Iterable[bytes]) -> list[Rule]:
+        sought = re.compile(b"|".join(re.escape(attribute(kind, v)) for v in values))
+        return list(filter(None, map(decode_rule, filter(sought.search, bodies))))
+
+    own = having(_FRA_IIFNAME, (name.encode() + b"\0" for name in devices))
+    return having(_FRA_TABLE, map(u32, {*tables, *(rule.table for rule in own)}))
+
+
 def read_neighbours(connection: Netlink, names: Mapping[int, str]) -> Neighbours:
     entries = read_entries(connection, names, _PERMANENT)
     return {(device, address): mac for device, address, mac, _ in entries}
@@ -100,7 +117,12 @@ def read_entries(
     connection: Netlink, names: Mapping[int, str], states: int = 0xFF
 ) -> Iterator[tuple[str, bytes, bytes, bool]]:
     """Each neighbour's device, address and MAC, and whether it is permanent."""
-    for body in connection.dump(rtnl.RTM_GETNEIGH, bytes(NEIGHBOUR_HEADER.size)):
+    # Each dump walks the neighbours of every namespace on the node.
+    filters = [b""]
+    if len(names) <= _MOST_FILTERED_DUMPS:
+        filters = [attribute(_NDA_IFINDEX, u32(index)) for index in names]
+    queries = (bytes(NEIGHBOUR_HEADER.size) + each for each in filters)
+    for body in connection.dump_each(rtnl.RTM_GETNEIGH, queries):
         family, index, state, _, _ = NEIGHBOUR_HEADER.unpack_from(body)
         if state & states and index in names and family in _SIZES:
             found = attributes(body, NEIGHBOUR_HEADER.size)

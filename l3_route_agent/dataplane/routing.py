@@ -32,6 +32,15 @@ def read_addresses(
     return dict(filter(None, (codec.decode_address(body, names) for body in bodies)))
 
 
+def read_some_addresses(
+    connection: Netlink, names: Mapping[int, str]
+) -> dict[Address, bool]:
+    """The kernel picks out the named devices', which pays where there are hundreds."""
+    queries = (codec.ADDRESS_HEADER.pack(0, 0, 0, 0, index) for index in names)
+    bodies = connection.dump_each(rtnl.RTM_GETADDR, queries)
+    return dict(filter(None, (codec.decode_address(body, names) for body in bodies)))
+
+
 def read_routes(
     connection: Netlink, names: Mapping[int, str], all_tables: bool = False
 ) -> list[Route]:
@@ -54,16 +63,8 @@ def read_some_routes(
         *(main + attribute(codec.RTA_OIF, u32(index)) for index in names),
         *(attribute(codec.RTA_TABLE, u32(table)) for table in tables),
     )
-    # One that has legs on two of the devices comes twice.
-    bodies: dict[bytes, None] = {}
-    for each in filters:
-        query = bytes(codec.ROUTE_HEADER.size) + each
-        try:
-            bodies |= dict.fromkeys(connection.dump_matching(rtnl.RTM_GETROUTE, query))
-        except OSError as error:
-            # The device has just gone, and its routes with it.
-            if error.errno != errno.ENODEV:
-                raise
+    header = bytes(codec.ROUTE_HEADER.size)
+    bodies = connection.dump_each(rtnl.RTM_GETROUTE, (header + f for f in filters))
     return list(filter(None, (codec.decode_route(b, names, True) for b in bodies)))
 
 

@@ -97,8 +97,8 @@ class Selection:
             found[prefix] = others.union(disabled)
         return found
 
-    @property
-    def targets(self) -> set[Target]:
+    @functools.cached_property
+    def targets(self) -> frozenset[Target]:
         """All that has a health."""
         checks = (
             target_of(self.legs[route.nexthop], terms.check)
@@ -108,7 +108,7 @@ class Selection:
         upstreams = (
             each.leg for p in self.gateway_defaults for each in self.ecmp.get(p, ())
         )
-        return {*self.legs.values(), *checks, *upstreams}
+        return frozenset((*self.legs.values(), *checks, *upstreams))
 
     @property
     def problems(self) -> list[Problem]:

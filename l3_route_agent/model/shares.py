@@ -1,13 +1,17 @@
 """Joins the routers' shares of a fip namespace into one desired state."""
 
 import dataclasses
-from collections.abc import Collection, Container, Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Collection, Container, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from l3_route_agent.model import division, names
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Rule
 from l3_route_agent.model.policy import Policy
+from l3_route_agent.model.routes import Selection
+
+T = TypeVar("T")
 
 
 class Extent(NamedTuple):
@@ -23,28 +27,35 @@ def merge_shares(
 ) -> Desired:
     """The gateway port is as the newest share has it."""
     policies = [share.policy for share in shares]
-    floating_ips = tuple(f for share in shares for f in share.router.floating_ips)
+    floating_ips = _joined(share.router.floating_ips for share in shares)
     gateway = newest.router.gateway
+    tables: dict[int, Selection] = {}
+    for each in policies:
+        tables |= each.tables
     return dataclasses.replace(
         newest,
         router=dataclasses.replace(
             division.with_routes(newest.router, lambda _: False),
             floating_ips=floating_ips,
-            reported_statuses=dict.fromkeys(each.id for each in floating_ips),
+            reported_statuses=dict.fromkeys([each.id for each in floating_ips]),
         ),
         addresses=(
             *(a for a in newest.addresses if gateway and a.device == gateway.device),
-            *(a for s in shares for a in s.addresses if names.is_pair_end(a.device)),
+            *[a for s in shares for a in s.addresses if names.is_pair_end(a.device)],
         ),
         policy=Policy(
-            veth_pairs=tuple(pair for each in policies for pair in each.veth_pairs),
-            rules=tuple(rule for each in policies for rule in each.rules),
-            routes=tuple(route for each in policies for route in each.routes),
-            tables={n: table for each in policies for n, table in each.tables.items()},
-            proxied=frozenset().union(*(each.proxied for each in policies)),
+            veth_pairs=_joined(each.veth_pairs for each in policies),
+            rules=_joined(each.rules for each in policies),
+            routes=_joined(each.routes for each in policies),
+            tables=tables,
+            proxied=frozenset().union(*[each.proxied for each in policies]),
         ),
         is_partial=is_partial,
     )
+
+
+def _joined(parts: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(itertools.chain.from_iterable(parts))
 
 
 def can_change_in_part(whole: Desired, newest: Desired) -> bool:

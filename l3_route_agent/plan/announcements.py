@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from l3_route_agent.model import ip, names, status
 from l3_route_agent.model.desired import Desired
-from l3_route_agent.model.kernel import Address, Observed, Route
+from l3_route_agent.model.kernel import Address, Observed
 
 
 class Announcements(NamedTuple):
@@ -19,19 +19,20 @@ class Announcements(NamedTuple):
     def owing(self, addresses: Iterable[Address]) -> "Announcements":
         return self._replace(owed=self.owed.union(addresses))
 
-    def with_proxied(
-        self, desired: Desired, observed: Observed, unread: Iterable[Route]
-    ) -> "Announcements":
+    def with_proxied(self, desired: Desired, observed: Observed) -> "Announcements":
         """It owes those that are getting their route, or their VM."""
         if not desired.is_shared:
             return self
-        proxied = desired.policy.proxied
+        proxied, known = desired.policy.proxied, self.proxied
         routed = {route.network for route in observed.routes}
         new = {each for each in proxied if each.address not in routed}
-        new.update(() if self.proxied is None else proxied - self.proxied)
-        others = {route.network for route in unread}
-        kept = (each for each in self.proxied or () if each.address in others)
-        return self.owing(new)._replace(proxied=proxied.union(kept))
+        new.update(() if known is None else proxied - known)
+        if known and desired.is_partial and desired.way_out:
+            # The rest are other shares'.
+            own = routed.union(desired.router.floating_addresses.values())
+            device = desired.way_out.device
+            proxied |= known.difference(Address(device, each, 32) for each in own)
+        return self.owing(new)._replace(proxied=proxied)
 
     def take(
         self, desired: Desired, wired: frozenset[str], found: Mapping[Address, bool]

@@ -111,13 +111,13 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
     translating = stages.plan_nat(draft)
 
     missing = addresses.missing_addresses(feasible.addresses, observed)
-    main, added, unread = None, [], _unread_routes(draft)
+    main, added = None, []
     # A new router must not forward before it has its firewall, scopes and SNAT.
     if translating or observed.addresses or not draft.memory.created_namespace:
         added = stages.plan_addresses(draft, missing)
         main = routing.plan_main_table(draft, feasible)
         main = routing.plan_policy(draft, feasible, main, translating)
-        owed = draft.memory.announcements.with_proxied(feasible, observed, unread)
+        owed = draft.memory.announcements.with_proxied(feasible, observed)
         draft.memory = draft.memory._replace(announcements=owed, serving=main.served)
 
     rerouted = not is_first_round or bool(added) or draft.has(steps.Routes)
@@ -162,7 +162,7 @@ def _plan_rest(draft: Draft, is_first_round: bool) -> Ending:
         refused = (c.route for c in draft.refused(steps.Routes) if c.install)
         memory = memory._replace(
             served=main.served,
-            routes=unread.union(main.routes).difference(refused),
+            routes=_unread_routes(draft).union(main.routes).difference(refused),
             members=main.groups.members(),
             abandoned=_abandoned(draft, main),
         )

@@ -90,7 +90,8 @@ class Failover:
             desired.selection,
             *desired.policy.tables.values(),
         ]
-        targets = {t for each in selections for t in each.targets if t.device in ports}
+        every = frozenset[Target]().union(*[each.targets for each in selections])
+        targets = {each for each in every if each.device in ports}
         sources = {
             each: source
             for each in (() if self.standby else targets)

@@ -94,7 +94,7 @@ class FloatingNamespace(Owner):
         self._enrolling = threading.Lock()
         self._members: dict[str, _Member] = {}
         self._merged: _Merged | None = None
-        # What a pass may be of: a repair can be under way as an update comes.
+        # What else a pass may be of: a repair can be under way as an update comes.
         self._recent: list[_Merged] = []
         # By router: the last pass that had its share.
         self._last: dict[str, _Shared] = {}
@@ -195,7 +195,7 @@ class FloatingNamespace(Owner):
         if in_part:
             new = {i: each for i, each in members.items() if before.get(i) is not each}
             part = merged(new, True)
-        self._recent = [each for each in (self._merged, whole, part) if each]
+        self._recent = [each for each in (self._merged, part) if each]
         self._merged = whole
         self._loop.update(whole.desired, confirmed, part and part.desired)
 
