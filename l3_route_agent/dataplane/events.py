@@ -5,7 +5,6 @@ is readable, or has overflowed, means "compare this router again". The kernel dr
 events of our own requests.
 """
 
-import collections
 import contextlib
 import errno
 import resource
@@ -88,8 +87,7 @@ class Monitor:
         self._watches: dict[str, _Watch] = {}
         self._namespace_of: dict[int, str] = {}
         self._calls = 0
-        # Two, because a change within the same clock tick leaves the stamp as it was.
-        self._stamps = collections.deque([-1], maxlen=2)
+        self._names = namespaces.Names()
         # rootwrap leaves us 1,024 descriptors.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -106,9 +104,7 @@ class Monitor:
                 for listener in self._watches[namespace].sockets:
                     _drain(listener)
             self._calls += 1
-            stamp = namespaces.folder_stamp()
-            renamed = set(self._stamps) != {stamp}
-            self._stamps.append(stamp)
+            renamed = self._names.may_have_changed()
             for turn, namespace in enumerate(watched, self._calls):
                 its_turn = turn % _CALLS_PER_LEGACY_READ == 0
                 try:

@@ -1,5 +1,6 @@
 """Making, entering and deleting network namespaces, without forking."""
 
+import collections
 import contextlib
 import ctypes
 import errno
@@ -42,12 +43,22 @@ def identity(name: str) -> int | None:
         return None
 
 
-def folder_stamp() -> int:
-    """Changes when a namespace gets or loses a name."""
-    try:
-        return _FOLDER.stat().st_mtime_ns
-    except FileNotFoundError:
-        return 0
+class Names:
+    """Spares a look at each namespace's identity while none gets or loses a name."""
+
+    def __init__(self) -> None:
+        # Two, because a change within the same clock tick leaves the stamp as it was.
+        self._stamps = collections.deque([-1], maxlen=2)
+
+    def may_have_changed(self) -> bool:
+        """Since the last call."""
+        try:
+            stamp = _FOLDER.stat().st_mtime_ns
+        except FileNotFoundError:
+            stamp = 0
+        has_changed = set(self._stamps) != {stamp}
+        self._stamps.append(stamp)
+        return has_changed
 
 
 @contextlib.contextmanager

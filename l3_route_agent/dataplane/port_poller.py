@@ -1,6 +1,5 @@
 """Keeps sockets open on routers' ports, and reads what the kernel queues for them."""
 
-import collections
 import contextlib
 import errno
 import select
@@ -43,7 +42,7 @@ class PortPoller:
         self._open: dict[Place, tuple[int | None, PortSockets]] = {}
         self._poller = select.epoll()
         self._place_of: dict[int, Place] = {}
-        self._stamps = collections.deque([-1], maxlen=2)
+        self._names = namespaces.Names()
         self._failed: set[Place] = set()
         self._warned: set[Place] = set()
 
@@ -88,12 +87,10 @@ class PortPoller:
             self._wanted[place] = setting
 
     def _close_the_nameless(self) -> None:
-        stamp = namespaces.folder_stamp()
-        if set(self._stamps) != {stamp}:
+        if self._names.may_have_changed():
             for place, (identity, _) in list(self._open.items()):
                 if identity != namespaces.identity(place[0]):
                     self._close(place)
-        self._stamps.append(stamp)
 
     def _begin(self, place: Place) -> None:
         namespace, device = place

@@ -40,6 +40,7 @@ class Exchange:
         self._lock = threading.Lock()
         self._sockets: dict[Wire, _Open] = {}
         self._awaited: list[Wire] = []
+        self._names = namespaces.Names()
 
     def collect(self) -> Answers:
         """The answers to the last probes, for wires that could not have lost one."""
@@ -56,6 +57,7 @@ class Exchange:
         with self._lock:
             for wire in self._sockets.keys() - keep if keep is not None else ():
                 self._close(wire)
+            self._close_the_nameless()
             for wire, batch in wanted.items():
                 with self._unless_broken(wire):
                     self._opened(wire).send(batch)
@@ -66,11 +68,16 @@ class Exchange:
             for wire in [wire for wire in self._sockets if wire[0] == namespace]:
                 self._close(wire)
 
+    def _close_the_nameless(self) -> None:
+        if self._names.may_have_changed():
+            for wire, found in list(self._sockets.items()):
+                if found.identity != namespaces.identity(wire[0]):
+                    self._close(wire)
+
     def _opened(self, wire: Wire) -> probes.WireSockets:
-        namespace, device, version, manner = wire
-        identity = namespaces.identity(namespace)
-        if wire not in self._sockets or self._sockets[wire].identity != identity:
-            self._close(wire)
+        if wire not in self._sockets:
+            namespace, device, version, manner = wire
+            identity = namespaces.identity(namespace)
             links.require_router_device(device)
             with namespaces.entered(namespace), contextlib.ExitStack() as opened:
                 sockets = _KINDS[manner](device, version, opened)
