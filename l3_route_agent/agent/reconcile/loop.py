@@ -120,7 +120,9 @@ class NamespaceLoop:
         self.settled = False
         self._resting = False
         self._repairs_in_a_row = 0
-        self._at_rest_until = 0.0
+        # Only an event would tell of a difference: nothing is refused, or paused.
+        self._is_steady = False
+        self._full_comparison_at = 0.0
         self.ended = False
         self._pause_waived = False
         if iptables:
@@ -134,7 +136,7 @@ class NamespaceLoop:
         ``changed`` is all that is new. While nothing is amiss, the pass reads no more.
         """
         with namespace_lock(self.ns_name):
-            part = changed if self.settled and self._at_rest_until else None
+            part = changed if self.settled and self._is_steady else None
             self.desired, self.ended = desired, False
             self.nexthops.follow(desired)
             self._watcher.watch(self)
@@ -189,10 +191,13 @@ class NamespaceLoop:
     def is_at_rest(self) -> bool:
         """Only reads, so it needs no lock."""
         self._owner.on_news()
-        recent = time.monotonic() < self._at_rest_until and not self.ended
+        recent = self._is_steady and time.monotonic() < self._full_comparison_at
         sysctls = dict(self.reconciler.memory.sysctls)
         return (
-            self.settled and recent and entrypoints.sysctls_hold(self.ns_name, sysctls)
+            self.settled
+            and recent
+            and not self.ended
+            and entrypoints.sysctls_hold(self.ns_name, sysctls)
         )
 
     def maintain(self, urgent: bool) -> None:
@@ -201,7 +206,7 @@ class NamespaceLoop:
                 # Deleting it has failed, and the agent stops at five tries.
                 self._retry(ask_server=True)
             elif self._owner.is_paused() and not self._pause_waived:
-                self._at_rest_until = 0
+                self._is_steady = False
                 self._owner.on_news()
                 self._watcher.revisit(self.ns_name, _PAUSE_CHECK_SECONDS)
             else:
@@ -345,9 +350,10 @@ class NamespaceLoop:
         # A refusal may lapse, and a group's shares change, with no event.
         groups = self.reconciler.steering.table.groups.values()
         if result.problems or self.held or any(len(g.candidates) > 1 for g in groups):
-            self._at_rest_until = 0
+            self._is_steady = False
         elif not was_partial:
-            self._at_rest_until = time.monotonic() + FULL_COMPARISON_SECONDS
+            self._is_steady = True
+            self._full_comparison_at = time.monotonic() + FULL_COMPARISON_SECONDS
 
     def _plan_next(self, result: PassResult, repaired: bool, confirmed: bool) -> None:
         self._repairs_in_a_row = self._repairs_in_a_row + 1 if repaired else 0
