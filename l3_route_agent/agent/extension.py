@@ -19,14 +19,11 @@ from l3_route_agent.agent.neutron import (
     drivers,
     intake,
     notifications,
+    removal,
     stock_extensions,
 )
 from l3_route_agent.agent.neutron.routers import distributed, ha, legacy
-from l3_route_agent.agent.neutron.routers.base import (
-    ReconciledRouter,
-    before_removal,
-    rebuild,
-)
+from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.agent.neutron.staleness import Hosted
 from l3_route_agent.agent.services import Services
 from l3_route_agent.agent.status.requests import Requests
@@ -107,7 +104,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         compat.hide_routers(self._agent.l3_ext_manager, ReconciledRouter)
         sooner = priority_group.PRIORITY_DEFAULT - 1
         registry.subscribe(
-            before_removal, resources.ROUTER, events.BEFORE_DELETE, sooner
+            removal.before_removal, resources.ROUTER, events.BEFORE_DELETE, sooner
         )
         stock_extensions.mend(self._agent)
         self._keep_gateways(conf, self.services)
@@ -236,7 +233,7 @@ class L3RouteAgentExtension(l3_extension.L3AgentExtension):
         before = agent.router_info.get(router_id)
         if before and (takes or isinstance(before, ReconciledRouter)):
             # Its kind has changed, and the agent would just drop the old object.
-            rebuild(agent, payload, self.services.state)
+            removal.rebuild(agent, payload, self.services.state)
             return agent.router_info[router_id]
         if not takes:
             self.services.state.forget(router_id)

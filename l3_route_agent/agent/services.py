@@ -104,7 +104,12 @@ class Services:
             self.state, conf.handle_internal_only_routers, self.refetcher.later
         )
         self._cleanup = Cleanup(
-            conf, self.bridge, self.state, self._may_host, self._is_syncing
+            conf,
+            self.bridge,
+            self.state,
+            self.readiness,
+            is_on_its_way,
+            lambda router_id: router_id in agent.router_info,
         )
         self.staleness = Staleness(our_routers, self._fetches)
         fetches.overhear(
@@ -201,24 +206,6 @@ class Services:
         for reason in self.contact.conditions().values():
             raise ConnectionError(reason)
         return self._server.get_ports(filters)
-
-    def _may_host(self, router_id: str) -> bool:
-        # In the order in which a router passes through them.
-        awaited = self.readiness.awaited()
-        return (
-            awaited is None
-            or router_id in awaited
-            or self._is_on_its_way(router_id)
-            or router_id in self._agent.router_info
-        )
-
-    def _is_syncing(self) -> bool:
-        """Until each router of the first sync has had a turn, even one that failed."""
-        awaited = self.readiness.awaited()
-        return awaited is None or any(
-            self._is_on_its_way(each) or each not in self._agent.router_info
-            for each in awaited
-        )
 
     def _faults(self, part: Desired) -> list[Fault]:
         return self.monitor.faults(part) + self.node.faults(part.namespace)

@@ -12,11 +12,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from neutron.agent.linux import external_process, ip_lib, ra, utils
+from neutron.agent.linux import ip_lib
 from oslo_log import log
 
 from l3_route_agent.agent.locks import namespace_lock
 from l3_route_agent.agent.neutron import daemons
+from l3_route_agent.agent.status.readiness import Readiness
 from l3_route_agent.agent.timers import Timers
 from l3_route_agent.model import names
 from l3_route_agent.ovs.ports import IntegrationBridge
@@ -34,15 +35,16 @@ class Cleanup:
         conf: Any,
         bridge: IntegrationBridge,
         state: State,
-        is_hosted: Callable[[str], object],
-        is_syncing: Callable[[], bool],
+        readiness: Readiness,
+        is_on_its_way: Callable[[str], bool],
+        is_built: Callable[[str], bool],
     ) -> None:
-        """``is_hosted`` is true too of a router that may be about to come."""
         self._conf = conf
         self._bridge = bridge
         self._state = state
-        self._is_hosted = is_hosted
-        self._is_syncing = is_syncing
+        self._readiness = readiness
+        self._is_on_its_way = is_on_its_way
+        self._is_built = is_built
         self._planned: set[str] = set()
         self._timers = Timers("Removing leftovers")
         self._timers.call_later(_ROUND_SECONDS, self._clean)
@@ -50,11 +52,26 @@ class Cleanup:
     def stop(self) -> None:
         self._timers.stop()
 
+    def _may_host(self, router_id: str) -> bool:
+        # In the order in which a router passes through them.
+        return (
+            self._readiness.may_await(router_id)
+            or self._is_on_its_way(router_id)
+            or self._is_built(router_id)
+        )
+
+    def _is_syncing(self) -> bool:
+        """Until each router of the first sync has had a turn, even one that failed."""
+        awaited = self._readiness.awaited()
+        return awaited is None or any(
+            self._is_on_its_way(each) or not self._is_built(each) for each in awaited
+        )
+
     def _clean(self) -> None:
         self._timers.call_later(_ROUND_SECONDS, self._clean)
         self._planned = set()
         # Each in a call of its own, so that one which fails stops no other.
-        expire = functools.partial(self._state.remove_old_histories, self._is_hosted)
+        expire = functools.partial(self._state.remove_old_histories, self._may_host)
         for step in (self._state.occupy, self._find_files, self._find_rows, expire):
             self._timers.call_later(0, step)
 
@@ -73,7 +90,7 @@ class Cleanup:
 
     def _plan(self, router_ids: set[str]) -> None:
         for each in router_ids - self._planned:
-            if not self._is_hosted(each) and names.is_uuid(each):
+            if not self._may_host(each) and names.is_uuid(each):
                 self._planned.add(each)
                 self._timers.call_later(0, functools.partial(self._clean_router, each))
 
@@ -86,15 +103,12 @@ class Cleanup:
         namespace = names.namespace(router_id)
         with namespace_lock(namespace):
             exists = ip_lib.network_namespace_exists(namespace)
-            if not (exists or self._is_hosted(router_id)):
+            if not (exists or self._may_host(router_id)):
                 self._remove_leftovers(router_id)
 
     def _remove_leftovers(self, router_id: str) -> None:
         LOG.info("Router %s is gone; removing its leftovers", router_id)
-        external_process.ProcessManager(
-            self._conf, router_id, service=ra.RADVD_SERVICE_NAME, run_as_root=True
-        ).disable()
-        utils.remove_conf_files(self._conf.ra_confs, router_id)
+        daemons.stop_radvd(self._conf, router_id, None)
         self._state.forget(router_id)
         daemons.stop_vrrp(self._conf, router_id, None)
         daemons.stop_metadata_proxy(self._conf, router_id, None)

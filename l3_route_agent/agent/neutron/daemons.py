@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 from neutron.agent.l3 import ha_router
-from neutron.agent.linux import conntrackd, external_process, keepalived
+from neutron.agent.linux import conntrackd, external_process, keepalived, ra, utils
 from neutron.agent.metadata import driver_base
 
 _PATIENCE_SECONDS = 5
@@ -80,6 +80,16 @@ def stop_vrrp(conf: Any, router_id: str, process_monitor: Any) -> None:
     for each in managers:
         Path(each.get_pid_file_name()).unlink(missing_ok=True)
     shutil.rmtree(folder)
+
+
+def stop_radvd(conf: Any, router_id: str, process_monitor: Any) -> None:
+    """Neutron would signal it from the namespace, which may have lost its name."""
+    if process_monitor:
+        process_monitor.unregister(router_id, ra.RADVD_SERVICE_NAME)
+    external_process.ProcessManager(
+        conf, router_id, service=ra.RADVD_SERVICE_NAME, run_as_root=True
+    ).disable()
+    utils.remove_conf_files(conf.ra_confs, router_id)
 
 
 def stop_metadata_proxy(conf: Any, router_id: str, process_monitor: Any) -> None:

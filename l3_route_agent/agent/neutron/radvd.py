@@ -13,7 +13,7 @@ from typing import Any
 from neutron.agent.linux import external_process, ra, utils
 from oslo_log import log
 
-from l3_route_agent.agent.neutron import compat
+from l3_route_agent.agent.neutron import compat, daemons
 from l3_route_agent.dataplane import client
 from l3_route_agent.model import ip
 from l3_route_agent.model.desired import Desired
@@ -54,11 +54,8 @@ class Radvd:
         return f"{{ {start}; }} 9<{shlex.quote(self._ha_folder)} || true"
 
     def stop(self, process_monitor: Any) -> None:
-        process_monitor.unregister(self._process.uuid, ra.RADVD_SERVICE_NAME)
         with self._script_excluded():
-            # Neutron would signal it from the namespace, which may have lost its name.
-            self._process.disable()
-            self._radvd.disable()
+            daemons.stop_radvd(self._conf, self._process.uuid, process_monitor)
 
     def update(self, desired: Desired, result: PassResult, paused: bool) -> PassResult:
         """A failure is a problem, and the next pass tries again."""

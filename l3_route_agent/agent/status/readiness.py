@@ -65,6 +65,10 @@ class Readiness:
             if self._waiting:
                 self._waiting.discard(router_id)
 
+    def may_await(self, router_id: str) -> bool:
+        with self._lock:
+            return self._waiting is None or router_id in self._waiting
+
     def awaited(self) -> set[str] | None:
         """The first sync's routers that are not done. None until it lists them."""
         with self._lock:

@@ -12,7 +12,7 @@ from oslo_log import log
 
 from l3_route_agent import options
 from l3_route_agent.agent.locks import namespace_lock
-from l3_route_agent.agent.neutron import compat, daemons, forwards, qos
+from l3_route_agent.agent.neutron import daemons, forwards, qos, removal
 from l3_route_agent.agent.neutron.iptables import HeldManager
 from l3_route_agent.agent.neutron.radvd import Radvd
 from l3_route_agent.agent.neutron.routers.context import RouterContext
@@ -28,38 +28,10 @@ from l3_route_agent.model.payload import PayloadError, parse_router, with_additi
 from l3_route_agent.model.router import Router
 from l3_route_agent.plan.flows import Tenant
 from l3_route_agent.plan.result import PassResult
-from l3_route_agent.state import State
 
 LOG = log.getLogger(__name__)
 
 _SHUTDOWN_REPORT_SECONDS = 5
-
-
-def rebuild(agent: Any, payload: dict[str, Any], state: State) -> None:
-    """For a router that has changed its kind, or lost its namespace.
-
-    Its daemons and the other extensions' state are of no use then, so it starts over.
-    """
-    router_id = payload["id"]
-    paused = router_id in state.paused
-    if not compat.REMOVE_ROUTER(agent, router_id):
-        raise RuntimeError(f"cannot remove what router {router_id} was before")
-    try:
-        compat.ADD_ROUTER(agent, payload)
-    finally:
-        if paused:
-            state.paused.add(router_id)
-
-
-def before_removal(_resource: str, _event: str, agent: Any, payload: Any) -> None:
-    """Neutron would signal the metadata proxy from a namespace that has no name.
-
-    The proxy would live on, and keep that namespace alive.
-    """
-    router = payload.latest_state
-    is_ours = isinstance(router, ReconciledRouter)
-    if is_ours and not plugging.namespace_exists(router.ns_name):
-        daemons.stop_metadata_proxy(agent.conf, router.router_id, agent.process_monitor)
 
 
 class _Namespace(namespaces.RouterNamespace):
@@ -138,7 +110,7 @@ class ReconciledRouter(Owner, router_info.RouterInfo):
         if self._had_another_kind or (
             had_run and self._loops[self.ns_name].namespace_lost
         ):
-            rebuild(self.agent, self.router, self._context.state)
+            removal.rebuild(self.agent, self.router, self._context.state)
         elif self._has_new_way_out:
             self._refresh_proxies()
             self._has_new_way_out = False

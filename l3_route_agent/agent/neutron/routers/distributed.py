@@ -32,7 +32,7 @@ class Distributed(ReconciledRouter):
         self._neighbours = Neighbours(self.agent.get_ports_by_subnet)
         self._floating: FloatingNamespace | None = None
         # As the last pass on either side found them.
-        self._pair_ends: object = None
+        self._pair_ends: frozenset[object] | None = None
         # One that it has yet to leave, with the addresses that it had there.
         self._former: list[tuple[FloatingNamespace, set[bytes]]] = []
         # Floating IPs that have a rule's priority there, and those that can give it up.
