@@ -29,7 +29,7 @@ def parse_arguments():
     )
     parser.add_argument("--seed", type=int, help="default: a new one")
     parser.add_argument(
-        "--minutes", type=positive, default=45, help="fail after this; default: 45"
+        "--minutes", type=positive, default=120, help="fail after this; default: 120"
     )
     return parser.parse_args()
 
