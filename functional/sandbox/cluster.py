@@ -7,6 +7,9 @@ from functional.sandbox.nodes import Node
 from functional.sandbox.stack import ACTIVE_LINE, EXTENSION, Stack
 from functional.sandbox.waiting import side_by_side, wait_until
 
+# The server takes minutes over all the ports of a node that returns from a crash.
+_RETURN_SECONDS = 300
+
 
 class Cluster(Stack):
     """`modes` gives each node's name its agent_mode. `nodes` has them by name."""
@@ -20,7 +23,8 @@ class Cluster(Stack):
     def start_node(self, node, extensions=None, overrides=None):
         node.boot()
         side_by_side(
-            node.l2_agent.start, lambda: self.restart_agent(node, extensions, overrides)
+            lambda: node.l2_agent.start(timeout=_RETURN_SECONDS),
+            lambda: self.restart_agent(node, extensions, overrides),
         )
         self._progress(f"{node} is up, with OVS and both agents ({node.agent_mode})")
 
@@ -38,7 +42,7 @@ class Cluster(Stack):
         agent.wait_for(lambda: self.rpc.knows_l3_agent(node.name), "its first report")
         for router in self.rpc.sync_routers(None, node.name) if wait else ():
             done = f"Finished a router update for {router['id']}"
-            agent.wait_for(lambda done=done: done in agent.log(), done, timeout=120)
+            agent.wait_for(lambda done=done: done in agent.log(), done, _RETURN_SECONDS)
 
     def holders(self, router, address, prefix="qrouter-"):
         """The running nodes whose namespace for the router has that address."""
