@@ -1,6 +1,7 @@
 """Where the time of a short update goes, by call. Runs inside a sandbox."""
 
 import collections
+import itertools
 import os
 import statistics
 import threading
@@ -10,6 +11,8 @@ from oslo_privsep import daemon
 
 from benchmarks import work
 from benchmarks.updates import Bench
+from functional.node import base
+from functional.sandbox import tracked
 from l3_route_agent.agent.neutron.iptables_writer import Writer
 from l3_route_agent.agent.neutron.routers.base import ReconciledRouter
 from l3_route_agent.ovs.database import Database
@@ -73,10 +76,17 @@ def samples():
     stopwatch = watch_updates()
     yield from stopwatch.rows("A new router", lambda _: bench.new_router()[1])
     router, _ = bench.new_router()
-    bench.set_floating_ips(router, 1000)
-    yield from stopwatch.rows(
-        "One more floating IP", lambda n: bench.set_floating_ips(router, 1001 + n)
-    )
+    counts = itertools.count(1000)
+
+    def one_more(_number=None):
+        return bench.set_floating_ips(router, next(counts))
+
+    one_more()
+    yield from stopwatch.rows("One more floating IP", one_more)
+    tracked.fill(base.namespace_of(router), "10.1.0.1", 100_000)
+    yield from stopwatch.rows("The same, with 100,000 connections", one_more)
+    # The kernel's table is the machine's, and would slow whatever runs next.
+    base.namespace_of(router).run("conntrack", "--flush")
 
 
 if __name__ == "__main__":

@@ -22,8 +22,12 @@ _SAMPLES_PER_RUN = 34
 _OTHER_ROUTERS = 10
 _CHANGES_PER_SECOND = 20
 _PROBE_SECONDS = 0.01
-_PATIENCE_SECONDS = 300
+_REMOVAL_SECONDS = 300
 _GATEWAY, _FLOATING = "198.18.0.220", "198.18.0.221"
+
+
+class NoPacket(Exception):
+    pass
 
 
 @contextlib.contextmanager
@@ -64,7 +68,7 @@ def timeline(call, is_in_kernel, client, server, address):
     ):
         began, in_kernel = time.monotonic(), None
         outcome = thread.submit(lambda: (call(), time.monotonic() - began))
-        while time.monotonic() - began < _PATIENCE_SECONDS:
+        while time.monotonic() - began < work.PATIENCE_SECONDS:
             with probes.unless_unreachable():
                 caller.sendto(b"?", (address, listener.getsockname()[1]))
             while ready := select.select([listener, caller], [], [], _PROBE_SECONDS)[0]:
@@ -75,7 +79,7 @@ def timeline(call, is_in_kernel, client, server, address):
                 probes.echo(listener)
             if not in_kernel and outcome.done() and is_in_kernel(outcome.result()[0]):
                 in_kernel = time.monotonic() - began
-    raise TimeoutError("no packet passed")
+    raise NoPacket
 
 
 class Site:
@@ -110,7 +114,7 @@ class Site:
         wait_until(
             lambda: not router_namespace(router.id).exists(),
             "the router to go",
-            _PATIENCE_SECONDS,
+            _REMOVAL_SECONDS,
         )
         self._forget_neighbours()
         return times
@@ -128,7 +132,7 @@ class Site:
 
         times, floating_ip = timeline(create, is_there, self._outside, vm, _FLOATING)
         self._cloud.api.delete_ip(floating_ip)
-        wait_until(lambda: not is_there(), "the address to go", _PATIENCE_SECONDS)
+        wait_until(lambda: not is_there(), "the address to go", _REMOVAL_SECONDS)
         self._forget_neighbours()
         return times
 
@@ -138,13 +142,17 @@ class Site:
 
 
 def rows(measure, count):
-    """Yields names, and seconds."""
-    measure()
+    """Yields names, and seconds. It gives up at a sample that gets no packet."""
     found, seeded = [], random.Random(0)
-    for _ in range(count):
-        # Or each would begin at the same moment of the L2 agent's polling.
-        time.sleep(seeded.random() / 2)
-        found.append(measure())
+    try:
+        measure()
+        for _ in range(count):
+            # Or each would begin at the same moment of the L2 agent's polling.
+            time.sleep(seeded.random() / 2)
+            found.append(measure())
+    except NoPacket:
+        yield f"sample {len(found) + 1}", None
+        return
     whole = sorted(echoed for *_, echoed in found)
     yield "the median", statistics.median(whole)
     yield "the 99th percentile", whole[math.ceil(0.99 * count) - 1]
@@ -163,17 +171,18 @@ def samples(runs):
     measures = {"router": site.new_router, "floating IP": site.new_floating_ip}
     loads = {"idle": contextlib.nullcontext, "busy": lambda: changing(stack, others)}
     for contender, extensions in rpc.CONTENDERS.items():
-        stack.restart_l3_agent(extensions)
         for (load, amid), (what, measure) in itertools.product(
             loads.items(), measures.items()
         ):
+            # The last row may have left it a backlog.
+            stack.restart_l3_agent(extensions)
             rpc.wait_for_quiet()
             with amid():
                 found = list(rows(measure, runs * _SAMPLES_PER_RUN))
             print(contender, load, what, found, file=sys.stderr, flush=True)
             for name, seconds in found:
                 row = f"First packet through a new {what}, {load}: {name}, ms"
-                yield row, contender, seconds * 1e3
+                yield row, contender, seconds and seconds * 1e3
 
 
 if __name__ == "__main__":
