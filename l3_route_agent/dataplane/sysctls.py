@@ -1,10 +1,12 @@
 """The network sysctls of the current namespace that a router needs."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
 
+_ROOT = "/proc/sys/net/"
 _PORT = r"(qr|qg|sg|fg)-[0-9a-f-]{11}"
 _ALLOWED = re.compile(
     r"netfilter/nf_conntrack_(tcp_be_liberal|tcp_loose|count|events|timestamp)"
@@ -17,34 +19,43 @@ _ALLOWED = re.compile(
 )
 
 
-def _path(name: str) -> str:
+def _require_allowed(name: str) -> str:
     if not _ALLOWED.fullmatch(name):
         raise ValueError(f"{name!r} is not a router's sysctl")
-    return "/proc/sys/net/" + name
+    return name
 
 
 def read(names: Iterable[str]) -> dict[str, int]:
     """Leaves out those that do not exist."""
     values = {}
-    for name in names:
-        with contextlib.suppress(FileNotFoundError):
-            descriptor = os.open(_path(name), os.O_RDONLY)
-            try:
-                values[name] = int(os.read(descriptor, 32))
-            finally:
-                os.close(descriptor)
+    with contextlib.ExitStack() as opened:
+        # Finding a top folder takes a walk over those of all namespaces.
+        @functools.cache
+        def folder(name: str) -> int:
+            descriptor = os.open(_ROOT + name, os.O_PATH)
+            opened.callback(os.close, descriptor)
+            return descriptor
+
+        for name in names:
+            top, _, rest = _require_allowed(name).partition("/")
+            with contextlib.suppress(FileNotFoundError):
+                descriptor = os.open(rest, os.O_RDONLY, dir_fd=folder(top))
+                try:
+                    values[name] = int(os.read(descriptor, 32))
+                finally:
+                    os.close(descriptor)
     return values
 
 
 def write(values: Mapping[str, int]) -> None:
     for name, value in values.items():
-        _write(_path(name), value)
+        _write(_ROOT + _require_allowed(name), value)
 
 
 def disable_ipv6(device: str) -> None:
     # A kernel booted without IPv6 has no such file.
     with contextlib.suppress(FileNotFoundError):
-        _write(f"/proc/sys/net/ipv6/conf/{device}/disable_ipv6", 1)
+        _write(f"{_ROOT}ipv6/conf/{device}/disable_ipv6", 1)
 
 
 def _write(path: str, value: int) -> None:
