@@ -18,6 +18,7 @@ NETWORK = 100
 ROUTERS = 200
 VLANS = {NETWORK: 2000}
 REQUESTS, RESTARTS, MOVES = 20, 3, 3
+_LISTENING_SECONDS = 10
 _OURS = f"cookie={COOKIE:#x}/-1"
 
 
@@ -27,7 +28,9 @@ def address_of(number):
 
 def frames_per_request(outside, captures, addresses):
     def heard():
-        return sum(fabric.requests_for(c, a) for c in captures for a in addresses)
+        return sum(
+            fabric.requests_for(c, a, outside) for c in captures for a in addresses
+        )
 
     before = heard()
     for address in addresses:
@@ -36,6 +39,17 @@ def frames_per_request(outside, captures, addresses):
         time.sleep(0.1)
     time.sleep(1)
     return (heard() - before) / len(addresses)
+
+
+def own_requests_per_second(captures):
+    """What a router hears while no other host asks: health's broadcasts."""
+
+    def heard():
+        return sum(len(each.packets(protocol="arp")) for each in captures)
+
+    before = heard()
+    time.sleep(_LISTENING_SECONDS)
+    return (heard() - before) / len(captures) / _LISTENING_SECONDS
 
 
 def seconds_to_restore_flows(ovs):
@@ -82,6 +96,8 @@ def steering(count):
 
     # The filter waits for the end of the first sync.
     measure("with flows")
+    row = "The agent's own requests that a router hears, /s"
+    figures[row] = own_requests_per_second(captures)
     running.server.get_router_ids(None)
     wait_until(lambda: "exit" in physical.flows(), "the filter")
     measure("with the filter")

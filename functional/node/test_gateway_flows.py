@@ -46,7 +46,7 @@ class GatewayFlowsTest(gateway_base.GatewayTest):
                 return all(each.packets(source=marker) for each in captures)
 
             wait_until(marked, "every router to hear a gratuitous ARP")
-            heard = [fabric.requests_for(each, address) for each in captures]
+            heard = [fabric.requests_for(each, address, outside) for each in captures]
             return [
                 router for router, count in zip(routers, heard, strict=True) if count
             ]

@@ -71,13 +71,15 @@ def ask(host, *addresses):
             sender.send(frames.probe(mac, source.packed, target.packed, b""))
 
 
-def requests_for(capture, address):
-    """How many requests for that address a Capture has heard."""
+def requests_for(capture, address, asker):
+    """How many of that host's requests a Capture has heard. The agent asks too."""
     target = ipaddress.ip_address(address)
     if target.version == 4:
-        asked = capture.packets(protocol="arp", destination=address)
+        asked = capture.packets(
+            protocol="arp", destination=address, source_mac=asker.mac
+        )
         return sum(packet.payload[7] == 1 for packet in asked)
     return sum(
         packet.payload[0] == 135 and packet.payload[8:24] == target.packed
-        for packet in capture.packets(protocol="icmpv6")
+        for packet in capture.packets(protocol="icmpv6", source_mac=asker.mac)
     )
