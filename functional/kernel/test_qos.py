@@ -27,7 +27,8 @@ _EDITS = (
     "tc qdisc delete dev {device} root",
     "tc qdisc delete dev {device} ingress",
     "tc filter delete dev {device} ingress",
-    "tc filter delete dev {device} root",
+    # With `root`, the kernel would take the ingress qdisc, whose handle is ffff:.
+    "tc filter delete dev {device}",
     f"tc filter add dev {{device}} ingress {_STRAY} flowid :1",
     _DELETION,
 )
@@ -70,6 +71,11 @@ class LimitsTest(base.NodeTest):
 
     def assertSurvivesEdits(self, namespace, device, address):
         """Each kind of edit twice, in random order."""
+        # What the pass of a change of role mends is not counted as drift.
+        loop = self.agent.services.watcher.find(namespace.namespace)
+        wait_until(
+            lambda: not loop.nexthops.standby and loop.settled, "the active role"
+        )
         intact = self.policers(namespace, device)
 
         def is_intact():
