@@ -267,6 +267,8 @@ def cut_uplink(bed, _contender):
     with bed.at_rest(bed.second, bed.first) as losses:
         began = time.monotonic()
         bed.second.set_vlan(bed.public.vlan, up=False)
+        # A role that is still there when the uplink returns would stay.
+        bed.wait_for(lambda: len(losses.promoted) == bed.count, "every role to move")
         yield from losses_at("a cut uplink", losses, began)
     bed.second.set_vlan(bed.public.vlan, up=True)
 
