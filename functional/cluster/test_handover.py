@@ -94,6 +94,29 @@ class HandoverTest(ha_base.HaTestCase):
         dead.run("ip", "link", "set", "eth0", "arp", "on")
         wait_until(lambda: self.next_hops(self.standby) == both, "its return", 60)
 
+    def test_a_standby_gets_the_tunnels_that_l2population_has_not_sent(self):
+        node, floods = self.standby, []
+
+        def count_floods():
+            listing = ("ovs-ofctl", "dump-flows", "br-tun")
+            return sum("output:" in node.run(*listing, each) for each in floods)
+
+        node.l3_agent.stop()
+        for network in (self.a, self.b):
+            device = f"qr-{self.cloud.router_port(self.router, network).id[:11]}"
+            tag = node.run("ovs-vsctl", "get", "Port", device, "tag").strip()
+            floods.append(f"table=22,dl_vlan={tag}")
+            node.run("ovs-ofctl", "del-flows", "br-tun", floods[-1])
+        self.assertEqual(0, count_floods())
+        self.cluster.restart_agent(node)
+        if self.cluster.tenant_networks == "vxlan":
+            wait_until(lambda: count_floods() == 2, "the tunnels of both networks", 60)
+        self.cluster.wait_for_bindings(self.cloud, self.router)
+        self.find_roles()
+        self.move(self.active, "drain")
+        self.assertActive(self.standby)
+        wait_for_paths(self.paths(4, 6))
+
     def test_ports_that_are_being_rebound_lose_nothing(self):
         new, ports = self.standby, list(self.api.ports(device_id=self.router.id))
         ports = [each.id for each in ports if "ha_interface" not in each.device_owner]

@@ -15,6 +15,7 @@ from l3_route_agent.agent.ha.member import HaSettings
 from l3_route_agent.agent.ha.rebinding import RebindingGuard
 from l3_route_agent.agent.ha.reports import RoleReports
 from l3_route_agent.agent.ha.rounds import HaRounds
+from l3_route_agent.agent.ha.tunnels import TunnelRefresh
 from l3_route_agent.agent.health.monitor import HealthMonitor
 from l3_route_agent.agent.neutron import compat, fetches, rpc
 from l3_route_agent.agent.neutron.cleanup import Cleanup
@@ -238,6 +239,7 @@ class Services:
             keepalived_reloads=self.reloads,
             news_workers=self.news_workers,
             ha_rounds=self.ha_rounds,
+            tunnels=TunnelRefresh(self._server.refresh_tunnels, self._fetches),
         )
 
     def _new_status(self, router_id: str) -> RouterStatus:

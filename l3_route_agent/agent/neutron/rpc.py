@@ -42,6 +42,17 @@ class Server:
     def report_routes(self, router_id: str, reports: Mapping[str, Report]) -> None:
         send_route_statuses(self.host, router_id, reports)
 
+    def refresh_tunnels(self, port_id: str) -> None:
+        """Says what an L2 agent does of a port that it has wired at its start."""
+        target = oslo_messaging.Target(topic=topics.PLUGIN, version="1.9")
+        rpc.get_client(target).prepare(retry=0).cast(
+            context.get_admin_context_without_session(),
+            "update_device_up",
+            device=port_id,
+            host=self.host,
+            refresh_tunnels=True,
+        )
+
 
 def get_ports(filters: dict[str, Any]) -> list[dict[str, Any]]:
     """The metadata agent's call: the only one that filters ports by address."""

@@ -5,6 +5,7 @@ from concurrent import futures
 from typing import NamedTuple
 
 from l3_route_agent.agent.ha.rounds import HaRounds
+from l3_route_agent.agent.ha.tunnels import TunnelRefresh
 from l3_route_agent.agent.neutron.refetch import Refetcher
 from l3_route_agent.agent.neutron.routers.fip_namespace import FloatingNamespaces
 from l3_route_agent.agent.neutron.rpc import Pull
@@ -31,3 +32,4 @@ class RouterContext(NamedTuple):
     keepalived_reloads: Timers
     news_workers: futures.Executor
     ha_rounds: HaRounds
+    tunnels: TunnelRefresh

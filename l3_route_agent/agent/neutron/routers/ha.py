@@ -86,6 +86,10 @@ class WithVrrp(ReconciledRouter):
         if desired.router.vrrp:
             self._member.follow(desired, result, self._runs_vrrp)
             self._context.ha_rounds.join(self.router_id, self._member)
+            if result.standby is not None:
+                inner = (p for p in self._member.ports if names.is_inner(p.device))
+                wired = (p for p in inner if p.device in result.working)
+                self._context.tunnels.notice(self.router_id, wired, result.standby)
         super().hear(desired, result)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
@@ -170,6 +174,7 @@ class WithVrrp(ReconciledRouter):
 
     def _stop_vrrp(self) -> None:
         self._context.ha_rounds.leave(self._member)
+        self._context.tunnels.forget(self.router_id)
         if self._keepalived:
             self._keepalived.stop()
         self._keepalived, self._served, self._monitored = None, None, False

@@ -1,0 +1,68 @@
+"""Has the server send a standby the tunnels of its routers' inner networks.
+
+l2population sends them with a node's first or second active port on a network, and an
+HA router's ports count as active on all of its nodes. So a standby that gets three
+such routers at once can be left with no way to the VMs, which shows only at a failover.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+
+from oslo_log import log
+
+from l3_route_agent.agent.timers import Backoff, Debouncer, Timers
+from l3_route_agent.model.router import Port
+
+LOG = log.getLogger(__name__)
+
+# For each request, the server tells every L2 agent.
+_SPACING_SECONDS = 0.5
+
+
+class TunnelRefresh:
+    def __init__(self, ask: Callable[[str], None], timers: Timers) -> None:
+        """``ask`` takes the id of any wired port on the network."""
+        self._ask = ask
+        self._lock = threading.Lock()
+        # By router, and then by network: a port's id.
+        self._wired: dict[str, dict[str | None, str]] = {}
+        # By network, the oldest first: the routers that wait for it.
+        self._due: dict[str | None, set[str]] = {}
+        self._backoff = Backoff()
+        self._next_request = Debouncer(timers, self._ask_for_one)
+
+    def notice(self, router_id: str, wired: Iterable[Port], is_standby: bool) -> None:
+        """An L2 agent ignores the tunnels of a network until it has wired a port."""
+        ports = {each.network_id: each.id for each in wired}
+        with self._lock:
+            new = ports.keys() - self._wired.get(router_id, {}).keys()
+            self._wired[router_id] = ports
+            for network_id in new if is_standby else ():
+                self._due.setdefault(network_id, set()).add(router_id)
+                self._next_request.request(_SPACING_SECONDS)
+
+    def forget(self, router_id: str) -> None:
+        with self._lock:
+            self._wired.pop(router_id, None)
+
+    def _ask_for_one(self) -> None:
+        with self._lock:
+            if not self._due:
+                return
+            network_id = next(iter(self._due))
+            routers = self._due.pop(network_id)
+            # The server may take a port that is named for one that is up.
+            ports = (self._wired.get(each, {}).get(network_id) for each in routers)
+            port_id = next(filter(None, ports), None)
+        try:
+            if port_id:
+                self._ask(port_id)
+                self._backoff.reset()
+        except Exception as error:
+            LOG.error("Cannot ask for the tunnels of network %s: %r", network_id, error)
+            self._backoff.fail()
+            with self._lock:
+                self._due.setdefault(network_id, set()).update(routers)
+        with self._lock:
+            if self._due:
+                self._next_request.request(self._backoff.remaining or _SPACING_SECONDS)
