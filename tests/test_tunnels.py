@@ -1,11 +1,15 @@
-"""Which ports a standby names to the server, to be sent their networks' tunnels."""
+"""Which ports a node names to the server, to be sent their networks' tunnels."""
 
 from types import SimpleNamespace
 from unittest import mock
 
+import oslo_messaging
 import testtools
+from neutron_lib import rpc
+from oslo_config import cfg
 
 from l3_route_agent.agent.ha.tunnels import TunnelRefresh
+from l3_route_agent.agent.neutron.rpc import Server
 
 
 def ports(router, *networks):
@@ -25,29 +29,28 @@ class TunnelRefreshTest(testtools.TestCase):
             self.calls.pop(0)()
         return [each.args[0] for each in self.ask.call_args_list]
 
-    def test_a_standby_asks_as_each_port_is_wired(self):
+    def test_a_node_asks_as_each_port_is_wired(self):
         for networks, new in (("a", "a"), ("ab", "b"), ("b", ""), ("ab", "a")):
-            self.refresh.notice("r", ports("r", *networks), is_standby=True)
+            self.refresh.notice("r", ports("r", *networks))
             self.assertEqual([f"r on {each}" for each in new], self.asked())
 
     def test_routers_that_come_together_share_a_request(self):
         for router in "rst":
-            self.refresh.notice(router, ports(router, "a", "b"), is_standby=True)
+            self.refresh.notice(router, ports(router, "a", "b"))
         self.assertEqual(["a", "b"], sorted(each[-1] for each in self.asked()))
-
-    def test_a_change_of_role_asks_for_nothing(self):
-        for is_standby in (False, True, False):
-            self.refresh.notice("r", ports("r", "a"), is_standby)
-        self.assertEqual([], self.asked())
 
     def test_a_port_that_has_gone_meanwhile_is_not_named(self):
         for router, networks in (("r", "ab"), ("s", "ac"), ("t", "a")):
-            self.refresh.notice(router, ports(router, *networks), is_standby=True)
+            self.refresh.notice(router, ports(router, *networks))
         self.refresh.forget("r")
-        self.refresh.notice("s", [], is_standby=True)
+        self.refresh.notice("s", [])
         self.assertEqual(["t on a"], self.asked())
 
-    def test_a_request_that_fails_is_made_again(self):
-        self.ask.side_effect = [ConnectionError("no broker"), None]
-        self.refresh.notice("r", ports("r", "a"), is_standby=True)
+    def test_a_request_that_the_broker_does_not_take_is_made_again(self):
+        transport = oslo_messaging.get_rpc_transport(cfg.ConfigOpts(), "fake:/")
+        self.patch(rpc, "TRANSPORT", transport)
+        failure = oslo_messaging.MessageDeliveryFailure("no broker")
+        self.patch(transport, "_send", mock.Mock(side_effect=[failure, None]))
+        self.ask.side_effect = Server(SimpleNamespace(host="net1")).refresh_tunnels
+        self.refresh.notice("r", ports("r", "a"))
         self.assertEqual(["r on a", "r on a"], self.asked())

@@ -1,8 +1,8 @@
-"""Has the server send a standby the tunnels of its routers' inner networks.
+"""Has the server send this node the tunnels of its HA routers' inner networks.
 
 l2population sends them with a node's first or second active port on a network, and an
-HA router's ports count as active on all of its nodes. So a standby that gets three
-such routers at once can be left with no way to the VMs, which shows only at a failover.
+HA router's ports count as active on all of its nodes. The L2 agent asks only if it has
+none. So a node that gets three such routers at once can be left with no way to the VMs.
 """
 
 import threading
@@ -31,13 +31,13 @@ class TunnelRefresh:
         self._backoff = Backoff()
         self._next_request = Debouncer(timers, self._ask_for_one)
 
-    def notice(self, router_id: str, wired: Iterable[Port], is_standby: bool) -> None:
+    def notice(self, router_id: str, wired: Iterable[Port]) -> None:
         """An L2 agent ignores the tunnels of a network until it has wired a port."""
         ports = {each.network_id: each.id for each in wired}
         with self._lock:
             new = ports.keys() - self._wired.get(router_id, {}).keys()
             self._wired[router_id] = ports
-            for network_id in new if is_standby else ():
+            for network_id in new:
                 self._due.setdefault(network_id, set()).add(router_id)
                 self._next_request.request(_SPACING_SECONDS)
 

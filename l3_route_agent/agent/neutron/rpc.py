@@ -45,7 +45,11 @@ class Server:
     def refresh_tunnels(self, port_id: str) -> None:
         """Says what an L2 agent does of a port that it has wired at its start."""
         target = oslo_messaging.Target(topic=topics.PLUGIN, version="1.9")
-        rpc.get_client(target).prepare(retry=0).cast(
+        # Neutron's own client would hide that the broker has not taken it.
+        client = oslo_messaging.get_rpc_client(
+            rpc.TRANSPORT, target, serializer=rpc.RequestContextSerializer(), retry=0
+        )
+        client.cast(
             context.get_admin_context_without_session(),
             "update_device_up",
             device=port_id,

@@ -86,10 +86,9 @@ class WithVrrp(ReconciledRouter):
         if desired.router.vrrp:
             self._member.follow(desired, result, self._runs_vrrp)
             self._context.ha_rounds.join(self.router_id, self._member)
-            if result.standby is not None:
-                inner = (p for p in self._member.ports if names.is_inner(p.device))
-                wired = (p for p in inner if p.device in result.working)
-                self._context.tunnels.notice(self.router_id, wired, result.standby)
+            inner = (p for p in self._member.ports if names.is_inner(p.device))
+            wired = (p for p in inner if p.device in result.working)
+            self._context.tunnels.notice(self.router_id, wired)
         super().hear(desired, result)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
