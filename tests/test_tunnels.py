@@ -5,7 +5,7 @@ from unittest import mock
 
 import oslo_messaging
 import testtools
-from neutron_lib import rpc
+from neutron_lib import context, rpc
 from oslo_config import cfg
 
 from l3_route_agent.agent.ha.tunnels import TunnelRefresh
@@ -25,8 +25,10 @@ class TunnelRefreshTest(testtools.TestCase):
 
     def asked(self):
         self.ask.reset_mock()
-        while self.calls:
-            self.calls.pop(0)()
+        for _ in range(10):
+            if self.calls:
+                self.calls.pop(0)()
+        self.assertEqual([], self.calls)
         return [each.args[0] for each in self.ask.call_args_list]
 
     def test_a_node_asks_as_each_port_is_wired(self):
@@ -49,6 +51,7 @@ class TunnelRefreshTest(testtools.TestCase):
     def test_a_request_that_the_broker_does_not_take_is_made_again(self):
         transport = oslo_messaging.get_rpc_transport(cfg.ConfigOpts(), "fake:/")
         self.patch(rpc, "TRANSPORT", transport)
+        self.patch(context, "get_admin_context_without_session", mock.MagicMock())
         failure = oslo_messaging.MessageDeliveryFailure("no broker")
         self.patch(transport, "_send", mock.Mock(side_effect=[failure, None]))
         self.ask.side_effect = Server(SimpleNamespace(host="net1")).refresh_tunnels
