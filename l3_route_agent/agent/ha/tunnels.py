@@ -32,7 +32,8 @@ class TunnelRefresh:
         self._next_request = Debouncer(timers, self._ask_for_one)
 
     def notice(self, router_id: str, wired: Iterable[Port]) -> None:
-        """An L2 agent ignores the tunnels of a network until it has wired a port."""
+        """Queues a request for each network on which the router is newly wired."""
+        # No sooner: the L2 agent ignores a network's tunnels until it has a port there.
         ports = {each.network_id: each.id for each in wired}
         with self._lock:
             new = ports.keys() - self._wired.get(router_id, {}).keys()
@@ -51,7 +52,7 @@ class TunnelRefresh:
                 return
             network_id = next(iter(self._due))
             routers = self._due.pop(network_id)
-            # The server may take a port that is named for one that is up.
+            # Only a port that is still wired: the server may set it ACTIVE.
             ports = (self._wired.get(each, {}).get(network_id) for each in routers)
             port_id = next(filter(None, ports), None)
         try:

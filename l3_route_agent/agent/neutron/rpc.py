@@ -43,7 +43,7 @@ class Server:
         send_route_statuses(self.host, router_id, reports)
 
     def refresh_tunnels(self, port_id: str) -> None:
-        """Says what an L2 agent does of a port that it has wired at its start."""
+        """Reports the port as up, and asks for all the tunnels of its network."""
         target = oslo_messaging.Target(topic=topics.PLUGIN, version="1.9")
         # Neutron's own client would hide that the broker has not taken it.
         client = oslo_messaging.get_rpc_client(
