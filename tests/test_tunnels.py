@@ -49,7 +49,8 @@ class TunnelRefreshTest(testtools.TestCase):
         self.assertEqual(["t on a"], self.asked())
 
     def test_a_request_that_the_broker_does_not_take_is_made_again(self):
-        transport = oslo_messaging.get_rpc_transport(cfg.ConfigOpts(), "fake:/")
+        # Older oslo.messaging registers some options in the global configuration only.
+        transport = oslo_messaging.get_rpc_transport(cfg.CONF, "fake:/")
         self.patch(rpc, "TRANSPORT", transport)
         self.patch(context, "get_admin_context_without_session", mock.MagicMock())
         failure = oslo_messaging.MessageDeliveryFailure("no broker")
