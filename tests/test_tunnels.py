@@ -8,8 +8,9 @@ import testtools
 from neutron_lib import context, rpc
 from oslo_config import cfg
 
-from l3_route_agent.agent.ha.tunnels import TunnelRefresh
+from l3_route_agent.agent.ha import tunnels
 from l3_route_agent.agent.neutron.rpc import Server
+from l3_route_agent.model.peers import Tunnels
 
 
 def ports(router, *networks):
@@ -21,7 +22,9 @@ class TunnelRefreshTest(testtools.TestCase):
         super().setUp()
         self.calls, self.ask = [], mock.Mock()
         timers = SimpleNamespace(call_later=lambda _, call: self.calls.append(call))
-        self.refresh = TunnelRefresh(self.ask, timers)
+        self.refresh = tunnels.TunnelRefresh(self.ask, timers)
+        self.now = 100
+        self.patch(tunnels, "time", SimpleNamespace(monotonic=lambda: self.now))
 
     def asked(self):
         self.ask.reset_mock()
@@ -30,6 +33,38 @@ class TunnelRefreshTest(testtools.TestCase):
                 self.calls.pop(0)()
         self.assertEqual([], self.calls)
         return [each.args[0] for each in self.ask.call_args_list]
+
+    def test_a_router_awaits_its_tunnels_until_its_last_request_is_2_s_old(self):
+        self.refresh.notice("r", ports("r", "a", "b"))
+        for _ in "ab":
+            self.now += 60
+            self.assertEqual(Tunnels.AWAITED, self.refresh.progress("r"))
+            self.calls.pop()()
+        self.now += 1.5
+        self.assertEqual(Tunnels.AWAITED, self.refresh.progress("r"))
+        self.now += 0.5
+        self.refresh.notice("s", ports("s", "a"))
+        self.assertEqual(Tunnels.ASKED, self.refresh.progress("r"))
+
+    def test_a_request_that_is_slow_and_then_fails_does_not_count(self):
+        seen = []
+
+        def fail_slowly(_port_id):
+            self.now += 60
+            seen.append(self.refresh.progress("r"))
+            raise oslo_messaging.MessageDeliveryFailure("no broker")
+
+        self.refresh.notice("r", ports("r", "a"))
+        for answer in (fail_slowly, None):
+            self.ask.side_effect = answer
+            self.calls.pop()()
+            self.now += 60
+            seen.append(self.refresh.progress("r"))
+        self.refresh.notice("r", ports("r", "b"))
+        seen.append(self.refresh.progress("r"))
+        self.assertEqual(
+            ["AWAITED", "CANNOT_ASK", "ASKED", "AWAITED"], [each.name for each in seen]
+        )
 
     def test_a_node_asks_as_each_port_is_wired(self):
         for networks, new in (("a", "a"), ("ab", "b"), ("b", ""), ("ab", "a")):

@@ -101,6 +101,7 @@ class HandoverTest(ha_base.HaTestCase):
             listing = ("ovs-ofctl", "dump-flows", "br-tun")
             return sum("output:" in node.run(*listing, each) for each in floods)
 
+        self.addCleanup(self._ensure_ours, node)
         node.l3_agent.stop()
         for network in (self.a, self.b):
             device = f"qr-{self.cloud.router_port(self.router, network).id[:11]}"

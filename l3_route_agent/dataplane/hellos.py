@@ -1,11 +1,12 @@
 """Hellos on the wire: a msgpack map, so that a later release can add fields."""
 
 import functools
+from enum import IntEnum
 from typing import Any
 
 import msgpack
 
-from l3_route_agent.model.peers import Hello, Uplink
+from l3_route_agent.model.peers import Hello
 
 # IEEE 802 leaves it to local use. No router forwards it, so no tenant can send one.
 ETHERTYPE = 0x88B5
@@ -27,7 +28,7 @@ def decode(data: bytes) -> Hello | None:
     if not (data.startswith(_MARK) and isinstance(fields, dict)):
         return None
     hello = Hello(**{name: fields[name] for name in fields.keys() & Hello._fields})
-    kinds = (int if isinstance(each, Uplink) else type(each) for each in Hello())
+    kinds = (int if isinstance(each, IntEnum) else type(each) for each in Hello())
     is_typed = all(map(isinstance, hello, kinds)) and all(
         isinstance(each, bytes) for each in hello.dead_nexthops
     )

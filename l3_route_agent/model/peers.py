@@ -15,6 +15,14 @@ class Uplink(IntEnum):
     UP = 2
 
 
+class Tunnels(IntEnum):
+    """How far a node is with asking the server for a router's tunnels."""
+
+    ASKED = 0
+    AWAITED = 1
+    CANNOT_ASK = 2
+
+
 class Hello(NamedTuple):
     """How one node stands with one router. A field is never removed, or redefined."""
 
@@ -35,6 +43,7 @@ class Hello(NamedTuple):
     # The active node names the receiver as its successor, and that says it is prepared.
     handover: bool = False
     dead_nexthops: tuple[bytes, ...] = ()
+    tunnels: int = Tunnels.ASKED
 
 
 class Advert(NamedTuple):

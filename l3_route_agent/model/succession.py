@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from l3_route_agent.model.peers import Hello, Uplink
+from l3_route_agent.model.peers import Hello, Tunnels, Uplink
 
 # Nodes learn of an upstream's death, and of its return, up to this far apart.
 _DOWN_SECONDS, _UP_SECONDS = 1.5, 5
@@ -42,7 +42,7 @@ def choose(own: Peer, peers: Mapping[bytes, Peer], now: float) -> dict[bytes, Re
             continue
         if is_cut_off and hello.uplink == Uplink.UP and now - since >= _UP_SECONDS:
             found[mac] = Reason.UPLINK
-        elif not _unfitness(own.hello, hello):
+        elif hello.tunnels == Tunnels.ASKED and not _unfitness(own.hello, hello):
             if own.hello.is_drained:
                 found[mac] = Reason.DRAIN
             elif hello.wants_role:
@@ -87,4 +87,6 @@ def _unfitness(own: Hello, peer: Hello) -> str | None:
         return f"{peer.host} is drained too. Undrain it"
     if peer.uplink < own.uplink:
         return f"{peer.host} does not reach the upstream. Mend its uplink"
+    if peer.tunnels == Tunnels.CANNOT_ASK:
+        return f"{peer.host} cannot ask for its tunnels. Mend its way to the broker"
     return None

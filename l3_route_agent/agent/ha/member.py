@@ -18,6 +18,7 @@ from l3_route_agent.model.peers import (
     Hello,
     Message,
     Received,
+    Tunnels,
     Uplink,
 )
 from l3_route_agent.model.router import Port
@@ -47,6 +48,9 @@ class Owner(Successor, Protocol):
 
     @property
     def dead_nexthops(self) -> tuple[bytes, ...]: ...
+
+    @property
+    def tunnels(self) -> Tunnels: ...
 
     def inherit(self, dead_nexthops: tuple[bytes, ...]) -> None: ...
 
@@ -166,6 +170,7 @@ class Member:
             heartbeats=self._settings.fast_failover,
             handover=self._preparation.is_done,
             dead_nexthops=self._dead_nexthops(uplink),
+            tunnels=int(owner.tunnels),
         )
         before, successor, suspected = (
             state.own.hello,

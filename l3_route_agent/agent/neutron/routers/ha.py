@@ -14,6 +14,7 @@ from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model import names, routes
 from l3_route_agent.model.desired import Desired
 from l3_route_agent.model.kernel import Address, Route
+from l3_route_agent.model.peers import Tunnels
 from l3_route_agent.model.router import Problem
 from l3_route_agent.plan.result import PassResult
 
@@ -60,6 +61,10 @@ class WithVrrp(ReconciledRouter):
     @property
     def dead_nexthops(self) -> tuple[bytes, ...]:
         return self._loops[self.ha_namespace].nexthops.dead
+
+    @property
+    def tunnels(self) -> Tunnels:
+        return self._context.tunnels.progress(self.router_id)
 
     def inherit(self, dead_nexthops: tuple[bytes, ...]) -> None:
         self._loops[self.ha_namespace].nexthops.inherit(dead_nexthops)
