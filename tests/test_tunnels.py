@@ -55,7 +55,7 @@ class TunnelRefreshTest(testtools.TestCase):
             raise oslo_messaging.MessageDeliveryFailure("no broker")
 
         self.refresh.notice("r", ports("r", "a"))
-        for answer in (fail_slowly, None):
+        for answer in (fail_slowly, fail_slowly, None):
             self.ask.side_effect = answer
             self.calls.pop()()
             self.now += 60
@@ -63,8 +63,18 @@ class TunnelRefreshTest(testtools.TestCase):
         self.refresh.notice("r", ports("r", "b"))
         seen.append(self.refresh.progress("r"))
         self.assertEqual(
-            ["AWAITED", "CANNOT_ASK", "ASKED", "AWAITED"], [each.name for each in seen]
+            ["AWAITED", *["CANNOT_ASK"] * 3, "ASKED", "AWAITED"],
+            [each.name for each in seen],
         )
+
+    def test_a_failure_is_forgotten_with_its_router(self):
+        self.ask.side_effect = oslo_messaging.MessageDeliveryFailure("no broker")
+        self.refresh.notice("r", ports("r", "a"))
+        self.calls.pop()()
+        self.refresh.forget("r")
+        self.assertEqual([], self.asked())
+        self.refresh.notice("s", ports("s", "b"))
+        self.assertEqual(Tunnels.AWAITED, self.refresh.progress("s"))
 
     def test_a_node_asks_as_each_port_is_wired(self):
         for networks, new in (("a", "a"), ("ab", "b"), ("b", ""), ("ab", "a")):

@@ -33,7 +33,7 @@ class TunnelRefresh:
         self._wired: dict[str, dict[str | None, str]] = {}
         # By network, the oldest first: the routers that wait for it.
         self._due: dict[str | None, set[str]] = {}
-        # By router: when its last request counts as answered.
+        # By router: when its last request counts as answered. Never, while it is sent.
         self._answered_at: dict[str, float] = {}
         self._backoff, self._is_failing = Backoff(), False
         self._next_request = Debouncer(timers, self._ask_for_one)
@@ -52,11 +52,11 @@ class TunnelRefresh:
     def progress(self, router_id: str) -> Tunnels:
         with self._lock:
             networks = self._wired.get(router_id, {})
-            if any(router_id in self._due.get(each, ()) for each in networks):
+            answered_at = self._answered_at.get(router_id, 0)
+            is_queued = any(router_id in self._due.get(each, ()) for each in networks)
+            if is_queued or answered_at == math.inf:
                 return Tunnels.CANNOT_ASK if self._is_failing else Tunnels.AWAITED
-            if time.monotonic() < self._answered_at.get(router_id, 0):
-                return Tunnels.AWAITED
-            return Tunnels.ASKED
+            return Tunnels.AWAITED if time.monotonic() < answered_at else Tunnels.ASKED
 
     def forget(self, router_id: str) -> None:
         with self._lock:
@@ -76,7 +76,7 @@ class TunnelRefresh:
             if port_id:
                 self._ask(port_id)
                 self._backoff.reset()
-                self._is_failing = False
+            self._is_failing = False
         except Exception as error:
             LOG.error("Cannot ask for the tunnels of network %s: %r", network_id, error)
             self._backoff.fail()

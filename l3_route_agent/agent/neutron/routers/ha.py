@@ -89,11 +89,12 @@ class WithVrrp(ReconciledRouter):
 
     def hear(self, desired: Desired, result: PassResult) -> None:
         if desired.router.vrrp:
+            inner = (p for p in desired.router.ports if names.is_inner(p.device))
+            wired = (p for p in inner if p.enabled and p.device in result.working)
+            # First, or a hello could say that the ports are wired and nothing awaited.
+            self._context.tunnels.notice(self.router_id, wired)
             self._member.follow(desired, result, self._runs_vrrp)
             self._context.ha_rounds.join(self.router_id, self._member)
-            inner = (p for p in self._member.ports if names.is_inner(p.device))
-            wired = (p for p in inner if p.device in result.working)
-            self._context.tunnels.notice(self.router_id, wired)
         super().hear(desired, result)
 
     def overdue(self, desired: Desired) -> list[Address | Route]:
