@@ -21,13 +21,29 @@ from functional.sandbox.advertisements import (
 )
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import namespace_lock
+from l3_route_agent.agent.neutron import rpc
 from l3_route_agent.dataplane import client, entrypoints
 from l3_route_agent.dataplane.programs import ProgramError
 from l3_route_agent.model.kernel import Address
+from l3_route_agent.model.peers import Tunnels
 from tests import payloads
 
 
 class StandbyTest(HaNodeTest):
+    def test_its_hellos_tell_whether_it_has_asked_for_its_tunnels(self):
+        ask = mock.Mock(side_effect=ConnectionError("no broker"))
+        self.patch(rpc.Server, "refresh_tunnels", ask)
+        self.restart()
+        self.build(self.router)
+        peering = self.agent.services.ha_rounds.members[self.router["id"]]._peering
+        wait_until(lambda: peering.own.hello.tunnels == Tunnels.CANNOT_ASK, "a failure")
+        ask.side_effect = None
+        wait_until(lambda: peering.own.hello.tunnels == Tunnels.ASKED, "the requests")
+        self.assertEqual(
+            {each["id"] for each in self.router["_interfaces"]},
+            {each.args[0] for each in ask.call_args_list},
+        )
+
     def test_a_standby_is_silent_and_then_takes_over(self):
         mac = self.router["_interfaces"][0]["mac_address"]
         self.client.run("ip", "neigh", "add", "10.1.0.1", "lladdr", mac, "dev", "eth0")
