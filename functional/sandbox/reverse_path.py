@@ -33,7 +33,8 @@ class ReversePathFilter(fixtures.Fixture):
 
     def _keep(self):
         while not self._ending.wait(_ROUND_SECONDS):
-            for node in self._nodes:
+            # A test may add a node meanwhile.
+            for node in list(self._nodes):
                 try:
                     self._set_on(node)
                 except (OSError, psutil.NoSuchProcess, ValueError):
