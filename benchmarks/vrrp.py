@@ -5,6 +5,7 @@ import signal
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import psutil
 
@@ -20,6 +21,10 @@ _AFTER_SECONDS = 30
 _FLOATING_IPS = 250
 _PATIENCE_SECONDS = 3600
 _CALMING_SECONDS = 30
+# The start of the address that only a router's active node has.
+_VIRTUAL_ADDRESS = "169.254.0."
+# neutron-keepalived-state-change, as the kernel shortens it.
+_MONITOR = "neutron-keepali"
 _ROOTWRAP = config.root_helper("l3", filter_folders=[config.CHECKOUT / "rootwrap.d"])
 _SHARED = {
     # The server shares two cores with everything else.
@@ -33,6 +38,12 @@ _CONTENDERS = {
     # Without it, stock never notices its uplink.
     "stock": ((), {"DEFAULT": {"ha_vrrp_health_check_interval": 5}}),
 }
+
+
+def terminate(processes):
+    for each in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.terminate()
 
 
 class Bed:
@@ -51,7 +62,7 @@ class Bed:
         )
         self.outside = cloud.physical_host("outside", self.public, "198.18.0.1/16")
         self.fleet = Fleet(cloud, self.public, compute, count)
-        self.count = count
+        self.count, self.contender = count, None
         self.prefer_switches()
         if count == 1:
             self.fleet.add_floating_ips(_FLOATING_IPS)
@@ -117,7 +128,9 @@ class Bed:
     @contextlib.contextmanager
     def at_rest(self, active, standby):
         """Yields the traffic."""
-        self.wait_for(lambda: self.has_radvd(active), f"every role to be on {active}")
+        self.wait_for(
+            lambda: self.gather_roles(active, standby), f"every role to be on {active}"
+        )
         # The server would need ten minutes for a hundred.
         if self.count == 1:
             self.wait_for_server()
@@ -131,12 +144,39 @@ class Bed:
             )
             yield losses
 
+    def active_keepaliveds(self, node):
+        """Not by radvd: amid many changes of role, stock's agent misses some."""
+        found = []
+        for each in self.processes(node, "keepalived"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (
+                    _VIRTUAL_ADDRESS
+                    in Path(f"/proc/{each.pid}/net/fib_trie").read_text()
+                ):
+                    found.append(each)
+        return found
+
+    def gather_roles(self, active, standby):
+        """Returns whether they are all there. Stock's health checks send some back."""
+        if self.contender == "stock":
+            terminate(self.active_keepaliveds(standby))
+        standing_by = self.processes(standby, "keepalived")
+        return len(self.active_keepaliveds(active)) == len(standing_by) == self.count
+
     def start(self, contender):
+        self.contender = contender
         self._start(self.first, contender)
-        self.wait_for(lambda: self.has_radvd(self.first), "the first to be active")
+        self.wait_for(
+            lambda: len(self.active_keepaliveds(self.first)) == self.count,
+            "the first to be active",
+        )
         self._start(self.second, contender)
 
     def _start(self, node, contender):
+        node.l3_agent.stop()
+        # One that has failed to reach the last contender would miss the next change.
+        terminate(self.processes(node, _MONITOR))
+        self.wait_for(lambda: not self.processes(node, _MONITOR), "its monitors to end")
         self.cluster.restart_agent(node, *_CONTENDERS[contender], wait=False)
         self.wait_for_keepalived(node)
         done = [f"Finished a router update for {r.id}" for r, *_ in self.fleet.routers]
@@ -158,9 +198,7 @@ class Bed:
     def stop_keepalived(self, node):
         """Returns whether it had stopped already."""
         running = self.processes(node, "keepalived")
-        for each in running:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                each.terminate()
+        terminate(running)
         return not running
 
     def wait_for_keepalived(self, node):
@@ -223,8 +261,13 @@ class Bed:
         return found
 
     def radvd_delay(self, since):
-        """From that time of day until the second node's last radvd began."""
-        self.wait_for(lambda: self.has_radvd(self.second), "radvd")
+        """From that time of day until the second node's last radvd began, or None."""
+        until = time.monotonic() + work.PATIENCE_SECONDS
+        self.wait_for(
+            lambda: self.has_radvd(self.second) or time.monotonic() > until, "radvd"
+        )
+        if not self.has_radvd(self.second):
+            return None
         started = (each.create_time() for each in self.processes(self.second, "radvd"))
         # The kernel counts from its boot, of which psutil knows only the second.
         boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
