@@ -14,6 +14,7 @@ from benchmarks.ha_fleet import Fleet, Losses, run_first, set_group_nice
 from functional.sandbox import config, database
 from functional.sandbox.cloud import Cloud
 from functional.sandbox.cluster import Cluster
+from functional.sandbox.processes import terminate
 from functional.sandbox.stack import EXTENSION
 from l3_route_agent.state import State
 
@@ -40,12 +41,6 @@ _CONTENDERS = {
 }
 
 
-def terminate(processes):
-    for each in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            each.terminate()
-
-
 class Bed:
     def __init__(self, count):
         modes = {"net1": "legacy", "net2": "legacy", "compute": "legacy"}
@@ -62,7 +57,7 @@ class Bed:
         )
         self.outside = cloud.physical_host("outside", self.public, "198.18.0.1/16")
         self.fleet = Fleet(cloud, self.public, compute, count)
-        self.count, self.contender = count, None
+        self.count = count
         self.prefer_switches()
         if count == 1:
             self.fleet.add_floating_ips(_FLOATING_IPS)
@@ -126,10 +121,11 @@ class Bed:
         self.wait_for(is_done, "the server")
 
     @contextlib.contextmanager
-    def at_rest(self, active, standby):
+    def at_rest(self, contender, active, standby):
         """Yields the traffic."""
         self.wait_for(
-            lambda: self.gather_roles(active, standby), f"every role to be on {active}"
+            lambda: self.gather_roles(contender, active, standby),
+            f"every role to be on {active}",
         )
         # The server would need ten minutes for a hundred.
         if self.count == 1:
@@ -156,15 +152,14 @@ class Bed:
                     found.append(each)
         return found
 
-    def gather_roles(self, active, standby):
+    def gather_roles(self, contender, active, standby):
         """Returns whether they are all there. Stock's health checks send some back."""
-        if self.contender == "stock":
+        if contender == "stock":
             terminate(self.active_keepaliveds(standby))
         standing_by = self.processes(standby, "keepalived")
         return len(self.active_keepaliveds(active)) == len(standing_by) == self.count
 
     def start(self, contender):
-        self.contender = contender
         self._start(self.first, contender)
         self.wait_for(
             lambda: len(self.active_keepaliveds(self.first)) == self.count,
@@ -296,7 +291,7 @@ def losses_at(event, losses, began):
 
 
 def drain(bed, contender):
-    with bed.at_rest(bed.first, bed.second) as losses:
+    with bed.at_rest(contender, bed.first, bed.second) as losses:
         yield from losses_at("no event", losses, time.monotonic())
         yield "Roles that moved with no event", len(losses.promoted)
         began = time.monotonic()
@@ -306,8 +301,8 @@ def drain(bed, contender):
     bed.undrain(contender)
 
 
-def cut_uplink(bed, _contender):
-    with bed.at_rest(bed.second, bed.first) as losses:
+def cut_uplink(bed, contender):
+    with bed.at_rest(contender, bed.second, bed.first) as losses:
         began = time.monotonic()
         bed.second.set_vlan(bed.public.vlan, up=False)
         # A role that is still there when the uplink returns would stay.
@@ -317,7 +312,7 @@ def cut_uplink(bed, _contender):
 
 
 def death(bed, contender):
-    with bed.at_rest(bed.first, bed.second) as losses:
+    with bed.at_rest(contender, bed.first, bed.second) as losses:
         began, time_of_day = time.monotonic(), time.time()
         for who, seconds in bed.kill(contender).items():
             yield timed(f"From a node's death until {who} has the roles", seconds)

@@ -12,6 +12,7 @@ from functional.sandbox.advertisements import (
     ROUTER_SOLICITATION,
 )
 from functional.sandbox.capture import Capture
+from functional.sandbox.processes import terminate
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.locks import Busy
 from l3_route_agent.agent.reconcile import drift
@@ -30,11 +31,7 @@ def daemons_of(router):
 
 
 def stop_keepalived(router):
-    for each in daemons_of(router):
-        if each.info["name"] == "keepalived":
-            # Its child may have ended with it.
-            with contextlib.suppress(psutil.NoSuchProcess):
-                each.terminate()
+    terminate(each for each in daemons_of(router) if each.info["name"] == "keepalived")
 
 
 def wait_for_promotion(agent, router):

@@ -1,5 +1,6 @@
 """Commands that run to their end, and daemons that are ended by their own pid."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -12,6 +13,13 @@ from functional.sandbox import machine, seal
 from functional.sandbox.waiting import wait_until
 
 LOGS = seal.STATE / "logs"
+
+
+def terminate(processes):
+    """Some may have ended meanwhile, as a child does with its parent."""
+    for each in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.terminate()
 
 
 class CommandFailed(RuntimeError):
