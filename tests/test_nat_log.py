@@ -10,7 +10,7 @@ import testtools
 
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.status import holders
-from l3_route_agent.model.translations import holder_at
+from l3_route_agent.model.translations import Holder, holder_at
 from l3_route_agent.state.journal import Journal
 from l3_route_agent.state.nat_log import NatLogFiles
 
@@ -57,6 +57,28 @@ class JournalTest(testtools.TestCase):
         self.assertEqual([0], [each["number"] for each in files.of(quiet).read()])
         numbers = [each["number"] for each in files.of(busy).read()]
         self.assertEqual(list(range(numbers[0], 300)), numbers)
+
+
+class ChangeOfHolderTest(testtools.TestCase):
+    def blamed(self, *changes):
+        """For the second before, the second 100, and the one after."""
+        known = [Holder(since, port, "", "") for since, port in changes]
+        found = (holder_at(known, began) for began in (99, 100, 101))
+        return [each and each.port_id for each in found]
+
+    def test_a_port_keeps_the_second_of_its_deletion(self):
+        self.assertEqual(["a", "a", None], self.blamed((0, "a"), (100, "")))
+        self.assertEqual(["a", "a", "b"], self.blamed((0, "a"), (100, ""), (101, "b")))
+
+    def test_a_port_has_the_second_of_its_creation(self):
+        self.assertEqual([None, "a", "a"], self.blamed((100, "a")))
+        self.assertEqual([None, "b", "b"], self.blamed((0, "a"), (50, ""), (100, "b")))
+        self.assertEqual([None, "a", None], self.blamed((100, "a"), (100, "")))
+
+    def test_neither_is_blamed_for_a_second_that_two_share(self):
+        self.assertEqual(["a", None, "b"], self.blamed((0, "a"), (100, "b")))
+        # The deletion is heard of after the next port was created.
+        self.assertEqual(["a", None, "b"], self.blamed((0, "a"), (102, ""), (100, "b")))
 
 
 class HoldersTest(testtools.TestCase):

@@ -50,9 +50,10 @@ class NatLogTest(AccountingTestCase):
     def setUp(self):
         super().setUp()
         config.write_ini(LOG_IS_ON, {"l3_route_agent": {"nat_log_megabytes": 10}})
+        # The daemon outlives each test's agent, and has the last router's connections.
+        nat_events.collect_translations([])
         self.reconfigure(nat_log_megabytes=10, metrics_port=metrics.PORT)
         self.await_listening()
-        self.assertReaches(self.appliance, self.outside)
 
     def await_listening(self):
         wait_until(lambda: self.router_id in STATE.nat_log.ids(), "the log to begin")
@@ -66,6 +67,7 @@ class NatLogTest(AccountingTestCase):
 
     def send(self, client, server, at):
         """The source that the server sees."""
+        self.assertReaches(client, server, at=at)
         with (
             server.socket(kind=socket.SOCK_DGRAM) as listener,
             client.socket(kind=socket.SOCK_DGRAM) as sender,
@@ -130,10 +132,6 @@ class NatLogTest(AccountingTestCase):
             f"-n {GATEWAY_IP} -u SEEN_REPLY"
             for n in range(count)
         )
-        self.namespace.run("conntrack", "--flush")
-        before = wait_until(
-            lambda: metrics.value("nat_log_connections_total"), "the first"
-        )
         self.namespace.run(
             "conntrack", "--load-file", "-", stdin="\n".join(lines) + "\n"
         )
@@ -144,9 +142,7 @@ class NatLogTest(AccountingTestCase):
                 metrics.value(f"nat_log_{n}_total") for n in ("connections", "dropped")
             ]
 
-        wait_until(
-            lambda: sum(totals()) == before + count, lambda: f"{count}: {totals()}"
-        )
+        wait_until(lambda: sum(totals()) == count, lambda: f"{count}: {totals()}")
         self.assertGreater(min(totals()), 1000)
         result = command.attempt(*LOOKUP, GATEWAY_IP, "1", at)
         self.assertEqual(2, result.returncode)

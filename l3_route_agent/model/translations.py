@@ -95,6 +95,15 @@ def holder_of(port: Mapping[str, Any]) -> Holder:
 
 
 def holder_at(holders: Sequence[Holder], began: int) -> Holder | None:
-    """The latest comes last. None rather than a guess, if no port is known for then."""
-    found = next((each for each in reversed(holders) if each.since <= began), None)
-    return found if found and found.port_id else None
+    """The one port that had the address in that second, or None rather than a guess.
+
+    The latest holder comes last. Times are cut to whole seconds, so one that took
+    over in that very second may have come after the connection.
+    """
+    found = {}
+    for each in reversed(holders):
+        if each.port_id and each.since <= began:
+            found[each.port_id] = each
+        if each.since < began:
+            break
+    return found.popitem()[1] if len(found) == 1 else None
