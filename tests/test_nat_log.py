@@ -10,7 +10,8 @@ import testtools
 
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.agent.status import holders
-from l3_route_agent.model.translations import Holder, holder_at
+from l3_route_agent.cli import nat
+from l3_route_agent.model.translations import End, Holder, holder_at
 from l3_route_agent.state.journal import Journal
 from l3_route_agent.state.nat_log import NatLogFiles
 
@@ -41,6 +42,14 @@ class JournalTest(testtools.TestCase):
         self.journal.append([{"number": 2}], 4000)
         self.assertEqual([1, 2], [each["number"] for each in self.journal.read()])
         self.assertEqual(1, self.journal.damaged)
+
+    def test_a_loss_counts_for_all_of_the_second_in_which_it_was_written(self):
+        self.journal.append([{"at": 1, "begun": True}, {"at": 100, "dropped": 7}], 4000)
+        gaps = [
+            nat._read(self.journal, "name", End(bytes(4), 1), asked)[2]
+            for asked in (100.5, 101)
+        ]
+        self.assertEqual([["has since missed 7 connections"], []], gaps)
 
     def test_a_flood_in_one_router_costs_no_other_its_records(self):
         files, (quiet, busy) = (
@@ -93,14 +102,17 @@ class HoldersTest(testtools.TestCase):
         ((key, values),) = filters.items()
         return [each for each in list(self.ports.values()) if each[key] in values]
 
-    def add(self, name, age, network="net"):
-        created = datetime.datetime.fromtimestamp(self.now - age, datetime.UTC)
+    def stamp(self, age):
+        return f"{datetime.datetime.fromtimestamp(self.now - age, datetime.UTC):%FT%TZ}"
+
+    def add(self, name, age, network="net", updated=0, address=ADDRESS):
         self.ports[name] = {
             "id": name,
             "network_id": network,
             "project_id": f"project of {name}",
-            "created_at": f"{created:%FT%TZ}",
-            "fixed_ips": [{"ip_address": ADDRESS}],
+            "created_at": self.stamp(age),
+            "updated_at": self.stamp(updated),
+            "fixed_ips": [{"ip_address": address}],
         }
         return self.ports[name]
 
@@ -130,3 +142,26 @@ class HoldersTest(testtools.TestCase):
         self.assertEqual(
             [None, "first", "second"], list(map(self.blamed, (2000, 500, 50)))
         )
+
+    def test_a_port_that_is_given_an_address_has_it_from_that_update(self):
+        self.add("first", 1000)
+        self.add("second", 900, address="10.1.0.11")
+        self.holders.watch({"net"}, 0)
+        wait_until(lambda: self.blamed(500) == "first", "the listing")
+        del self.ports["first"]
+        self.holders.notice_port({"id": "first"})
+        self.holders.notice_port(self.add("second", 900, updated=100))
+        wait_until(lambda: self.blamed(-60) == "second", "the update")
+        self.assertEqual(["first", "second"], list(map(self.blamed, (500, 50))))
+
+        # An update that leaves it the address changes nothing.
+        self.add("second", 900)["name"] = "renamed"
+        self.holders.notice_port({"id": "second"})
+        wait_until(lambda: "renamed" in self.holders.of("net", ADDRESS)[-1], "the name")
+        self.assertEqual(["first", "second"], list(map(self.blamed, (500, 50))))
+
+    def test_a_port_that_is_older_than_neutrons_timestamps(self):
+        port = self.add("ancient", 0)
+        del port["created_at"], port["updated_at"]
+        self.holders.watch({"net"}, 0)
+        wait_until(lambda: self.blamed(500) == "ancient", "the listing")

@@ -8,9 +8,12 @@ import threading
 from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
 from functional.node.commands_base import STATE, CommandsTestCase
 from functional.sandbox import command, config, metrics, seal
+from functional.sandbox.privsep import privileged_daemon
 from functional.sandbox.probes import TcpSession
+from functional.sandbox.processes import run
 from functional.sandbox.waiting import wait_until
 from l3_route_agent.dataplane import nat_events
+from l3_route_agent.dataplane.context import nat_logging
 from tests import payloads
 
 UPSTREAM = "198.18.0.1"
@@ -82,6 +85,20 @@ class NatLogTest(AccountingTestCase):
         keys = "Port", "Port ID", "Project", "Direction"
         return status, [(*map(row.get, keys), bool(row["Ended"])) for row in rows]
 
+    @contextlib.contextmanager
+    def stalled(self):
+        daemon = privileged_daemon(nat_logging)
+        daemon.suspend()
+        try:
+            yield
+        finally:
+            daemon.resume()
+
+    def assertCannotTell(self, cause, *words):
+        result = command.attempt(*LOOKUP, *map(str, words))
+        self.assertEqual(2, result.returncode, result.stderr)
+        self.assertIn(cause, result.stderr)
+
     def test_it_tells_who_had_a_port_while_open_and_after(self):
         address, port = self.send(self.appliance, self.outside, UPSTREAM)
         self.send(self.outside, self.exposed, FLOATING_IP)
@@ -101,9 +118,7 @@ class NatLogTest(AccountingTestCase):
         self.await_holder("later")
         self.assertEqual((0, [(*masked, False)]), self.lookup(address, port))
         self.namespace.run("conntrack", "--flush")
-        wait_until(
-            lambda: self.lookup(address, port, at) == (0, [(*masked, True)]), "the log"
-        )
+        self.assertEqual((0, [(*masked, True)]), self.lookup(address, port, at))
         web = "web", self.web["id"], "project", "in", True
         self.assertEqual((0, [web]), self.lookup(FLOATING_IP, 5353, at))
         self.assertEqual((1, []), self.lookup(address, port, f"--at={now(60)}"))
@@ -135,7 +150,8 @@ class NatLogTest(AccountingTestCase):
         self.namespace.run(
             "conntrack", "--load-file", "-", stdin="\n".join(lines) + "\n"
         )
-        self.namespace.run("conntrack", "--flush")
+        with self.stalled():
+            self.namespace.run("conntrack", "--flush")
 
         def totals():
             return [
@@ -144,9 +160,29 @@ class NatLogTest(AccountingTestCase):
 
         wait_until(lambda: sum(totals()) == count, lambda: f"{count}: {totals()}")
         self.assertGreater(min(totals()), 1000)
-        result = command.attempt(*LOOKUP, GATEWAY_IP, "1", at)
-        self.assertEqual(2, result.returncode)
-        self.assertIn(f"missed {int(totals()[1]):,} connections", result.stderr)
+        missed = f"missed {int(totals()[1]):,} connections"
+        self.assertCannotTell(missed, GATEWAY_IP, 1, at)
+
+    def test_it_does_not_say_nobody_while_it_is_behind(self):
+        question = *self.send(self.appliance, self.outside, UPSTREAM), f"--at={now()}"
+        with self.stalled():
+            self.namespace.run("conntrack", "--flush")
+            self.assertCannotTell("the log is behind", *question)
+        self.assertEqual(0, self.lookup(*question)[0])
+
+    def test_nor_while_it_cannot_write(self):
+        question = *self.send(self.appliance, self.outside, UPSTREAM), f"--at={now()}"
+        folder = STATE.folder / "nat"
+        run("mount", "--bind", "-o", "ro", folder, folder)
+        self.addCleanup(run, "umount", "--lazy", folder)
+        self.namespace.run("conntrack", "--flush")
+        self.assertCannotTell("could not be written, and has missed", *question)
+
+    def test_nor_while_a_record_is_damaged(self):
+        record = STATE.records.folder / f"{payloads.new_id()}.json"
+        record.write_text('{"version": 1, "pay')
+        self.addCleanup(record.unlink, missing_ok=True)
+        self.assertCannotTell("left out are not read", GATEWAY_IP, 1)
 
 
 class TopTest(AccountingTestCase):

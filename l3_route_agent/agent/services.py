@@ -172,6 +172,7 @@ class Services:
                 lambda: self.readiness.syncs,
             )
             self.state.topics["holders"] = self._nat_log.holders_of
+            self.state.topics["catch_up"] = self._nat_log.catch_up
 
     def _watch_roles(self, conf: Any, ovsdb: Endpoint) -> None:
         ours, agent = conf[options.GROUP], self._agent

@@ -119,6 +119,7 @@ def port_number(text: str) -> int:
 class Command(command.Command):
     # Those of the node, each with its reason, once the state has been read.
     conditions: Mapping[str, str] = {}
+    has_left_out_a_router = False
 
     def state(self) -> State:
         state = State(self.app.configuration.state_path)
@@ -145,6 +146,7 @@ class Command(command.Command):
                 record = state.records.read(router_id)
             except RecordError as error:
                 self.warn(f"Router {router_id} is left out: {error}")
+                self.has_left_out_a_router = True
             else:
                 if record["payload"]:
                     yield router_id, record

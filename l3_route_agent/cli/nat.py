@@ -104,12 +104,18 @@ class Lookup(base.Lister):
         found = [
             f for each in owners.items() for f in self._still_open(state, public, *each)
         ]
-        concerned = set()
+        self._gaps += [
+            "The open connections of a router that is left out are not read"
+        ] * self.has_left_out_a_router
+        concerned, unwritten = set(), self._catch_up(state)
         for router_id in sorted({*state.nat_log.ids(), *owners}):
             logged, has_had_it, gaps = _read(
                 state.nat_log.of(router_id), router_id, public, first
             )
             found += logged
+            if router_id in unwritten:
+                lost = base.count(unwritten[router_id], "connection")
+                gaps.append(f"could not be written, and has missed {lost}")
             if has_had_it or router_id in owners:
                 concerned.add(router_id)
                 self._gaps += (f"The log of router {router_id} {each}" for each in gaps)
@@ -130,6 +136,16 @@ class Lookup(base.Lister):
                 f"Nothing is known of {translations.show_end(public)} at {_show(at)}"
             )
         return _HEADER, list(rows.values())
+
+    def _catch_up(self, state: State) -> dict[str, int]:
+        """By router, the connections that the agent could not write."""
+        is_on = self.app.configuration[options.GROUP].nat_log_megabytes
+        if is_on and not self.agent_is_away:
+            try:
+                return dict(state.ask("catch_up"))
+            except NoAnswer as error:
+                self._gaps.append(f"The latest connections may be missing: {error}")
+        return {}
 
     def _still_open(
         self, state: State, public: End, router_id: str, project_id: str
@@ -159,7 +175,8 @@ def _read(
     wanted, address = translations.show_end(public), f" {ip.show(public.address)}:"
     found, has_had_it, begins, dropped, resumed = [], False, None, 0, []
     for entry in journal.read(address, '"dropped"', '"begun"'):
-        if entry["at"] >= first:
+        # Its time is cut to whole seconds.
+        if entry["at"] + 1 > first:
             dropped += entry.get("dropped", 0)
             resumed += [entry["at"]] * bool(begins and entry.get("begun"))
         begins, connections = begins or entry["at"], entry.get("connections", "")

@@ -46,6 +46,15 @@ class Batch(NamedTuple):
     dropped: int
 
 
+class Collected(NamedTuple):
+    # By namespace.
+    batches: dict[str, Batch]
+    # The namespaces that it began to listen in.
+    begun: list[str]
+    # Whether all that had ended before the call is read.
+    has_caught_up: bool
+
+
 class _Source:
     def __init__(self, namespace: str) -> None:
         self.identity = namespaces.identity(namespace)
@@ -106,7 +115,7 @@ class _Collector:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    def collect(self, watched: Sequence[str]) -> tuple[dict[str, Batch], list[str]]:
+    def collect(self, watched: Sequence[str]) -> Collected:
         batches, begun = {}, []
         identities = {each: namespaces.identity(each) for each in watched}
         for name, source in list(self._sources.items()):
@@ -123,22 +132,29 @@ class _Collector:
                 self._by_descriptor[source.events.fileno()] = source
                 self._poller.register(source.events, select.EPOLLIN)
                 begun.append(name)
-        self._read()
+        has_caught_up = self._read()
         batches |= {name: s.take() for name, s in self._sources.items() if s.ended}
-        return batches, begun
+        return Collected(batches, begun, has_caught_up)
 
-    def _read(self) -> None:
+    def _read(self) -> bool:
+        """Returns whether some turn emptied every queue."""
         left, deadline = MOST_PER_CALL, time.monotonic() + _CALL_SECONDS
+        has_caught_up = False
         while left > 0 and (wait := deadline - time.monotonic()) > 0:
-            for descriptor, _ in self._poller.poll(wait):
-                left -= self._by_descriptor[descriptor].read(_READS_PER_TURN)
+            counts = [
+                self._by_descriptor[descriptor].read(_READS_PER_TURN)
+                for descriptor, _ in self._poller.poll(wait)
+            ]
+            left -= sum(counts)
+            has_caught_up |= _READS_PER_TURN not in counts
+        return has_caught_up
 
 
 _collector = functools.cache(_Collector)
 
 
 @nat_logging.entrypoint
-def collect_translations(watched: Sequence[str]) -> tuple[dict[str, Batch], list[str]]:
-    """Listens for a second. Also returns the namespaces that it began to listen in."""
+def collect_translations(watched: Sequence[str]) -> Collected:
+    """Listens for a second."""
     os.setpriority(os.PRIO_PROCESS, 0, 19)
     return _collector().collect(watched)

@@ -87,10 +87,15 @@ def translations(tracked: Tracked) -> Iterator[Translation]:
         )
 
 
-def holder_of(port: Mapping[str, Any]) -> Holder:
-    """Since it was created."""
-    created = datetime.datetime.fromisoformat(port["created_at"])
-    since = int(created.replace(tzinfo=datetime.UTC).timestamp())
+def time_of(port: Mapping[str, Any], key: str) -> int:
+    """0 for a port that is older than Neutron's timestamps."""
+    if not port.get(key):
+        return 0
+    moment = datetime.datetime.fromisoformat(port[key])
+    return int(moment.replace(tzinfo=datetime.UTC).timestamp())
+
+
+def holder_of(port: Mapping[str, Any], since: int) -> Holder:
     return Holder(since, port["id"], port.get("name") or "", project_of(port))
 
 

@@ -9,7 +9,7 @@ from oslo_log import log
 
 from l3_route_agent.agent.timers import Backoff, Debouncer, Timers
 from l3_route_agent.model.objects import Fields
-from l3_route_agent.model.translations import Holder, holder_of
+from l3_route_agent.model.translations import Holder, holder_of, time_of
 
 LOG = log.getLogger(__name__)
 
@@ -97,6 +97,7 @@ class Holders:
         }
         if key == "network_id":
             asked = {i for i, (network, _) in self._ports.items() if network in asked}
+        familiar = self._ports.keys() & answered
         for port_id in asked.intersection(self._ports):
             network, addresses = self._ports.pop(port_id)
             for address in addresses - answered.get(port_id, ("", set()))[1]:
@@ -106,14 +107,18 @@ class Holders:
         for port in ports:
             network, addresses = answered.get(port["id"], ("", set()))
             for address in addresses:
-                self._add(network, address, holder_of(port))
+                since = time_of(port, "created_at")
+                if port["id"] in familiar or any(
+                    each.port_id and since <= each.since
+                    for each in self.of(network, address)
+                ):
+                    # If the address is new to the port, it came with an update.
+                    since = time_of(port, "updated_at") or now
+                self._add(network, address, holder_of(port, since))
 
     def _add(self, network_id: str, address: str, new: Holder) -> None:
         """One with no port stands for a time in which nobody had the address."""
-        earlier = self._known[network_id].get(address, [])
+        earlier = self.of(network_id, address)
         if earlier and earlier[-1].port_id == new.port_id:
             earlier, new = earlier[:-1], new._replace(since=earlier[-1].since)
-        elif any(each.port_id and new.since <= each.since for each in earlier):
-            # An older port has been given the address.
-            new = new._replace(since=int(time.time()))
         self._known[network_id][address] = [*earlier, new][-_MOST_HOLDERS:]

@@ -1,5 +1,6 @@
 """Writes the NAT log: translated connections, and the ports that had their sources."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 
@@ -18,6 +19,8 @@ from l3_route_agent.state.nat_log import NatLogFiles
 LOG = log.getLogger(__name__)
 
 _ROUND_SECONDS = 1
+# Less than a command waits for an answer.
+_CATCH_UP_SECONDS = 8
 
 
 class NatLog:
@@ -38,6 +41,8 @@ class NatLog:
         self._routers: Mapping[str, Summary] = {}
         # What could not be written, until the log can say so.
         self._unreported: dict[str, int] = {}
+        self._written = threading.Condition()
+        self._written_until = 0.0
         self._backoff = Backoff()
         self._timers = Timers("Logging NAT")
         self._timers.call_later(0, self._run_round)
@@ -46,10 +51,26 @@ class NatLog:
         self._timers.stop()
         self._holders.stop()
 
+    def catch_up(self) -> dict[str, int]:
+        """Waits until all connections that have ended are logged.
+
+        Returns how many each router has lost that its log does not tell of.
+        """
+        now = time.monotonic()
+        with self._written:
+            if not self._written.wait_for(
+                lambda: self._written_until >= now, _CATCH_UP_SECONDS
+            ):
+                raise TimeoutError("the log is behind")
+            return self._unreported.copy()
+
     def _run_round(self) -> None:
         began = time.monotonic()
         try:
-            self._collect()
+            if self._collect():
+                with self._written:
+                    self._written_until = began
+                    self._written.notify_all()
             self._backoff.reset()
             delay = began + _ROUND_SECONDS - time.monotonic()
         except Exception as error:
@@ -57,7 +78,8 @@ class NatLog:
             LOG.error("Cannot log NAT; retrying in %.0f s: %r", delay, error)
         self._timers.call_later(delay, self._run_round)
 
-    def _collect(self) -> None:
+    def _collect(self) -> bool:
+        """Returns whether it has caught up."""
         routers = self._metrics.summaries.copy()
         known = {**self._routers, **routers}
         networks = {n for each in known.values() for _, n in each.subnets}
@@ -65,7 +87,7 @@ class NatLog:
         watched = [
             n for router_id, each in routers.items() for n in each.own(router_id)
         ]
-        batches, begun = nat_events.collect_translations(watched)
+        batches, begun, has_caught_up = nat_events.collect_translations(watched)
         self._routers = known
         for router_id in set(map(names.router_id, begun)):
             self._write(router_id, {"begun": True}, Batch("", 0, [], 0))
@@ -82,6 +104,7 @@ class NatLog:
                 self._write(router_id, entry, batch)
         self._routers = routers
         self._files.trim(self._most_bytes, routers)
+        return has_caught_up
 
     def holders_of(
         self, router_id: str, addresses: Iterable[str]
@@ -97,7 +120,7 @@ class NatLog:
     def _write(self, router_id: str, entry: Entry, batch: Batch) -> None:
         self._metrics.nat_dropped.inc(batch.dropped)
         was_failing = bool(self._unreported)
-        dropped = self._unreported.pop(router_id, 0) + batch.dropped
+        dropped = self._unreported.get(router_id, 0) + batch.dropped
         entry = (
             {"at": int(time.time())} | entry | ({"dropped": dropped} if dropped else {})
         )
@@ -109,4 +132,5 @@ class NatLog:
             self._unreported[router_id] = dropped + batch.length
             self._metrics.nat_dropped.inc(batch.length)
         else:
+            self._unreported.pop(router_id, None)
             self._metrics.nat_logged.inc(batch.length)
