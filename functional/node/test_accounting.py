@@ -5,6 +5,7 @@ import datetime
 import socket
 import threading
 
+from functional.node import agent
 from functional.node.base import FLOATING_IP, GATEWAY_IP, OUTSIDE, A, B
 from functional.node.commands_base import STATE, CommandsTestCase
 from functional.sandbox import command, config, metrics, seal
@@ -94,6 +95,15 @@ class NatLogTest(AccountingTestCase):
         finally:
             daemon.resume()
 
+    @contextlib.contextmanager
+    def unwritable(self):
+        folder = STATE.folder / "nat"
+        run("mount", "--bind", "-o", "ro", folder, folder)
+        try:
+            yield
+        finally:
+            run("umount", "--lazy", folder)
+
     def assertCannotTell(self, cause, *words):
         result = command.attempt(*LOOKUP, *map(str, words))
         self.assertEqual(2, result.returncode, result.stderr)
@@ -140,8 +150,7 @@ class NatLogTest(AccountingTestCase):
         masked = "masked", self.masked["id"], "guest", "out", True
         wait_until(lambda: self.lookup(address, port, at) == (0, [masked]), "the log")
 
-    def test_what_it_cannot_keep_up_with_is_counted(self):
-        at, count = f"--at={now()}", 3 * nat_events.MOST_PER_CALL
+    def track(self, count):
         lines = (
             f"-I -s 10.2.0.10 -d {UPSTREAM} -p udp --sport 9 --dport {1 + n} -t 600 "
             f"-n {GATEWAY_IP} -u SEEN_REPLY"
@@ -150,6 +159,23 @@ class NatLogTest(AccountingTestCase):
         self.namespace.run(
             "conntrack", "--load-file", "-", stdin="\n".join(lines) + "\n"
         )
+
+    def test_a_call_that_leaves_some_unread_has_not_caught_up(self):
+        self.agent.halt()
+        self.track(nat_events.MOST_PER_CALL + 1000)
+        self.namespace.run("conntrack", "--flush")
+
+        def has_caught_up():
+            found = nat_events.collect_translations([self.namespace.namespace])
+            return nat_events.Collected(*found).has_caught_up
+
+        self.assertFalse(has_caught_up())
+        wait_until(has_caught_up, "the rest to be read")
+        self.restart()
+
+    def test_what_it_cannot_keep_up_with_is_counted(self):
+        at, count = f"--at={now()}", 3 * nat_events.MOST_PER_CALL
+        self.track(count)
         with self.stalled():
             self.namespace.run("conntrack", "--flush")
 
@@ -172,11 +198,23 @@ class NatLogTest(AccountingTestCase):
 
     def test_nor_while_it_cannot_write(self):
         question = *self.send(self.appliance, self.outside, UPSTREAM), f"--at={now()}"
-        folder = STATE.folder / "nat"
-        run("mount", "--bind", "-o", "ro", folder, folder)
-        self.addCleanup(run, "umount", "--lazy", folder)
-        self.namespace.run("conntrack", "--flush")
-        self.assertCannotTell("could not be written, and has missed", *question)
+        with self.unwritable():
+            self.namespace.run("conntrack", "--flush")
+            self.assertCannotTell("could not be written, and has missed", *question)
+
+    def test_nor_after_a_restart_that_the_log_does_not_show_yet(self):
+        question = GATEWAY_IP, 1, f"--at={now(1)}"
+        self.assertEqual((1, []), self.lookup(*question))
+        self.agent.halt()
+        # A real agent's daemon ends with it.
+        nat_events.collect_translations([])
+        self.agent = agent.Agent(self.server)
+        self.assertCannotTell("is not being logged", *question)
+        with self.unwritable():
+            self.agent.process(self.server.fetch(self.router_id))
+            self.await_holder("masked")
+            self.assertCannotTell("is not being logged", *question)
+        self.assertCannotTell("was interrupted", *question)
 
     def test_nor_while_a_record_is_damaged(self):
         record = STATE.records.folder / f"{payloads.new_id()}.json"

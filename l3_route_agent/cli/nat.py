@@ -3,7 +3,7 @@
 import argparse
 import datetime
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from l3_route_agent import options
@@ -107,13 +107,13 @@ class Lookup(base.Lister):
         self._gaps += [
             "The open connections of a router that is left out are not read"
         ] * self.has_left_out_a_router
-        concerned, unwritten = set(), self._catch_up(state)
+        concerned, unwritten = set(), self._catch_up(state, owners)
         for router_id in sorted({*state.nat_log.ids(), *owners}):
             logged, has_had_it, gaps = _read(
                 state.nat_log.of(router_id), router_id, public, first
             )
             found += logged
-            if router_id in unwritten:
+            if unwritten.get(router_id):
                 lost = base.count(unwritten[router_id], "connection")
                 gaps.append(f"could not be written, and has missed {lost}")
             if has_had_it or router_id in owners:
@@ -137,15 +137,22 @@ class Lookup(base.Lister):
             )
         return _HEADER, list(rows.values())
 
-    def _catch_up(self, state: State) -> dict[str, int]:
+    def _catch_up(self, state: State, owners: Iterable[str]) -> dict[str, int]:
         """By router, the connections that the agent could not write."""
         is_on = self.app.configuration[options.GROUP].nat_log_megabytes
-        if is_on and not self.agent_is_away:
-            try:
-                return dict(state.ask("catch_up"))
-            except NoAnswer as error:
-                self._gaps.append(f"The latest connections may be missing: {error}")
-        return {}
+        if self.agent_is_away or not is_on:
+            return {}
+        try:
+            logged, unwritten = state.ask("catch_up")
+        except NoAnswer as error:
+            self._gaps.append(f"The latest connections may be missing: {error}")
+            return {}
+        self._gaps += (
+            f"Router {each} is not being logged"
+            for each in owners
+            if each not in logged
+        )
+        return dict(unwritten)
 
     def _still_open(
         self, state: State, public: End, router_id: str, project_id: str

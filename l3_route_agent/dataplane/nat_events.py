@@ -49,7 +49,8 @@ class Batch(NamedTuple):
 class Collected(NamedTuple):
     # By namespace.
     batches: dict[str, Batch]
-    # The namespaces that it began to listen in.
+    # The namespaces that it listens in, and those of them that are new.
+    listening: list[str]
     begun: list[str]
     # Whether all that had ended before the call is read.
     has_caught_up: bool
@@ -132,9 +133,10 @@ class _Collector:
                 self._by_descriptor[source.events.fileno()] = source
                 self._poller.register(source.events, select.EPOLLIN)
                 begun.append(name)
-        has_caught_up = self._read()
+        is_any_remade = any(map(identities.get, batches))
+        has_caught_up = self._read() and not is_any_remade
         batches |= {name: s.take() for name, s in self._sources.items() if s.ended}
-        return Collected(batches, begun, has_caught_up)
+        return Collected(batches, list(self._sources), begun, has_caught_up)
 
     def _read(self) -> bool:
         """Returns whether some turn emptied every queue."""

@@ -10,7 +10,7 @@ from l3_route_agent.agent.status.holders import Holders
 from l3_route_agent.agent.status.metrics import Metrics, Summary
 from l3_route_agent.agent.timers import Backoff, Timers
 from l3_route_agent.dataplane import nat_events
-from l3_route_agent.dataplane.nat_events import Batch
+from l3_route_agent.dataplane.nat_events import Batch, Collected
 from l3_route_agent.model import ip, names
 from l3_route_agent.model.translations import Holder
 from l3_route_agent.state.journal import Entry
@@ -41,6 +41,9 @@ class NatLog:
         self._routers: Mapping[str, Summary] = {}
         # What could not be written, until the log can say so.
         self._unreported: dict[str, int] = {}
+        # The routers whose logs have yet to say that they begin, or begin again.
+        self._beginning: set[str] = set()
+        self._logged: set[str] = set()
         self._written = threading.Condition()
         self._written_until = 0.0
         self._backoff = Backoff()
@@ -51,10 +54,10 @@ class NatLog:
         self._timers.stop()
         self._holders.stop()
 
-    def catch_up(self) -> dict[str, int]:
+    def catch_up(self) -> tuple[list[str], dict[str, int]]:
         """Waits until all connections that have ended are logged.
 
-        Returns how many each router has lost that its log does not tell of.
+        Returns the routers that it logs, and the losses that it could not write.
         """
         now = time.monotonic()
         with self._written:
@@ -62,7 +65,7 @@ class NatLog:
                 lambda: self._written_until >= now, _CATCH_UP_SECONDS
             ):
                 raise TimeoutError("the log is behind")
-            return self._unreported.copy()
+            return list(self._logged), self._unreported.copy()
 
     def _run_round(self) -> None:
         began = time.monotonic()
@@ -87,11 +90,14 @@ class NatLog:
         watched = [
             n for router_id, each in routers.items() for n in each.own(router_id)
         ]
-        batches, begun, has_caught_up = nat_events.collect_translations(watched)
+        found = Collected(*nat_events.collect_translations(watched))
         self._routers = known
-        for router_id in set(map(names.router_id, begun)):
+        self._beginning.update(map(names.router_id, found.begun))
+        for router_id in self._beginning:
             self._write(router_id, {"begun": True}, Batch("", 0, [], 0))
-        for namespace, plain in batches.items():
+        self._beginning.intersection_update(self._unreported)
+        self._logged = set(map(names.router_id, found.listening)) - self._beginning
+        for namespace, plain in found.batches.items():
             batch, router_id = Batch(*plain), names.router_id(namespace)
             if batch.length or batch.dropped:
                 entry = {
@@ -104,7 +110,7 @@ class NatLog:
                 self._write(router_id, entry, batch)
         self._routers = routers
         self._files.trim(self._most_bytes, routers)
-        return has_caught_up
+        return found.has_caught_up
 
     def holders_of(
         self, router_id: str, addresses: Iterable[str]
