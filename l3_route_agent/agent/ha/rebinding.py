@@ -17,6 +17,7 @@ from l3_route_agent.agent.ha.member import Member
 from l3_route_agent.agent.timers import Backoff, Debouncer, Timers
 from l3_route_agent.dataplane import entrypoints
 from l3_route_agent.model.objects import Fields, fields_of
+from l3_route_agent.model.rebindings import Rebindings
 from l3_route_agent.ovs.ports import IntegrationBridge
 from l3_route_agent.ovs.tag_guard import TagGuard, Wiring
 
@@ -32,7 +33,7 @@ _LINGERING_SECONDS = 10
 @dataclasses.dataclass
 class _Guarded:
     wiring: Wiring
-    is_active: bool
+    rebindings: Rebindings
     deadline: float
     until: float
     was_undone: bool = False
@@ -75,16 +76,16 @@ class RebindingGuard:
 
     def _begin(self, members: Iterable[Member]) -> None:
         until = time.monotonic() + _MOST_SECONDS
-        new = {
-            port.id: _Guarded(wiring, bool(member.is_active), until, until)
-            for member in members
-            for port in member.ports
-            if (wiring := self._bridge.wiring(port.device))
-        }
-        for port_id, each in new.items():
-            # The L2 agent's drop may date from the last change of role.
-            old = self._guarded.get(port_id)
-            each.was_undone = bool(old and old.wiring == each.wiring and old.was_undone)
+        new = {}
+        for member in members:
+            for port in member.ports:
+                if wiring := self._bridge.wiring(port.device):
+                    old = self._guarded.get(port.id)
+                    rebindings = old.rebindings if old else Rebindings()
+                    rebindings.expect(bool(member.is_active))
+                    # The L2 agent's drop may date from the last change of role.
+                    undone = bool(old and old.wiring == wiring and old.was_undone)
+                    new[port.id] = _Guarded(wiring, rebindings, until, until, undone)
         if new:
             seconds = {each.wiring.ofport: _MOST_SECONDS for each in new.values()}
             entrypoints.pass_ports(self._bridge.name, seconds)
@@ -112,9 +113,9 @@ class RebindingGuard:
             if not guarded.is_enabled:
                 # Deleted or disabled, so the L2 agent is right.
                 guarded.until = now
-            elif port["status"] == constants.PORT_STATUS_ACTIVE and (
-                not guarded.is_active or self._is_bound_here(port)
-            ):
+                continue
+            is_rebound = guarded.rebindings.hear(self._is_bound_here(port))
+            if is_rebound and port["status"] == constants.PORT_STATUS_ACTIVE:
                 guarded.until = min(guarded.deadline, now + _LINGERING_SECONDS)
 
     def _wait_for_l2_agent(self, now: float) -> None:

@@ -1,0 +1,24 @@
+"""Tells when the server has bound an HA router's port as its last role requires."""
+
+
+class Rebindings:
+    """A busy server takes reports of roles minutes late, and in their order.
+
+    Until then it pushes the port with bindings that may look right by chance.
+    """
+
+    def __init__(self) -> None:
+        self._is_active: bool | None = None
+        # For each report that has had no effect yet, whether it binds the port here.
+        self._awaited: list[bool] = []
+
+    def expect(self, is_active: bool) -> None:
+        if is_active != self._is_active:
+            self._is_active = is_active
+            self._awaited.append(is_active)
+
+    def hear(self, is_bound_here: bool) -> bool:
+        """Takes a push of the port. Returns whether no rebinding is still to come."""
+        if self._awaited[:1] == [is_bound_here]:
+            del self._awaited[0]
+        return not self._awaited and is_bound_here == self._is_active
