@@ -36,8 +36,8 @@ def medians(samples):
 
 
 def advantage(row, found, peer):
-    """Above 1, we are ahead."""
-    if peer not in found or not found.get("ours") or not found[peer]:
+    """Above 1, we are ahead. None if either has no figure, or did not finish."""
+    if not all(0 < found.get(each, 0) < math.inf for each in ("ours", peer)):
         return None
     ratio = found[peer] / found["ours"]
     return 1 / ratio if row.endswith(_RATES) else ratio
