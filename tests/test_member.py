@@ -1,4 +1,4 @@
-"""When a drain moves an HA router, and what that remembers of it."""
+"""When a drain moves an HA router, and what the router remembers of its peers."""
 
 from unittest import mock
 
@@ -65,6 +65,15 @@ class TunnelsTest(MemberTestCase):
         self.member.is_active, self.owner.tunnels = False, Tunnels.AWAITED
         ((_, hello),) = self.step(1, is_active=True)
         self.assertEqual(Tunnels.AWAITED, hello.tunnels)
+
+
+class RivalTest(MemberTestCase):
+    def test_a_rival_is_told_of_once(self):
+        found = []
+        for now, was_rival in enumerate((False, True, True), 1):
+            self.step(now, was_rival=was_rival)
+            found.append(self.member.take_rival())
+        self.assertEqual([False, True, False], found)
 
 
 class DrainTest(MemberTestCase):

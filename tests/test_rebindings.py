@@ -42,8 +42,10 @@ class GuardTest(testtools.TestCase):
         bridge = mock.Mock(wiring=lambda _: Wiring("row", 1, 1))
         self.guard = rebinding.RebindingGuard(bridge, self.tags, "here", self.timers)
 
-    def report(self, is_active):
-        self.guard.begin([mock.Mock(is_active=is_active, ports=[mock.Mock(id="port")])])
+    def report(self, is_active, had_rival=False):
+        member = mock.Mock(is_active=is_active, take_rival=lambda: had_rival)
+        member.ports = [mock.Mock(id="port")]
+        self.guard.begin([member])
 
     def is_guarded_after(self, host, status="ACTIVE"):
         port = {"id": "port", "admin_state_up": True, "status": status}
@@ -61,6 +63,13 @@ class GuardTest(testtools.TestCase):
     def test_a_second_change_of_role_waits_for_both_rebindings(self):
         self.report(is_active=False)
         self.report(is_active=True)
+        self.assertTrue(self.is_guarded_after("here"))
+        self.assertTrue(self.is_guarded_after("away"))
+        self.assertFalse(self.is_guarded_after("here"))
+
+    def test_so_does_the_report_that_corrects_a_rivals(self):
+        self.report(is_active=True)
+        self.report(is_active=True, had_rival=True)
         self.assertTrue(self.is_guarded_after("here"))
         self.assertTrue(self.is_guarded_after("away"))
         self.assertFalse(self.is_guarded_after("here"))

@@ -2,7 +2,7 @@
 
 
 class Rebindings:
-    """A busy server takes reports of roles minutes late, and in their order.
+    """A busy server takes reports of roles minutes late, as a rule in their order.
 
     Until then it pushes the port with bindings that may look right by chance.
     """
@@ -12,10 +12,12 @@ class Rebindings:
         # For each report that has had no effect yet, whether it binds the port here.
         self._awaited: list[bool] = []
 
-    def expect(self, is_active: bool) -> None:
-        if is_active != self._is_active:
-            self._is_active = is_active
-            self._awaited.append(is_active)
+    def expect(self, is_active: bool, had_rival: bool = False) -> None:
+        """Takes a report. A node that was active too may have made its own before."""
+        for each in [False] * had_rival + [is_active]:
+            if each != self._is_active:
+                self._is_active = each
+                self._awaited.append(each)
 
     def hear(self, is_bound_here: bool) -> bool:
         """Takes a push of the port. Returns whether no rebinding is still to come."""

@@ -96,6 +96,7 @@ class Member:
         self.ports: tuple[Port, ...] = ()
         self.askers: dict[Key, Asker] = {}
         self._is_ready = self._has_rival = self._is_taking_over = False
+        self._has_met_rival = False
         self._unwired = 0
         # The keys of the nexthops that are not behind a gateway.
         self._inner_keys: set[bytes] = set()
@@ -209,6 +210,11 @@ class Member:
             self._report_at = None
         return is_due
 
+    def take_rival(self) -> bool:
+        """Whether another node was active beside this one, since the last call."""
+        has_met_rival, self._has_met_rival = self._has_met_rival, False
+        return has_met_rival
+
     def progress(self, now: float) -> tuple[Progress, str | None]:
         """Of a drain, or of the return that follows one. What is stuck has a reason."""
         router_id, state = self._owner.router_id, self._peering
@@ -248,12 +254,12 @@ class Member:
         if is_ours != is_active:
             self._owner.expect_role(standby=not is_ours)
         if is_active and any(each.mac for each in received.adverts):
-            self._report_at = now + _RIVAL_SECONDS
+            self._report_at, self._has_met_rival = now + _RIVAL_SECONDS, True
 
     def _notice_rivals(self, now: float) -> None:
         has_rival = any(each.hello.was_rival for each in self._peering.peers.values())
         if has_rival and not self._has_rival and self.is_active:
-            self._report_at = now + _RIVAL_SECONDS
+            self._report_at, self._has_met_rival = now + _RIVAL_SECONDS, True
         self._has_rival = has_rival
 
     def _dead_nexthops(self, uplink: Uplink) -> tuple[bytes, ...]:

@@ -78,11 +78,12 @@ class RebindingGuard:
         until = time.monotonic() + _MOST_SECONDS
         new = {}
         for member in members:
+            had_rival = member.take_rival()
             for port in member.ports:
                 if wiring := self._bridge.wiring(port.device):
                     old = self._guarded.get(port.id)
                     rebindings = old.rebindings if old else Rebindings()
-                    rebindings.expect(bool(member.is_active))
+                    rebindings.expect(bool(member.is_active), had_rival)
                     # The L2 agent's drop may date from the last change of role.
                     undone = bool(old and old.wiring == wiring and old.was_undone)
                     new[port.id] = _Guarded(wiring, rebindings, until, until, undone)
