@@ -303,10 +303,16 @@ def drain(bed, contender):
 
 def cut_uplink(bed, contender):
     with bed.at_rest(contender, bed.second, bed.first) as losses:
+        since = time.monotonic()
+        # Stock's health checks may have moved some already.
+        left = bed.count - len(bed.active_keepaliveds(bed.first))
         began = time.monotonic()
         bed.second.set_vlan(bed.public.vlan, up=False)
         # A role that is still there when the uplink returns would stay.
-        bed.wait_for(lambda: len(losses.promoted) == bed.count, "every role to move")
+        bed.wait_for(
+            lambda: sum(at > since for at in list(losses.promoted.values())) >= left,
+            "every role to move",
+        )
         yield from losses_at("a cut uplink", losses, began)
     bed.second.set_vlan(bed.public.vlan, up=True)
 
