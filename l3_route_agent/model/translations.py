@@ -87,7 +87,7 @@ def translations(tracked: Tracked) -> Iterator[Translation]:
         )
 
 
-def time_of(port: Mapping[str, Any], key: str) -> int:
+def _time_of(port: Mapping[str, Any], key: str) -> int:
     """0 for a port that is older than Neutron's timestamps."""
     if not port.get(key):
         return 0
@@ -95,7 +95,16 @@ def time_of(port: Mapping[str, Any], key: str) -> int:
     return int(moment.replace(tzinfo=datetime.UTC).timestamp())
 
 
-def holder_of(port: Mapping[str, Any], since: int) -> Holder:
+def holder_of(
+    port: Mapping[str, Any], earlier: Sequence[Holder], is_familiar: bool, now: int
+) -> Holder:
+    """Since its creation, or since its update if it cannot have had the address then.
+
+    It cannot if it was known before, or if one of the earlier holders came after that.
+    """
+    since = _time_of(port, "created_at")
+    if is_familiar or any(each.port_id and since <= each.since for each in earlier):
+        since = _time_of(port, "updated_at") or now
     return Holder(since, port["id"], port.get("name") or "", project_of(port))
 
 

@@ -254,13 +254,16 @@ class Member:
         if is_ours != is_active:
             self._owner.expect_role(standby=not is_ours)
         if is_active and any(each.mac for each in received.adverts):
-            self._report_at, self._has_met_rival = now + _RIVAL_SECONDS, True
+            self._meet_rival(now)
 
     def _notice_rivals(self, now: float) -> None:
         has_rival = any(each.hello.was_rival for each in self._peering.peers.values())
         if has_rival and not self._has_rival and self.is_active:
-            self._report_at, self._has_met_rival = now + _RIVAL_SECONDS, True
+            self._meet_rival(now)
         self._has_rival = has_rival
+
+    def _meet_rival(self, now: float) -> None:
+        self._report_at, self._has_met_rival = now + _RIVAL_SECONDS, True
 
     def _dead_nexthops(self, uplink: Uplink) -> tuple[bytes, ...]:
         dead = self._owner.dead_nexthops

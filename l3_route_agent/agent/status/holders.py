@@ -9,7 +9,7 @@ from oslo_log import log
 
 from l3_route_agent.agent.timers import Backoff, Debouncer, Timers
 from l3_route_agent.model.objects import Fields
-from l3_route_agent.model.translations import Holder, holder_of, time_of
+from l3_route_agent.model.translations import Holder, holder_of
 
 LOG = log.getLogger(__name__)
 
@@ -107,14 +107,9 @@ class Holders:
         for port in ports:
             network, addresses = answered.get(port["id"], ("", set()))
             for address in addresses:
-                since = time_of(port, "created_at")
-                if port["id"] in familiar or any(
-                    each.port_id and since <= each.since
-                    for each in self.of(network, address)
-                ):
-                    # If the address is new to the port, it came with an update.
-                    since = time_of(port, "updated_at") or now
-                self._add(network, address, holder_of(port, since))
+                earlier = self.of(network, address)
+                holder = holder_of(port, earlier, port["id"] in familiar, now)
+                self._add(network, address, holder)
 
     def _add(self, network_id: str, address: str, new: Holder) -> None:
         """One with no port stands for a time in which nobody had the address."""
